@@ -1,0 +1,237 @@
+"""Cuts a convolution's output into boxes, and moves the pixels of one box to or from scratch.
+
+The batch is the first axis of a box. Only the last box along an axis can be short, so boxes come
+in a few shapes, and a plan holds tables for each shape.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nbconv.cpu.compiler import inlined, kernel, routine
+from nbconv.cpu.operands import Operand
+from nbconv.cpu.records import Ints, Reals, Record
+from nbconv.cpu.simd import lane_count, store, zeros
+from nbconv.cpu.transfer import IN, OUT, clear, transfer
+from nbconv.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, round_up
+from nbconv.tables import border_source
+
+# Starting a new row of pixels costs about as much as copying this many.
+_ROW_START_PIXELS = 16
+
+
+class Cut(Record):
+    """Box number `b` is the `b // period % boxes`th along this axis."""
+
+    period: int
+    boxes: int
+    shape_step: int  # what being last adds to the number of the box's shape
+
+
+class Grid(Record):
+    rank: int
+    cuts: tuple[Cut, ...]
+    boxes: int
+
+
+class Span(Record):
+    """The `n`th box along an axis holds positions `origin + n * advance + reach[:count]` of an array."""
+
+    cut: Cut
+    length: int
+    mode: int
+    origin: int
+    advance: int
+    count: int
+    reach: Ints
+
+
+class Footprint(Record):
+    """The part of an array that a box touches. In scratch it is a C-ordered block, channels last."""
+
+    rank: int
+    spans: tuple[Span, ...]
+    pixels: int
+    pitch: int
+
+    @property
+    def steps(self) -> list[int]:
+        """The block's strides."""
+        counts = [span.count for span in self.spans]
+        return [self.pitch * math.prod(counts[axis + 1 :]) for axis in range(self.rank)]
+
+    @property
+    def list_space(self) -> int:
+        """The ints that `gather` and `scatter` need."""
+        return 4 * self.pixels
+
+
+class Reach(NamedTuple):
+    """The input positions that some outputs read along an axis, and how to step through their copy."""
+
+    positions: np.ndarray
+    output_step: int
+    tap_step: int
+
+
+def reach_length(axis: Axis, extent: int) -> int:
+    return min((extent - 1) * axis.stride + axis.window, extent * axis.kernel)
+
+
+def reach(axis: Axis, extent: int) -> Reach:
+    """One stretch of the input; or, if a long stride or dilation leaves gaps in that, a copy for each tap."""
+    stretch = (extent - 1) * axis.stride + axis.window
+    if stretch == reach_length(axis, extent):
+        return Reach(np.arange(stretch, dtype=np.int64), axis.stride, axis.dilation)
+    return Reach(outer_sum([np.arange(axis.kernel) * axis.dilation, np.arange(extent) * axis.stride]), 1, extent)
+
+
+def outer_sum(terms: Iterable[np.ndarray]) -> np.ndarray:
+    """Every sum of one entry from each array, in C order."""
+    total = np.zeros(1, np.int64)
+    for term in terms:
+        total = np.add.outer(total, term).ravel()
+    return total
+
+
+def box_axes(geometry: ConvGeometry) -> tuple[Axis, ...]:
+    return (Axis(geometry.batch, geometry.batch), *geometry.axes)
+
+
+def choose_extents(axes: Sequence[Axis], units: Sequence[int], fits: Callable[[Shape], bool]) -> Shape:
+    """Halve the whole output, each time along the axis that adds the least copying, until a box fits.
+
+    Extents are multiples of `units`.
+    """
+
+    def halved(number: int) -> int:
+        return round_up(ceil_div(extents[number], 2), units[number])
+
+    def copying(number: int, extent: int) -> int:
+        overhead = _ROW_START_PIXELS if number == len(axes) - 1 else 0
+        return ceil_div(axes[number].size, extent) * (reach_length(axes[number], extent) + overhead)
+
+    def added_copying(number: int) -> float:
+        return copying(number, halved(number)) / copying(number, extents[number]) if number else 1.0
+
+    extents = [round_up(axis.size, unit) for axis, unit in zip(axes, units, strict=True)]
+    while not fits(tuple(extents)):
+        divisible = [number for number, unit in enumerate(units) if extents[number] > unit]
+        if not divisible:
+            break
+        best = min(divisible, key=added_copying)
+        extents[best] = halved(best)
+    return tuple(extents)
+
+
+class Tiling:
+    """The boxes of a given extent that cover an output."""
+
+    def __init__(self, axes: Sequence[Axis], extents: Shape) -> None:
+        self.axes, self.extents = axes, extents
+        counts = [ceil_div(axis.size, extent) for axis, extent in zip(axes, extents, strict=True)]
+        choices = [
+            sorted({min(extent, axis.size), axis.size - (count - 1) * extent}, reverse=True)
+            for axis, extent, count in zip(axes, extents, counts, strict=True)
+        ]
+        self.shapes: list[Shape] = list(itertools.product(*choices))  # the largest comes first
+        cuts = tuple(
+            Cut(math.prod(counts[i + 1 :]), counts[i], (len(choices[i]) - 1) * math.prod(map(len, choices[i + 1 :])))
+            for i in range(len(axes))
+        )
+        self.grid = Grid(len(axes), cuts, math.prod(counts))
+
+    def input_footprint(self, reaches: Sequence[Reach], pitch: int) -> Footprint:
+        spans = tuple(
+            Span(cut, axis.length, axis.mode, -axis.before, extent * axis.stride, len(positions), positions)
+            for cut, axis, extent, (positions, _, _) in zip(
+                self.grid.cuts, self.axes, self.extents, reaches, strict=True
+            )
+        )
+        return Footprint(len(spans), spans, math.prod(span.count for span in spans), pitch)
+
+    def output_footprint(self, shape: Shape, pitch: int) -> Footprint:
+        """`shape` may run past the output's end: such pixels read as zero and are not written."""
+        spans = tuple(
+            Span(cut, axis.size, ZEROS, 0, extent, count, np.arange(count, dtype=np.int64))
+            for cut, axis, extent, count in zip(self.grid.cuts, self.axes, self.extents, shape, strict=True)
+        )
+        return Footprint(len(spans), spans, math.prod(shape), pitch)
+
+
+_border_source = inlined(border_source)
+
+
+@kernel
+def shape_number(grid: Grid, box: int) -> int:
+    """Which of `Tiling.shapes` a box has."""
+    number = 0
+    for axis in range(grid.rank):
+        cut = grid.cuts[axis]
+        if box // cut.period % cut.boxes == cut.boxes - 1:
+            number += cut.shape_step
+    return number
+
+
+@inlined
+def span_start(span: Span, box: int) -> int:
+    return span.origin + box // span.cut.period % span.cut.boxes * span.advance
+
+
+@kernel
+def _list_pixels(array: Operand, footprint: Footprint, box: int, lists: Ints) -> int:
+    """List the byte offset and the slot in the block of each pixel that is not zero padding."""
+    offsets, slots = lists, lists + footprint.pixels
+    axis_offsets, axis_slots = slots + footprint.pixels, slots + 2 * footprint.pixels
+    offsets[0] = slots[0] = 0
+    count = 1
+    for axis in range(footprint.rank):
+        span = footprint.spans[axis]
+        start = span_start(span, box)
+        found = 0
+        for i in range(span.count):
+            source = _border_source(start + span.reach[i], span.length, span.mode)
+            if source >= 0:
+                axis_offsets[found] = source * array.strides[axis]
+                axis_slots[found] = i * footprint.pitch
+                found += 1
+        # Backwards, so that the lists can grow in place.
+        for p in range(count - 1, -1, -1):
+            offset, slot = offsets[p], slots[p] * span.count
+            for i in range(found):
+                offsets[p * found + i] = offset + axis_offsets[i]
+                slots[p * found + i] = slot + axis_slots[i]
+        count *= found
+    return count
+
+
+@routine
+def gather(
+    array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, lists: Ints
+) -> None:
+    """Fill a block, whose pitch is whole vectors. Padding and the spare lanes of the last vector are zero."""
+    count = _list_pixels(array, footprint, box, lists)
+    slots = lists + footprint.pixels
+    if count < footprint.pixels:
+        filled = 0
+        for p in range(count):
+            clear(block + filled, slots[p] - filled)
+            filled = slots[p] + footprint.pitch
+        clear(block + filled, footprint.pixels * footprint.pitch - filled)
+    ragged = channels % lane_count(block)
+    if ragged:
+        for p in range(count):
+            store(block + (slots[p] + channels - ragged), zeros(block))
+    transfer(IN, array, array.address, first_channel, channels, block, lists, slots, count, slots + footprint.pixels)
+
+
+@routine
+def scatter(
+    array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, lists: Ints
+) -> None:
+    count = _list_pixels(array, footprint, box, lists)
+    slots = lists + footprint.pixels
+    transfer(OUT, array, array.address, first_channel, channels, block, lists, slots, count, slots + footprint.pixels)

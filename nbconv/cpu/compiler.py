@@ -1,0 +1,140 @@
+"""The JIT options and the disk cache, for every kernel."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any, Generic, TypeVar, cast, get_type_hints
+
+import numba
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaError
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, register_jitable
+
+from nbconv.cpu import target
+from nbconv.cpu.records import Ints, Reals, Record, numba_type
+from nbconv.primitives import DType
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Job = TypeVar("Job", bound=Record)
+
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_INNER_OPTIONS = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Let kernels call a function. Unlike `njit`, this does not compile it anew for each constant argument."""
+    return cast(Function, register_jitable(no_cfunc_wrapper=True, **_INNER_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """As `kernel`, for a small function in a hot loop."""
+    return cast(Function, register_jitable(forceinline=True, no_cfunc_wrapper=True, **_INNER_OPTIONS)(function))
+
+
+@cache
+def _fingerprint() -> str:
+    """Numba's cache overlooks edits to helpers and our vector width, so both go into the cached name."""
+    digest = hashlib.sha256(repr((target.TRIPLE, target.CPU_NAME, target.FEATURES, target.VECTOR_BYTES)).encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _compile(function: Any, signature: Any, variant: str, options: dict[str, Any]) -> Any:
+    # A name of its own gives each variant its own index file, so racing processes write equal bytes.
+    renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
+    renamed.__qualname__ = f"{function.__name__}_{variant}_{_fingerprint()}"
+    try:
+        dispatcher = numba.njit(cache=True, **options)(renamed)
+        try:
+            dispatcher.compile(signature)
+        except NumbaError:
+            raise
+        except Exception:  # A damaged cache file can raise anything; `recompile` empties the index.
+            dispatcher.recompile()
+            dispatcher.compile(signature)
+    except (RuntimeError, OSError):  # No writable folder, or a full disk.
+        dispatcher = numba.njit(signature, **options)(renamed)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+@cache
+def compile_driver(function: Callable[..., None], parallel: bool) -> Callable[..., None]:
+    """Compile a function of integers that Python calls."""
+    signature = types.void(*[types.int64] * function.__code__.co_argcount)
+    return cast(Callable[..., None], _compile(function, signature, "driver", {**_OPTIONS, "parallel": parallel}))
+
+
+def _signature(function: Callable[..., None], real: types.Float) -> Any:
+    hints = get_type_hints(function, include_extras=True)
+    return types.void(*(numba_type(hint, real) for name, hint in hints.items() if name != "return"))
+
+
+@cache
+def _compile_native(function: Callable[..., None], real: types.Float) -> Any:
+    """Compile a function for C callers. The result has its `address`, and keeps its code alive."""
+    signature = _signature(function, real)
+    dispatcher = _compile(function, signature, real.name, _INNER_OPTIONS)
+    return types.CompileResultWAP(dispatcher.get_compile_result(signature))
+
+
+def _symbol(function: Callable[..., None], real: types.Float) -> str:
+    return f"{function.__module__}.{function.__name__}.{real}"
+
+
+_routines: list[Callable[..., None]] = []
+
+
+def routine(function: Function) -> Function:
+    """A large kernel that is compiled once and linked by name.
+
+    Numba would otherwise optimise a copy of it inside every caller, and every caller's caller.
+    It takes at least one `Reals`, returns nothing, and comes after any routine that it calls.
+    """
+
+    def real_among(arguments: Any) -> Any:
+        return next(a.dtype for a in arguments if isinstance(a, types.CPointer) and isinstance(a.dtype, types.Float))
+
+    class Typing(AbstractTemplate):  # type: ignore[misc]
+        key = function
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            return _signature(function, real_among(arguments))
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def call(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        prototype = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+        name = _symbol(function, real_among(signature.args))
+        builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), args)
+
+    infer_global(function, types.Function(Typing))
+    _routines.append(function)
+    return function
+
+
+class Worker(Generic[Job]):
+    """A serial kernel `(job, reals, ints, task)` that does one task, given two scratch areas.
+
+    It is compiled on first use, once for each floating type. `ints[0]` is -1 when a thread starts
+    on a job, and is the worker's to note what its scratch already holds.
+    """
+
+    def __init__(self, function: Callable[[Job, Reals, Ints, int], None]) -> None:
+        self._function = function
+        self._addresses: dict[DType, int] = {}
+
+    def address(self, real: DType) -> int:
+        if real not in self._addresses:
+            scalar = numba.from_dtype(real)
+            with global_compiler_lock:
+                for function in _routines:
+                    binding.add_symbol(_symbol(function, scalar), _compile_native(function, scalar).address)
+                self._addresses[real] = _compile_native(self._function, scalar).address
+        return self._addresses[real]

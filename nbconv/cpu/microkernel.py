@@ -1,0 +1,149 @@
+"""The one matrix product behind every dense convolution and gradient.
+
+    result[i, j] (+)= sum over k of left[rows[i] + columns[k]] * right[k, j]
+
+`j` spans one panel: TILE_VECTORS vectors. Because `left` is read through two offset tables, the
+product knows nothing of rank, stride or dilation, and swapping the tables transposes `left`.
+Any number of rows is exact, but `right` and `result` must have whole panels.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from nbconv.cpu.compiler import inlined, routine
+from nbconv.cpu.records import WORD, Ints, Reals
+from nbconv.cpu.simd import FUSED, VectorType, emit_load, emit_prefetch, emit_splat, emit_store, lane_count
+from nbconv.cpu.target import TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
+from nbconv.primitives import DType
+from nbconv.shapes import round_up
+
+# Summing in pieces keeps `right` in the L1 cache, and rounding error from growing with the depth.
+_PIECE_DEPTH = 128
+_UNROLL = 4
+
+
+def lanes_of(real: DType) -> int:
+    return VECTOR_BYTES // real.itemsize
+
+
+def panel_of(real: DType) -> int:
+    return TILE_VECTORS * lanes_of(real)
+
+
+def multiply_cycles(depth: int, width: int, real: DType) -> float:
+    """The time for one row of a product, at two vector multiply-adds a cycle."""
+    return depth * round_up(width, panel_of(real)) / lanes_of(real) / 2
+
+
+@inlined
+def panel_width(pointer: Reals) -> int:
+    return TILE_VECTORS * lane_count(pointer)
+
+
+@intrinsic
+def _multiply_tile(
+    _: Any,
+    left: Any,
+    rows: Any,
+    height: Any,
+    columns: Any,
+    depth: Any,
+    right: Any,
+    right_pitch: Any,
+    result: Any,
+    result_pitch: Any,
+    accumulate: Any,
+    upcoming: Any,
+) -> Any:
+    """Up to TILE_ROWS rows of the product, held in registers, while prefetching from `upcoming`."""
+    vector = VectorType(left.dtype)
+
+    def emit_height(builder: Any, value_type: Any, height: int, args: Any) -> None:
+        left, rows, _, columns, depth, right, right_pitch, result, result_pitch, accumulate, upcoming = args
+
+        def panel(base: Any, pitch: Any, row: Any) -> list[Any]:
+            start = builder.gep(base, [builder.mul(pitch, row)])
+            return [builder.gep(start, [WORD(j * vector.lanes)]) for j in range(TILE_VECTORS)]
+
+        def add_term(k: Any) -> None:
+            column = builder.load(builder.gep(columns, [k]))
+            factors = [emit_load(builder, place, value_type) for place in panel(right, right_pitch, k)]
+            for start, row_sums in zip(starts, sums, strict=True):
+                value = emit_splat(builder, builder.load(builder.gep(start, [column])), vector.lanes)
+                for factor, total in zip(factors, row_sums, strict=True):
+                    product = builder.fmul(value, factor, flags=FUSED)
+                    builder.store(builder.fadd(product, builder.load(total), flags=FUSED), total)
+
+        starts = [builder.gep(left, [builder.load(builder.gep(rows, [WORD(i)]))]) for i in range(height)]
+        sums = [[cgutils.alloca_once_value(builder, value_type(None)) for _ in range(TILE_VECTORS)] for _ in starts]
+        unrolled = builder.and_(depth, WORD(-_UNROLL))
+        with cgutils.for_range_slice(builder, WORD(0), unrolled, WORD(_UNROLL)) as (k, _):
+            emit_prefetch(
+                builder, builder.gep(upcoming, [builder.mul(k, WORD(TILE_VECTORS * vector.lanes // _UNROLL))])
+            )
+            for step in range(_UNROLL):
+                add_term(builder.add(k, WORD(step)))
+        with cgutils.for_range(builder, depth, start=unrolled) as loop:
+            add_term(loop.index)
+
+        targets = [
+            pair for i in range(height) for pair in zip(panel(result, result_pitch, WORD(i)), sums[i], strict=True)
+        ]
+        with builder.if_then(accumulate):
+            for place, total in targets:
+                builder.store(builder.fadd(builder.load(total), emit_load(builder, place, value_type)), total)
+        for place, total in targets:
+            emit_store(builder, place, builder.load(total))
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        for height in range(1, TILE_ROWS + 1):
+            with builder.if_then(builder.icmp_signed("==", args[2], WORD(height))):
+                emit_height(builder, context.get_value_type(vector), height, args)
+
+    size = types.int64
+    return types.void(left, rows, size, columns, size, right, size, result, size, types.boolean, upcoming), emit
+
+
+@routine
+def multiply(
+    left: Reals,
+    rows: Ints,
+    row_count: int,
+    columns: Ints,
+    depth: int,
+    right: Reals,
+    right_pitch: int,
+    result: Reals,
+    result_pitch: int,
+    accumulate: bool,
+) -> None:
+    """One panel of the product. `row_count` and `depth` are positive."""
+    panel = panel_width(left)
+    # Tiles of nearly equal height: a last one of a row or two would wait on its own sums.
+    tiles = (row_count + TILE_ROWS - 1) // TILE_ROWS
+    short = row_count // tiles
+    tall_tiles = row_count - short * tiles
+    for start in range(0, depth, _PIECE_DEPTH):
+        piece = min(_PIECE_DEPTH, depth - start)
+        row = 0
+        for tile in range(tiles):
+            height = short + (tile < tall_tiles)
+            # Each of the first tiles fetches its share of the piece that follows in memory.
+            upcoming = right + (start + piece) * panel + min(tile, _UNROLL - 1) * piece * (panel // _UNROLL)
+            _multiply_tile(
+                left,
+                rows + row,
+                height,
+                columns + start,
+                piece,
+                right + start * right_pitch,
+                right_pitch,
+                result + row * result_pitch,
+                result_pitch,
+                bool(accumulate) or start > 0,
+                upcoming,
+            )
+            row += height

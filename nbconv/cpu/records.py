@@ -1,0 +1,139 @@
+"""Records and raw pointers: how plans made in Python reach kernels.
+
+A record is a dataclass whose fields are laid out as 64-bit words. Kernels read them by name, so a
+kernel's signature, and with it the compiled code, depends on nothing but the floating type.
+"""
+
+import operator
+from array import array
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, TypeAlias, dataclass_transform, get_args, get_type_hints
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import lower_getattr_generic
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+# In Python these fields hold a contiguous array, a tuple of ints or None; in a kernel, a pointer.
+Reals: TypeAlias = Annotated[Any, "pointer to the kernel's floating type"]
+Ints: TypeAlias = Annotated[Any, "pointer to int64"]
+
+WORD = ir.IntType(64)
+
+
+@dataclass_transform(eq_default=False)
+class Record:
+    """Base of all records. Fields are ints, `Reals`, `Ints`, records or tuples of records.
+
+    A record keeps alive all that it points to, and must not be changed once made.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclass(eq=False)(cls)
+
+    def __post_init__(self) -> None:
+        buffers: list[array[int]] = []
+        self.location = _pack(self.__dict__.values(), buffers)
+        self._buffers = buffers
+
+
+def _pack(values: Any, buffers: list[Any]) -> int:
+    words = array("q")
+    for value in values:
+        if isinstance(value, int):
+            words.append(value)
+        elif isinstance(value, Record):
+            words.append(value.location)
+        elif isinstance(value, tuple):
+            words.append(_pack(value, buffers))
+        elif isinstance(value, np.ndarray):
+            words.append(value.ctypes.data)
+        else:
+            words.append(0 if value is None else value)
+    buffers.append(words)
+    return words.buffer_info()[0]
+
+
+class RecordType(types.Type):
+    """Numba's view of a record: its address."""
+
+    def __init__(self, record: type, real: types.Float) -> None:
+        self.record = record
+        self.real = real
+        super().__init__(f"{record.__module__}.{record.__name__}[{real}]")
+
+    def field(self, name: str) -> types.Type:
+        return numba_type(_hints(self.record)[name], self.real)
+
+
+def numba_type(hint: Any, real: types.Float) -> types.Type:
+    """The type in a kernel of a field or parameter with this annotation."""
+    if hint in (int, bool):
+        return types.int64
+    if hint in (Reals, Ints):
+        return types.CPointer(real if hint == Reals else types.int64)
+    if get_args(hint):
+        return types.CPointer(RecordType(get_args(hint)[0], real))
+    return RecordType(hint, real)
+
+
+@cache
+def _hints(record: type) -> dict[str, Any]:
+    return get_type_hints(record, include_extras=True)
+
+
+@register_model(RecordType)
+class _RecordModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, record_type: RecordType) -> None:
+        super().__init__(manager, record_type, WORD)
+
+
+@infer_getattr
+class _FieldTyping(AttributeTemplate):
+    key = RecordType
+
+    def generic_resolve(self, record_type: RecordType, name: str) -> types.Type:
+        return record_type.field(name)
+
+
+@lower_getattr_generic(RecordType)
+def _read_field(context: Any, builder: Any, record_type: RecordType, address: Any, name: str) -> Any:
+    field_type = context.get_value_type(record_type.field(name))
+    position = list(_hints(record_type.record)).index(name)
+    value = builder.load(builder.inttoptr(builder.add(address, WORD(8 * position)), field_type.as_pointer()))
+    # Lets LLVM keep fields in registers across stores.
+    value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return value
+
+
+@intrinsic
+def pointer_at(_: Any, address: Any, like: Any) -> Any:
+    """A pointer of `like`'s type to a byte address."""
+    return like(types.int64, like), lambda context, builder, _, args: builder.inttoptr(args[0], args[1].type)
+
+
+@intrinsic
+def item_size(_: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda *_: WORD(pointer.dtype.bitwidth // 8)
+
+
+@type_callable(operator.add)
+@type_callable(operator.iadd)
+def _type_pointer_plus_count(_: Any) -> Any:
+    return lambda pointer, count: pointer if isinstance(pointer, types.CPointer) else None
+
+
+@lower_builtin(operator.add, types.CPointer, types.Integer)
+@lower_builtin(operator.iadd, types.CPointer, types.Integer)
+def _pointer_plus_count(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return builder.gep(args[0], [context.cast(builder, args[1], signature.args[1], types.int64)])
+
+
+@intrinsic
+def is_set(_: Any, pointer: Any) -> Any:
+    """Whether a pointer field was given anything but None."""
+    return types.boolean(pointer), lambda context, builder, _, args: cgutils.is_not_null(builder, args[0])

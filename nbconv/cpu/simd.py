@@ -1,0 +1,188 @@
+"""A SIMD vector for Numba, with loads, stores, `+ - *` and a square transpose."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from nbconv.cpu.records import WORD
+from nbconv.cpu.target import VECTOR_BYTES
+
+Vector: TypeAlias = Any
+
+_INT32 = ir.IntType(32)
+# The only fast-math flag in the project: the others would delete tests for NaN.
+FUSED = ("contract",)
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: types.Float) -> None:
+        self.dtype = dtype
+        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"{dtype}x{self.lanes}")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
+
+
+def emit_load(builder: Any, pointer: Any, vector: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1)
+
+
+def emit_store(builder: Any, pointer: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+
+
+def emit_splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, _INT32(0))
+    return _shuffle(builder, single, single, [0] * lanes)
+
+
+def emit_prefetch(builder: Any, pointer: Any) -> None:
+    hint = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+    function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
+    for_reading, into_level_2, data_cache = _INT32(0), _INT32(2), _INT32(1)
+    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), for_reading, into_level_2, data_cache])
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(picks))(picks))
+
+
+@intrinsic
+def lane_count(_: Any, pointer: Any) -> Any:
+    """How many of `pointer`'s elements fill a vector."""
+    return types.int64(pointer), lambda *_: WORD(VectorType(pointer.dtype).lanes)
+
+
+@intrinsic
+def zeros(_: Any, pointer: Any) -> Any:
+    vector = VectorType(pointer.dtype)
+    return vector(pointer), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@intrinsic
+def load(_: Any, pointer: Any) -> Any:
+    vector = VectorType(pointer.dtype)
+    return vector(pointer), lambda context, builder, _, args: emit_load(builder, *args, context.get_value_type(vector))
+
+
+@intrinsic
+def load_first(_: Any, pointer: Any, count: Any) -> Any:
+    """Load at most `count` elements, touching no memory past them; the other lanes are zero."""
+    vector = VectorType(pointer.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        source, count = args
+        value_type = context.get_value_type(vector)
+        result = cgutils.alloca_once(builder, value_type)
+        with builder.if_else(builder.icmp_signed(">=", count, WORD(vector.lanes)), likely=True) as (whole, part):
+            with whole:
+                builder.store(emit_load(builder, source, value_type), result)
+            with part:
+                lanes = ir.VectorType(_INT32, vector.lanes)(list(range(vector.lanes)))
+                mask = builder.icmp_signed("<", lanes, emit_splat(builder, builder.trunc(count, _INT32), vector.lanes))
+                operands = [source, _INT32(1), mask, value_type(None)]
+                masked_load = cgutils.get_or_insert_function(
+                    builder.module,
+                    ir.FunctionType(value_type, [operand.type for operand in operands]),
+                    f"llvm.masked.load.v{vector.lanes}f{vector.dtype.bitwidth}.p0",
+                )
+                builder.store(builder.call(masked_load, operands), result)
+        return builder.load(result)
+
+    return vector(pointer, types.int64), emit
+
+
+@intrinsic
+def store(_: Any, pointer: Any, vector: Any) -> Any:
+    return types.void(pointer, vector), lambda context, builder, _, args: emit_store(builder, *args)
+
+
+@intrinsic
+def relu(_: Any, vector: Any) -> Any:
+    """Negative lanes become zero; NaN stays."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        zero = args[0].type(None)
+        return builder.select(builder.fcmp_ordered("<", args[0], zero), zero, args[0])
+
+    return vector(vector), emit
+
+
+@intrinsic
+def any_nan(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_unordered("uno", args[0], args[0]), ir.IntType(vector.lanes))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(vector), emit
+
+
+@intrinsic
+def transpose(_: Any, source: Any, source_rows: Any, target: Any, target_rows: Any) -> Any:
+    """Copy a square of lanes by lanes, transposed. Rows are given by a step, or by a table of offsets."""
+    lanes = VectorType(source.dtype).lanes
+    # Shuffles are cheap only inside 16 bytes, so the loads do the moves between such pieces.
+    piece = 128 // source.dtype.bitwidth
+
+    def row(builder: Any, base: Any, rows: Any, number: int) -> Any:
+        if rows.type == WORD:
+            return builder.gep(base, [builder.mul(rows, WORD(number))])
+        return builder.gep(base, [builder.load(builder.gep(rows, [WORD(number)]))])
+
+    def join(builder: Any, parts: list[Any]) -> Any:
+        while len(parts) > 1:
+            both = list(range(2 * parts[0].type.count))
+            parts = [_shuffle(builder, low, high, both) for low, high in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
+
+    def interleave(builder: Any, first: Any, second: Any, half: int) -> Any:
+        picks = [i // piece * piece + half * piece // 2 + i % piece // 2 + i % 2 * lanes for i in range(lanes)]
+        return _shuffle(builder, first, second, picks)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        piece_type = ir.VectorType(context.get_value_type(source.dtype), piece)
+        sources = [row(builder, args[0], args[1], number) for number in range(lanes)]
+        for column in range(0, lanes, piece):
+            pieces = [emit_load(builder, builder.gep(start, [WORD(column)]), piece_type) for start in sources]
+            vectors = [join(builder, pieces[i::piece]) for i in range(piece)]
+            for _ in range(piece.bit_length() - 1):
+                pairs = zip(vectors[: piece // 2], vectors[piece // 2 :], strict=True)
+                vectors = [interleave(builder, *pair, half) for pair in pairs for half in (0, 1)]
+            for i, vector in enumerate(vectors):
+                emit_store(builder, row(builder, args[2], args[3], column + i), vector)
+
+    return types.void(source, types.unliteral(source_rows), target, types.unliteral(target_rows)), emit
+
+
+def _define_arithmetic(instruction: str, *operators: Callable[[Any, Any], Any]) -> None:
+    def result_type(left: Any, right: Any) -> Any:
+        return next((side for side in (left, right) if isinstance(side, VectorType)), None)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = signature.return_type
+        operands = [
+            value
+            if kind == vector
+            else emit_splat(builder, context.cast(builder, value, kind, vector.dtype), vector.lanes)
+            for value, kind in zip(args, signature.args, strict=True)
+        ]
+        return getattr(builder, instruction)(*operands, flags=FUSED)
+
+    for function in operators:
+        type_callable(function)(lambda _: result_type)
+        for sides in ((VectorType, VectorType), (VectorType, types.Float), (types.Float, VectorType)):
+            lower_builtin(function, *sides)(emit)
+
+
+_define_arithmetic("fadd", operator.add, operator.iadd)
+_define_arithmetic("fsub", operator.sub)
+_define_arithmetic("fmul", operator.mul)

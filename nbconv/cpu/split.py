@@ -1,0 +1,111 @@
+"""How a dense convolution is split into tasks. The split never depends on the number of threads."""
+
+import math
+
+import numpy as np
+
+from nbconv.cpu.boxes import Grid
+from nbconv.cpu.compiler import inlined
+from nbconv.cpu.microkernel import lanes_of, panel_of
+from nbconv.cpu.records import Ints, Record
+from nbconv.cpu.runtime import aligned_empty
+from nbconv.cpu.target import CACHE_LINE
+from nbconv.primitives import DType
+from nbconv.shapes import ConvGeometry, ceil_div, round_up
+
+# Enough pieces for a large machine, where the job has that much work in it.
+WANTED_TASKS = 64
+_MOST_FILTERS = 64
+_PARTIAL_SUM_BYTES = 16 << 20
+
+
+class Split(Record):
+    """Counts of channels and filters are for one group."""
+
+    grid: Grid
+    groups: int
+    channels: int
+    channel_chunk: int
+    channel_chunks: int
+    filters: int
+    filter_chunk: int  # whole panels
+    filter_chunks: int
+    panels: int
+    partitions: int  # runs of boxes; a weight gradient keeps one partial sum for each
+
+    @property
+    def tasks(self) -> int:
+        return self.partitions * self.groups * self.channel_chunks * self.filter_chunks
+
+
+def block_pitch(channels: int, real: DType) -> int:
+    """Whole vectors, and never so round a number that pixels compete for the same cache sets."""
+    pitch = round_up(channels, lanes_of(real))
+    return pitch + (CACHE_LINE // real.itemsize if pitch * real.itemsize % 512 == 0 else 0)
+
+
+def even_chunk(count: int, most: int, unit: int) -> int:
+    """The multiple of `unit` that cuts `count` into the fewest, most even pieces of about `most` or less."""
+    return round_up(ceil_div(count, ceil_div(count, max(most, unit))), unit)
+
+
+def filter_chunk(geometry: ConvGeometry, real: DType, most: int = _MOST_FILTERS) -> int:
+    return even_chunk(geometry.filters, most, panel_of(real))
+
+
+def make_split(
+    geometry: ConvGeometry, real: DType, grid: Grid, channel_chunk: int, filter_chunk: int, partitions: int
+) -> Split:
+    _, groups, channels, filters, _ = geometry
+    channel_chunks, filter_chunks = ceil_div(channels, channel_chunk), ceil_div(filters, filter_chunk)
+    panels = ceil_div(filters, panel_of(real))
+    return Split(
+        grid, groups, channels, channel_chunk, channel_chunks, filters, filter_chunk, filter_chunks, panels, partitions
+    )
+
+
+def partition_count(geometry: ConvGeometry, real: DType, boxes: int, least_pixels: int) -> int:
+    """How many partial sums a weight gradient keeps. Each must cover enough pixels to repay adding it up."""
+    pixels = geometry.batch * math.prod(axis.size for axis in geometry.axes)
+    weights = geometry.groups * geometry.channels * geometry.taps * round_up(geometry.filters, panel_of(real))
+    most = min(WANTED_TASKS, boxes, pixels // least_pixels, _PARTIAL_SUM_BYTES // (weights * real.itemsize))
+    return 1 << max(most, 1).bit_length() - 1
+
+
+def empty_partials(geometry: ConvGeometry, split: Split, real: DType) -> np.ndarray:
+    panel_size = geometry.channels * geometry.taps * panel_of(real)
+    return aligned_empty((split.partitions, split.groups * split.panels, panel_size), real)
+
+
+@inlined
+def task_filters(split: Split, task: int) -> tuple[int, int]:
+    """The first of a task's filters within its group, and how many it has."""
+    first = task % split.filter_chunks * split.filter_chunk
+    return first, min(split.filter_chunk, split.filters - first)
+
+
+@inlined
+def task_channels(split: Split, task: int) -> tuple[int, int]:
+    first = task // split.filter_chunks % split.channel_chunks * split.channel_chunk
+    return first, min(split.channel_chunk, split.channels - first)
+
+
+@inlined
+def task_partition(split: Split, task: int) -> tuple[int, int]:
+    """A task's partition and group. In a forward pass each box is a partition."""
+    number = task // (split.filter_chunks * split.channel_chunks)
+    return number // split.groups, number % split.groups
+
+
+@inlined
+def partition_boxes(split: Split, partition: int) -> tuple[int, int]:
+    boxes = split.grid.boxes
+    return boxes * partition // split.partitions, boxes * (partition + 1) // split.partitions
+
+
+@inlined
+def needs_staging(split: Split, task: int, staged: Ints) -> bool:
+    """Whether this thread's scratch lacks the task's input: tasks that differ only in filters share it."""
+    stale = staged[0] != task // split.filter_chunks
+    staged[0] = task // split.filter_chunks
+    return bool(stale)

@@ -1,0 +1,149 @@
+"""The options of a sliding window, and the geometry that they give."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from nbconv import options
+from nbconv.options import Layout, Pads
+from nbconv.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, is_winograd
+
+ALGORITHMS = ("auto", "direct", "winograd")
+
+
+class Window(NamedTuple):
+    """Checked options, with one entry for each spatial axis."""
+
+    kernel: Shape
+    stride: Shape
+    padding: Pads
+    dilation: Shape
+    modes: Shape
+
+    @classmethod
+    def parse(cls, kernel: Shape, stride: Any, padding: Any, dilation: Any, padding_mode: Any = "zeros") -> "Window":
+        # Only plain values are remembered: inside a tuple, 1.0 and True would pass for 1.
+        plain = type(stride) is type(dilation) is int and type(padding) in (int, str) and type(padding_mode) is str
+        return (_parse_plain if plain else _parse)(kernel, stride, padding, dilation, padding_mode)
+
+    def extent(self, number: int) -> int:
+        """The length of the dilated kernel along an axis."""
+        return self.dilation[number] * (self.kernel[number] - 1) + 1
+
+    def pads(self, number: int, length: int) -> tuple[int, int]:
+        if self.padding == "full":
+            return self.extent(number) - 1, self.extent(number) - 1
+        if self.padding == "same":
+            stride = self.stride[number]
+            total = max((ceil_div(length, stride) - 1) * stride + self.extent(number) - length, 0)
+            return total // 2, total - total // 2
+        return self.padding[number]
+
+    def axis(self, name: str, number: int, length: int) -> Axis:
+        """Slide along spatial axis `number` of the array called `name`."""
+        if length < 1:
+            raise ValueError(f"{name} is empty along spatial axis {number}; only the batch may be empty")
+        before, after = self.pads(number, length)
+        if before + length + after < self.extent(number):
+            raise ValueError(
+                f"{name} has length {length} along spatial axis {number}, {before + length + after} with padding, "
+                f"but the dilated kernel needs {self.extent(number)}; pad more or use a smaller kernel"
+            )
+        size = (before + length + after - self.extent(number)) // self.stride[number] + 1
+        mode = self.modes[number] if before or after else ZEROS
+        return Axis(length, size, self.kernel[number], self.stride[number], self.dilation[number], before, mode)
+
+
+def _parse(kernel: Shape, stride: Any, padding: Any, dilation: Any, padding_mode: Any) -> Window:
+    rank = len(kernel)
+    window = Window(
+        options.per_axis("the kernel's size", kernel, rank),
+        options.per_axis("stride", stride, rank),
+        options.pads(padding, rank),
+        options.per_axis("dilation", dilation, rank),
+        options.padding_modes(padding_mode, rank),
+    )
+    for number in range(rank):
+        options.integer("the dilated kernel's size", window.extent(number), 1)
+    return window
+
+
+_parse_plain = lru_cache(maxsize=256)(_parse)
+
+
+class ConvSpec(NamedTuple):
+    """All that is known of a convolution before its input arrives. `name` is the weights', for messages."""
+
+    name: str
+    filters: int
+    group_channels: int
+    groups: int
+    window: Window
+    layout: Layout
+    algorithm: str
+
+    @classmethod
+    def parse(
+        cls,
+        name: str,
+        w_shape: Shape,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        groups: Any,
+        padding_mode: Any,
+        layout: Any,
+        algorithm: Any,
+    ) -> "ConvSpec":
+        layout = options.layout_named(layout)
+        layout.rank_of(name, w_shape)
+        if 0 in w_shape:
+            raise ValueError(f"{name} must have no empty axis, got shape {w_shape}")
+        shape = layout.shape_in(w_shape)
+        window = Window.parse(shape[2:], stride, padding, dilation, padding_mode)
+        groups = options.integer("groups", groups, 1, None)
+        if shape[0] % groups:
+            raise ValueError(f"groups must divide the {shape[0]} filters of {name}, got {groups}")
+        if options.choice("algorithm", algorithm, ALGORITHMS) == "winograd" and not is_winograd(
+            window.kernel, window.stride
+        ):
+            raise ValueError(
+                f"algorithm 'winograd' needs kernel 3 and stride 1 on the last two axes, but {name} has "
+                f"kernel {window.kernel} and stride {window.stride}; use 'auto'"
+            )
+        return cls(name, shape[0], shape[1], groups, window, layout, algorithm)
+
+    def check_input(self, name: str, shape: tuple[int | None, ...], channels: int) -> None:
+        """Check the rank and channels of a shape in the user's layout."""
+        rank = len(self.window.kernel)
+        if self.layout.rank_of(name, shape) != rank:
+            raise ValueError(f"{name} must have {rank} spatial axes, as {self.name} has; got shape {shape}")
+        found = self.layout.shape_in(shape)[1]
+        if found != channels:
+            raise ValueError(
+                f"{name} must have {channels} channels to fit {self.name} with groups={self.groups}, "
+                f"got {found} (shape {shape} in layout {self.layout.name!r})"
+            )
+
+    def plain(self) -> dict[str, Any]:
+        """The options as keyword arguments of plain types."""
+        return {
+            "stride": self.window.stride,
+            "padding": self.window.padding,
+            "dilation": self.window.dilation,
+            "groups": self.groups,
+            "padding_mode": tuple(options.MODE_NAMES[mode] for mode in self.window.modes),
+            "layout": self.layout.name,
+            "algorithm": str(self.algorithm),
+        }
+
+    def geometry(self, name: str, shape: Shape) -> ConvGeometry:
+        """For an input of this shape, in the user's layout."""
+        return _geometry(self, name, shape)
+
+
+@lru_cache(maxsize=256)
+def _geometry(spec: ConvSpec, name: str, shape: Shape) -> ConvGeometry:
+    spec.check_input(name, shape, spec.groups * spec.group_channels)
+    batch, _, *lengths = spec.layout.shape_in(shape)
+    axes = tuple(spec.window.axis(name, number, length) for number, length in enumerate(lengths))
+    return ConvGeometry(batch, spec.groups, spec.group_channels, spec.filters // spec.groups, axes)

@@ -1,0 +1,138 @@
+"""Reads the options that operators share, in every form that users may give them."""
+
+import operator
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from nbconv.shapes import CIRCULAR, MAX_RANK, REFLECT, REPLICATE, SYMMETRIC, ZEROS, Shape
+
+PerAxis: TypeAlias = int | Sequence[int] | np.integer[Any] | np.ndarray
+Padding: TypeAlias = str | PerAxis | Sequence[int | Sequence[int]]
+Pads: TypeAlias = tuple[tuple[int, int], ...] | Literal["same", "full"]
+Size = TypeVar("Size", int, int | None)
+
+# For kernels, strides, dilations and padding: far past any use, and safe to multiply in 64 bits.
+LARGEST_OPTION = 1 << 24
+
+MODE_NAMES = {ZEROS: "zeros", REFLECT: "reflect", SYMMETRIC: "symmetric", REPLICATE: "replicate", CIRCULAR: "circular"}
+_MODES = {name: mode for mode, name in MODE_NAMES.items()} | {"constant": ZEROS, "edge": REPLICATE, "wrap": CIRCULAR}
+
+
+def integer(name: str, value: Any, least: int, most: int | None = LARGEST_OPTION) -> int:
+    try:
+        if isinstance(value, bool | np.bool_):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}") from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, got {number}")
+    if most is not None and number > most:
+        raise ValueError(f"{name} must be at most {most}, got {number}")
+    return number
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def each_axis(name: str, value: Any, rank: int) -> Sequence[Any]:
+    if not is_sequence(value):
+        return [value] * rank
+    if len(value) != rank:
+        raise ValueError(f"{name} must be one value or one for each of the {rank} spatial axes, got {value!r}")
+    return list(value)
+
+
+def per_axis(name: str, value: Any, rank: int, least: int = 1, most: int | None = LARGEST_OPTION) -> Shape:
+    return tuple(integer(name, entry, least, most) for entry in each_axis(name, value, rank))
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+    if isinstance(value, str) and value in allowed:
+        return value
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{name} must be one of {', '.join(map(repr, allowed))}, got {value!r}")
+
+
+def pads(padding: Any, rank: int) -> Pads:
+    def pair(entry: Any) -> tuple[int, int]:
+        if is_sequence(entry) and len(entry) != 2:
+            raise ValueError(f"each entry of padding must be an integer or (before, after), got {entry!r}")
+        before, after = entry if is_sequence(entry) else (entry, entry)
+        return integer("padding", before, 0), integer("padding", after, 0)
+
+    if isinstance(padding, str):
+        if choice("padding", padding, ("valid", "same", "full")) != "valid":
+            return "same" if padding == "same" else "full"
+        padding = 0
+    return tuple(map(pair, each_axis("padding", padding, rank)))
+
+
+def padding_modes(padding_mode: Any, rank: int) -> Shape:
+    return tuple(_MODES[choice("padding_mode", name, _MODES)] for name in each_axis("padding_mode", padding_mode, rank))
+
+
+def wanted_gradients(wrt: str | Iterable[str], fields: Collection[str]) -> set[str]:
+    if not isinstance(wrt, Iterable):
+        raise TypeError(f"wrt must hold names from {tuple(fields)}, got {wrt!r}")
+    return {choice("wrt", name, fields) for name in ([wrt] if isinstance(wrt, str) else wrt)}
+
+
+class Layout(NamedTuple):
+    """Turns the user's order of axes into `(N, C, *spatial)` and back, without copying."""
+
+    name: str
+    channels_last: bool = False
+    bare: bool = False
+    fixed_rank: int | None = None
+
+    def rank_of(self, name: str, shape: Sequence[int | None]) -> int:
+        """The number of spatial axes in a shape."""
+        others = 0 if self.bare else 2
+        least, most = self.fixed_rank or 1, self.fixed_rank or MAX_RANK
+        if not least <= len(shape) - others <= most:
+            counts = f"{least + others}" if least == most else f"{least + others} to {most + others}"
+            hint = '; a bare image or volume takes layout="spatial"' if len(shape) < 3 and not self.bare else ""
+            raise ValueError(f"{name} must have {counts} axes in layout {self.name!r}, got shape {tuple(shape)}{hint}")
+        return len(shape) - others
+
+    def shape_in(self, shape: tuple[Size, ...]) -> tuple[Size, ...]:
+        if self.channels_last:
+            return (shape[0], shape[-1], *shape[1:-1])
+        return (1, 1, *shape) if self.bare else shape
+
+    def shape_out(self, shape: tuple[Size, ...]) -> tuple[Size, ...]:
+        if self.channels_last:
+            return (shape[0], *shape[2:], shape[1])
+        return shape[2:] if self.bare else shape
+
+    def view_in(self, array: Any) -> Any:
+        if self.channels_last:
+            return array.transpose(0, array.ndim - 1, *range(1, array.ndim - 1))
+        return array[None, None] if self.bare else array
+
+    def view_out(self, array: Any) -> Any:
+        if self.channels_last:
+            return array.transpose(0, *range(2, array.ndim), 1)
+        return array[0, 0] if self.bare else array
+
+
+_LAYOUTS = {
+    layout.name: layout
+    for layout in (
+        Layout("channels_first"),
+        Layout("channels_last", channels_last=True),
+        Layout("spatial", bare=True),
+        *(Layout(f"NC{axes}", fixed_rank=len(axes)) for axes in ("W", "HW", "DHW")),
+        *(Layout(f"N{axes}C", channels_last=True, fixed_rank=len(axes)) for axes in ("W", "HW", "DHW")),
+    )
+}
+
+
+def layout_named(layout: Any) -> Layout:
+    if isinstance(layout, str) and layout.upper() in _LAYOUTS:
+        layout = layout.upper()
+    return _LAYOUTS[choice("layout", layout, _LAYOUTS)]
