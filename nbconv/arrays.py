@@ -1,6 +1,6 @@
 """Intake of the caller's arrays, the dtype rules, and `out=`."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from array_api_compat import is_array_api_obj
@@ -58,22 +58,15 @@ def known_shape(name: str, shape: Any) -> Shape:
     return cast(Shape, sizes)
 
 
-class Outline(NamedTuple):
-    """Stands in for an array of which a gradient needs only the shape and type."""
-
-    shape: Shape
-    dtype: DType
-
-
-def intake_or_outline(name: str, value: Any, dtype: DType, needed_for: str | None = None) -> np.ndarray | Outline:
-    """A tuple of integers is a shape, and takes `dtype`. `needed_for` names a gradient that needs the values."""
+def intake_or_outline(name: str, value: Any, dtype: DType, needed_for: str | None = None) -> np.ndarray:
+    """A tuple of integers is a shape, and gives zeros that take no memory. `needed_for` is what forbids that."""
     if not (isinstance(value, tuple) and all(isinstance(size, int | np.integer) for size in value)):
         return intake(name, value)
     if needed_for:
         raise TypeError(
             f"the gradient of {needed_for} needs the array {name}, not its shape; leave {needed_for!r} out of wrt"
         )
-    return Outline(known_shape(name, value), dtype)
+    return np.broadcast_to(np.zeros((), dtype), known_shape(name, value))
 
 
 def floating(dtype: DType) -> DType:

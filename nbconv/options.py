@@ -1,7 +1,8 @@
 """Reads the options that operators share, in every form that users may give them."""
 
 import operator
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,12 +13,27 @@ PerAxis: TypeAlias = int | Sequence[int] | np.integer[Any] | np.ndarray
 Padding: TypeAlias = str | PerAxis | Sequence[int | Sequence[int]]
 Pads: TypeAlias = tuple[tuple[int, int], ...] | Literal["same", "full"]
 Size = TypeVar("Size", int, int | None)
+Parsed = TypeVar("Parsed")
 
 # For kernels, strides, dilations and padding: far past any use, and safe to multiply in 64 bits.
 LARGEST_OPTION = 1 << 24
 
 MODE_NAMES = {ZEROS: "zeros", REFLECT: "reflect", SYMMETRIC: "symmetric", REPLICATE: "replicate", CIRCULAR: "circular"}
 _MODES = {name: mode for mode, name in MODE_NAMES.items()} | {"constant": ZEROS, "edge": REPLICATE, "wrap": CIRCULAR}
+
+
+def _is_plain(values: tuple[Any, ...]) -> bool:
+    for value in values:
+        kind = type(value)
+        if kind is not int and kind is not str and value is not None and not (kind is tuple and _is_plain(value)):
+            return False
+    return True
+
+
+def remembered(parse: Callable[..., Parsed]) -> Callable[..., Parsed]:
+    """Cache a parser's results for ints, strings, None and tuples of them. (1.0 and True would pass for 1.)"""
+    cached = lru_cache(maxsize=256)(parse)
+    return lambda *values: cached(*values) if _is_plain(values) else parse(*values)
 
 
 def integer(name: str, value: Any, least: int, most: int | None = LARGEST_OPTION) -> int:

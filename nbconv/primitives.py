@@ -12,7 +12,7 @@ DType: TypeAlias = np.dtype[Any]
 
 
 def is_complex(*arrays: Array | None) -> bool:
-    return any(array is not None and array.dtype.kind == "c" for array in arrays)
+    return "c" in [array.dtype.kind for array in arrays if array is not None]
 
 
 def working_type(real: DType, *arrays: Array | None) -> DType:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,18 @@ def choose_algorithm(geometry: ConvGeometry, real: DType, asked: str) -> str:
     return "winograd" if winograd_plan.cycles(geometry, real) < limit else "direct"
 
 
+@lru_cache(maxsize=256)
+def _phases(geometry: ConvGeometry) -> tuple[list[tuple[ConvGeometry, tuple[range, ...], Any]], bool]:
+    """The input gradient as dense convolutions of `dy`, and whether some positions are in none of them."""
+    batch, groups, channels, filters, axes = geometry
+    phases, covered = [], 0
+    for phase in itertools.product(*map(stride_phases, axes)):
+        positions, taps, dense_axes = zip(*phase, strict=True)
+        phases.append((ConvGeometry(batch, groups, filters, channels, dense_axes), taps, (..., *positions)))
+        covered += math.prod(axis.size for axis in dense_axes)
+    return phases, covered < math.prod(axis.length for axis in axes)
+
+
 def _grouped(weights: np.ndarray, groups: int) -> np.ndarray:
     """A view `(groups, filters, channels, *kernel)`: splitting an axis never copies."""
     return weights.reshape(groups, -1, *weights.shape[1:])
@@ -54,14 +67,11 @@ class CpuFilter:
         if any(axis.reads_border for axis in geometry.axes):
             self._fold_border(geometry, dy, out, epilogue, algorithm)
             return
-        batch, groups, channels, filters, axes = geometry
-        phases = [stride_phases(axis) for axis in axes]
-        if any(sum(phase.axis.size for phase in along) < axis.length for along, axis in zip(phases, axes, strict=True)):
+        phases, has_gaps = _phases(geometry)
+        if has_gaps:
             _store(np.zeros((), working_type(self._real, out)), epilogue, out)
-        for phase in itertools.product(*phases):
-            positions, taps, dense_axes = zip(*phase, strict=True)
-            dense = ConvGeometry(batch, groups, filters, channels, dense_axes)
-            self._correlate(dense, dy, taps, out[(..., *positions)], epilogue, algorithm)
+        for dense, taps, positions in phases:
+            self._correlate(dense, dy, taps, out[positions], epilogue, algorithm)
 
     def _pack(self, packer: Callable[..., np.ndarray], transposed_taps: tuple[range, ...] | None) -> np.ndarray:
         key = packer, transposed_taps
@@ -86,7 +96,7 @@ class CpuFilter:
         if choose_algorithm(geometry, self._real, algorithm) == "winograd":
             extents, spoiled = winograd.forward(geometry, source, self._pack(winograd.pack, transposed_taps), target)
             # The transforms spread a NaN or inf over a tile; done again directly, it stays in its windows.
-            if not spoiled.any():
+            if not np.count_nonzero(spoiled):
                 return
         direct.forward(geometry, source, self._pack(panels.pack, transposed_taps), target, extents, spoiled)
 

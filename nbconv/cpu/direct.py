@@ -154,7 +154,7 @@ def _plan(geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split) -> 
     plan = Plan(split, boxes, geometry.taps, regions.reserve(result.pixels * result.pitch + ADDEND_TAPS))
     box_cycles = result.pixels * pixel_cycles(split.channel_chunk * geometry.taps, split.filter_chunk, real)
     ints = max(source.list_space, result.list_space, ADDEND_TAPS)
-    return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
+    return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints, real)
 
 
 def pixel_cycles(depth: int, filters: int, real: DType) -> float:
@@ -188,12 +188,12 @@ def forward(
 ) -> None:
     """With `extents` and `only`, do just the flagged tasks of another algorithm's boxes."""
     plan, load = _forward_plan(geometry, packed.dtype, extents)
-    run(_forward, ForwardJob(plan, x, packed, out, only), packed.dtype, load)
+    run(_forward, ForwardJob(plan, x, packed, out, only), load)
 
 
 def weight_gradient(geometry: ConvGeometry, x: Operand, dy: Operand, real: DType) -> np.ndarray:
     """Partial sums, as `panels.sum_and_unpack` takes them."""
     plan, load = _gradient_plan(geometry, real)
     partials = empty_partials(geometry, plan.split, real)
-    run(_weight_gradient, GradientJob(plan, x, dy, partials), real, load)
+    run(_weight_gradient, GradientJob(plan, x, dy, partials), load)
     return partials

@@ -5,6 +5,7 @@ is ever made. A complex array counts as a real one with twice the channels.
 """
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nbconv.cpu.compiler import inlined, kernel
-from nbconv.cpu.records import WORD, Ints, Record
+from nbconv.cpu.records import WORD, Ints, Record, address_of
 from nbconv.primitives import DType
+from nbconv.shapes import Shape
 
 _FLOAT, _SIGNED, _UNSIGNED, _BOOL = range(4)
 _KINDS = {"f": _FLOAT, "c": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOL}
@@ -34,16 +36,20 @@ class Operand(Record):
 
 def operand(array: np.ndarray, real: DType) -> Operand:
     """Describe an array whose axis 1 holds the channels. The caller keeps it alive."""
-    dtype, strides = array.dtype, array.strides
+    return Operand(address_of(array), *_form(array.dtype, array.strides, array.flags.aligned, real))
+
+
+@lru_cache(maxsize=256)
+def _form(dtype: DType, strides: Shape, aligned: bool, real: DType) -> tuple[Any, ...]:
     size, channel_stride, paired = dtype.itemsize, strides[1], dtype.kind == "c"
     if paired:
         size //= 2
-        if channel_stride == dtype.itemsize or array.shape[1] == 1:
+        if channel_stride == dtype.itemsize:
             channel_stride, paired = size, False
     kind = _KINDS[dtype.kind]
-    native = kind == _FLOAT and size == real.itemsize and dtype.isnative and array.flags.aligned and not paired
-    other_strides = strides[:1] + strides[2:]
-    return Operand(array.ctypes.data, other_strides, channel_stride, native, paired, kind, size, not dtype.isnative)
+    native = kind == _FLOAT and size == real.itemsize and dtype.isnative and aligned and not paired
+    other_strides = np.array(strides[:1] + strides[2:], np.int64)
+    return other_strides, channel_stride, native, paired, kind, size, not dtype.isnative
 
 
 @inlined

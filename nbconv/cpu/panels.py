@@ -80,7 +80,7 @@ def pack(grouped: np.ndarray, real: DType) -> np.ndarray:
     weights = describe(grouped, real)
     count, size = len(grouped) * weights.panels, weights.depth * panel_of(real)
     packed = aligned_empty((count, size), real)
-    run(_pack, Job(weights, packed, 1, 0), real, Workload(count, size, 0, weights.depth))
+    run(_pack, Job(weights, packed, 1, 0), Workload(count, size, 0, weights.depth, real))
     return packed
 
 
@@ -88,5 +88,5 @@ def sum_and_unpack(partials: np.ndarray, grouped: np.ndarray) -> None:
     """Add up `partials[partition, panel]` in a fixed order, and store the result as plain weights."""
     partitions, count, size = partials.shape
     weights = describe(grouped, partials.dtype)
-    load = Workload(count, size * (1 + partitions / 4), 0, weights.depth)
-    run(_sum_and_unpack, Job(weights, partials, partitions, count * size), partials.dtype, load)
+    load = Workload(count, size * (1 + partitions / 4), 0, weights.depth, partials.dtype)
+    run(_sum_and_unpack, Job(weights, partials, partitions, count * size), load)

@@ -1,14 +1,15 @@
 """Records and raw pointers: how plans made in Python reach kernels.
 
-A record is a dataclass whose fields are laid out as 64-bit words. Kernels read them by name, so a
+A record's fields are laid out as 64-bit words. Kernels read them by name, so a
 kernel's signature, and with it the compiled code, depends on nothing but the floating type.
 """
 
+import ctypes
+import inspect
 import operator
 from array import array
-from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, TypeAlias, dataclass_transform, get_args, get_type_hints
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, dataclass_transform, get_args
 
 import numpy as np
 from llvmlite import ir
@@ -25,37 +26,47 @@ Ints: TypeAlias = Annotated[Any, "pointer to int64"]
 WORD = ir.IntType(64)
 
 
-@dataclass_transform(eq_default=False)
-class Record:
-    """Base of all records. Fields are ints, `Reals`, `Ints`, records or tuples of records.
+# In NumPy's C ABI an array's data pointer follows the object header. Reading it there takes a tenth
+# of the time of `array.ctypes.data`, which would be much of a small call.
+_DATA_FIELD = object.__basicsize__
+_pointer_at = ctypes.c_ssize_t.from_address
 
-    A record keeps alive all that it points to, and must not be changed once made.
+
+def address_of(array: np.ndarray) -> int:
+    return _pointer_at(id(array) + _DATA_FIELD).value
+
+
+@dataclass_transform(eq_default=False)
+class Record(int):
+    """Base of all records, whose value as an int is their address.
+
+    Fields are ints, `Reals`, `Ints`, records or tuples of records, and are given by position. A
+    record keeps alive all that it points to.
     """
 
+    _pointer_fields: ClassVar[list[int]]
+
     def __init_subclass__(cls) -> None:
-        dataclass(eq=False)(cls)
+        hints = _hints(cls)
+        cls._pointer_fields = [i for i, hint in enumerate(hints.values()) if get_args(hint)]
+        for i, name in enumerate(hints):
+            setattr(cls, name, property(lambda self, i=i: self._values[i]))  # type: ignore[misc]
 
-    def __post_init__(self) -> None:
-        buffers: list[array[int]] = []
-        self.location = _pack(self.__dict__.values(), buffers)
-        self._buffers = buffers
-
-
-def _pack(values: Any, buffers: list[Any]) -> int:
-    words = array("q")
-    for value in values:
-        if isinstance(value, int):
-            words.append(value)
-        elif isinstance(value, Record):
-            words.append(value.location)
-        elif isinstance(value, tuple):
-            words.append(_pack(value, buffers))
-        elif isinstance(value, np.ndarray):
-            words.append(value.ctypes.data)
-        else:
-            words.append(0 if value is None else value)
-    buffers.append(words)
-    return words.buffer_info()[0]
+    def __new__(cls, *values: Any) -> Self:
+        words, tables = list(values), []
+        for i in cls._pointer_fields:
+            value = values[i]
+            if isinstance(value, np.ndarray):
+                words[i] = address_of(value)
+            elif value:
+                tables.append(array("q", value))
+                words[i] = tables[-1].buffer_info()[0]
+            else:
+                words[i] = 0
+        tables.append(array("q", words))
+        record = int.__new__(cls, tables[-1].buffer_info()[0])
+        record.__dict__.update(_values=values, _tables=tables)
+        return record
 
 
 class RecordType(types.Type):
@@ -83,7 +94,7 @@ def numba_type(hint: Any, real: types.Float) -> types.Type:
 
 @cache
 def _hints(record: type) -> dict[str, Any]:
-    return get_type_hints(record, include_extras=True)
+    return inspect.get_annotations(record)
 
 
 @register_model(RecordType)

@@ -235,7 +235,9 @@ def _plan(carried: Shape, depth: int, taps: tuple[Taps, ...], real: DType) -> tu
         *places[:4],
     )
     ints = lanes + len(outer) + most_taps
-    return plan, Workload(ceil_div(rows, task_rows) * len(reads), task_rows * row_elements / 2, regions.size, ints)
+    return plan, Workload(
+        ceil_div(rows, task_rows) * len(reads), task_rows * row_elements / 2, regions.size, ints, real
+    )
 
 
 def resample(x: np.ndarray, taps: Sequence[Taps], out: np.ndarray, real: DType) -> None:
@@ -249,4 +251,4 @@ def resample(x: np.ndarray, taps: Sequence[Taps], out: np.ndarray, real: DType) 
     else:
         plan, load = _plan((batch, channels), 1, tuple(taps), real)
         x, out = x[:, None], out[:, None]
-    run(_resample, Job(plan, operand(x, real), operand(out, real)), real, load)
+    run(_resample, Job(plan, operand(x, real), operand(out, real)), load)

@@ -7,7 +7,7 @@ for any thread count.
 import math
 import os
 import threading
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
@@ -16,7 +16,7 @@ from numba import prange, types
 from numba.extending import intrinsic
 
 from nbconv.cpu.compiler import Job, Worker, compile_driver, kernel
-from nbconv.cpu.records import WORD
+from nbconv.cpu.records import WORD, address_of
 from nbconv.cpu.target import CACHE_LINE
 from nbconv.primitives import DType
 from nbconv.shapes import round_up
@@ -28,13 +28,15 @@ _SLICE_CYCLES = 400_000_000
 _PAGE = 4096
 
 
-class Workload(NamedTuple):
-    """How many tasks a job has, and what one of them needs."""
+class Workload:
+    """A job's number of tasks, and the cycles and scratch that one of them needs."""
 
-    tasks: int
-    cycles: float
-    reals: int
-    ints: int
+    def __init__(self, tasks: int, cycles: float, reals: int, ints: int, real: DType) -> None:
+        self.tasks, self.real = tasks, real
+        self.parallel = tasks > 1 and tasks * cycles > _PARALLEL_CYCLES
+        self.slice_tasks = max(1, int(_SLICE_CYCLES / cycles))
+        self.reals_at = round_up(CACHE_LINE + 8 * (ints + 1), CACHE_LINE)
+        self.pitch = round_up(self.reals_at + reals * real.itemsize, _PAGE)
 
 
 class Regions:
@@ -52,7 +54,7 @@ class Regions:
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> np.ndarray:
     """An uninitialised array that starts on a cache line."""
     raw = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
+    return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)
 
 
 @intrinsic
@@ -119,10 +121,10 @@ class _Scratch(threading.local):
 
     size = 0
 
-    def address_of(self, size: int) -> int:
+    def reserve(self, size: int) -> int:
         if size > self.size:
             self.buffer = aligned_empty((size,), np.dtype(np.uint8))
-            self.size, self.address = size, int(self.buffer.ctypes.data)
+            self.size, self.address = size, address_of(self.buffer)
         return self.address
 
 
@@ -146,20 +148,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def run(worker: Worker[Job], job: Job, real: DType, load: Workload) -> None:
+def run(worker: Worker[Job], job: Job, load: Workload) -> None:
     """Do all of a job's tasks, in parallel when that pays and is safe."""
-    address = worker.address(real)
-    pool = _pool
-    parallel = load.tasks > 1 and load.tasks * load.cycles > _PARALLEL_CYCLES and pool.acquire(blocking=False)
+    address, pool = worker.address(load.real), _pool
+    parallel = load.parallel and pool.acquire(blocking=False)
     try:
         threads = min(numba.get_num_threads(), load.tasks) if parallel else 1
         drive = compile_driver(_drive_parallel, True) if threads > 1 else compile_driver(_drive_serial, False)
-        reals_at = round_up(CACHE_LINE + 8 * (load.ints + 1), CACHE_LINE)
-        pitch = round_up(reals_at + load.reals * real.itemsize, _PAGE)
-        scratch = _scratch.address_of(threads * pitch)
-        step = threads * max(1, int(_SLICE_CYCLES / load.cycles))
+        scratch, step = _scratch.reserve(threads * load.pitch), threads * load.slice_tasks
         for first in range(0, load.tasks, step):
-            drive(address, job.location, scratch, pitch, reals_at, first, min(step, load.tasks - first), threads)
+            drive(address, int(job), scratch, load.pitch, load.reals_at, first, min(step, load.tasks - first), threads)
     finally:
         if parallel:
             pool.release()

@@ -57,7 +57,7 @@ def _plan(sizes: Shape, channels: int, real: DType) -> tuple[Plan, Workload]:
     tiling = Tiling(axes, choose_extents(axes, [1] * len(axes), lambda extents: math.prod(extents) <= most_pixels))
     footprints = tuple(tiling.output_footprint(shape, pitch) for shape in tiling.shapes)
     task_boxes, size = ceil_div(tiling.grid.boxes, _MOST_TASKS), footprints[0].pixels * pitch
-    load = Workload(ceil_div(tiling.grid.boxes, task_boxes), task_boxes * size, size, footprints[0].list_space)
+    load = Workload(ceil_div(tiling.grid.boxes, task_boxes), task_boxes * size, size, footprints[0].list_space, real)
     return Plan(tiling.grid, footprints, channels, task_boxes), load
 
 
@@ -66,7 +66,7 @@ def channel_sums(array: np.ndarray, real: DType) -> np.ndarray:
     channels = array.shape[1] * (2 if is_complex else 1)
     plan, load = _plan(array.shape[:1] + array.shape[2:], channels, real)
     partials = np.zeros((load.tasks, plan.footprints[0].pitch), real)
-    run(_sum_boxes, Job(plan, operand(array, real), partials), real, load)
+    run(_sum_boxes, Job(plan, operand(array, real), partials), load)
     with np.errstate(invalid="ignore"):
         sums = partials[:, :channels].sum(axis=0, dtype=np.float64)
     return sums.view(np.complex128) if is_complex else sums

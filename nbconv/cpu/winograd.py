@@ -178,8 +178,8 @@ def _weight_gradient(job: GradientJob, spare: Reals, ints: Ints, task: int) -> N
 def pack(grouped: np.ndarray, real: DType) -> np.ndarray:
     weights, panel = describe(grouped, real), panel_of(real)
     packed = aligned_empty((len(grouped) * weights.panels, POINTS * weights.depth // 9 * panel), real)
-    load = Workload(len(packed), packed.shape[1], (POINTS + weights.depth) * panel, weights.depth)
-    run(_pack, PackJob(weights, packed), real, load)
+    load = Workload(len(packed), packed.shape[1], (POINTS + weights.depth) * panel, weights.depth, real)
+    run(_pack, PackJob(weights, packed), load)
     return packed
 
 
@@ -187,7 +187,7 @@ def forward(geometry: ConvGeometry, x: Operand, packed: np.ndarray, out: Output)
     """Returns the boxes' extents, and a flag for each task that stored nothing because it was not finite."""
     plan, load, extents = forward_plan(geometry, packed.dtype)
     spoiled = np.zeros(load.tasks, np.int64)
-    run(_forward, ForwardJob(plan, x, packed, out, spoiled), packed.dtype, load)
+    run(_forward, ForwardJob(plan, x, packed, out, spoiled), load)
     return extents, spoiled
 
 
@@ -195,5 +195,5 @@ def weight_gradient(geometry: ConvGeometry, x: Operand, dy: Operand, real: DType
     """Partial sums, as `panels.sum_and_unpack` takes them; None if they are not all finite."""
     plan, load, _ = gradient_plan(geometry, real)
     partials, spoiled = empty_partials(geometry, plan.split, real), np.zeros(load.tasks, np.int64)
-    run(_weight_gradient, GradientJob(plan, x, dy, partials, spoiled), real, load)
-    return None if spoiled.any() else partials
+    run(_weight_gradient, GradientJob(plan, x, dy, partials, spoiled), load)
+    return None if np.count_nonzero(spoiled) else partials

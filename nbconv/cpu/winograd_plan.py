@@ -153,7 +153,7 @@ def _plan(geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split, sum
     plan = Plan(split, boxes, outer_taps, source.pitch, input_step, product_step, block_at, *places)
     box_cycles = tiles * _tile_cycles(split.channel_chunk, outer_taps, split.filter_chunk, real)
     ints = max(source.list_space, result.list_space, ADDEND_TAPS)
-    load = Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
+    load = Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints, real)
     return Planned(plan, load, tiling.extents)
 
 

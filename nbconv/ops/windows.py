@@ -1,5 +1,6 @@
 """The options of a sliding window, and the geometry that they give."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -21,9 +22,17 @@ class Window(NamedTuple):
 
     @classmethod
     def parse(cls, kernel: Shape, stride: Any, padding: Any, dilation: Any, padding_mode: Any = "zeros") -> "Window":
-        # Only plain values are remembered: inside a tuple, 1.0 and True would pass for 1.
-        plain = type(stride) is type(dilation) is int and type(padding) in (int, str) and type(padding_mode) is str
-        return (_parse_plain if plain else _parse)(kernel, stride, padding, dilation, padding_mode)
+        rank = len(kernel)
+        window = cls(
+            options.per_axis("the kernel's size", kernel, rank),
+            options.per_axis("stride", stride, rank),
+            options.pads(padding, rank),
+            options.per_axis("dilation", dilation, rank),
+            options.padding_modes(padding_mode, rank),
+        )
+        for number in range(rank):
+            options.integer("the dilated kernel's size", window.extent(number), 1)
+        return window
 
     def extent(self, number: int) -> int:
         """The length of the dilated kernel along an axis."""
@@ -53,24 +62,8 @@ class Window(NamedTuple):
         return Axis(length, size, self.kernel[number], self.stride[number], self.dilation[number], before, mode)
 
 
-def _parse(kernel: Shape, stride: Any, padding: Any, dilation: Any, padding_mode: Any) -> Window:
-    rank = len(kernel)
-    window = Window(
-        options.per_axis("the kernel's size", kernel, rank),
-        options.per_axis("stride", stride, rank),
-        options.pads(padding, rank),
-        options.per_axis("dilation", dilation, rank),
-        options.padding_modes(padding_mode, rank),
-    )
-    for number in range(rank):
-        options.integer("the dilated kernel's size", window.extent(number), 1)
-    return window
-
-
-_parse_plain = lru_cache(maxsize=256)(_parse)
-
-
-class ConvSpec(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ConvSpec:
     """All that is known of a convolution before its input arrives. `name` is the weights', for messages."""
 
     name: str
@@ -81,9 +74,9 @@ class ConvSpec(NamedTuple):
     layout: Layout
     algorithm: str
 
-    @classmethod
+    @staticmethod
+    @options.remembered
     def parse(
-        cls,
         name: str,
         w_shape: Shape,
         stride: Any,
@@ -110,7 +103,7 @@ class ConvSpec(NamedTuple):
                 f"algorithm 'winograd' needs kernel 3 and stride 1 on the last two axes, but {name} has "
                 f"kernel {window.kernel} and stride {window.stride}; use 'auto'"
             )
-        return cls(name, shape[0], shape[1], groups, window, layout, algorithm)
+        return ConvSpec(name, shape[0], shape[1], groups, window, layout, algorithm)
 
     def check_input(self, name: str, shape: tuple[int | None, ...], channels: int) -> None:
         """Check the rank and channels of a shape in the user's layout."""

@@ -1,0 +1,1 @@
+"""Races against other libraries (`python -m bench`), and the pytest-benchmark suite."""
