@@ -23,6 +23,7 @@ from nbconv.cpu.operands import Operand
 from nbconv.cpu.records import Ints, Reals, Record, is_set
 from nbconv.cpu.runtime import Regions, Workload, run
 from nbconv.cpu.split import (
+    WANTED_TASKS,
     Split,
     block_pitch,
     empty_partials,
@@ -37,7 +38,7 @@ from nbconv.cpu.split import (
     task_partition,
 )
 from nbconv.primitives import DType
-from nbconv.shapes import ConvGeometry, Shape
+from nbconv.shapes import ConvGeometry, Shape, ceil_div
 
 _BLOCK_BYTES = 256 << 10  # a box's input and output, to stay in the L2 cache
 _LEAST_PIXELS = 96  # or the weights are read too often
@@ -127,12 +128,15 @@ def _weight_gradient(job: GradientJob, source: Reals, ints: Ints, task: int) -> 
 
 def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int) -> Tiling:
     axes = box_axes(geometry)
+    all_pixels = math.prod(axis.size for axis in axes)
+    for_balance = all_pixels * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
+    most_pixels = min(_MOST_PIXELS, max(2 * _LEAST_PIXELS, for_balance))
 
     def fits(extents: Shape) -> bool:
         pixels = math.prod(extents)
         inputs = math.prod(reach_length(axis, extent) for axis, extent in zip(axes, extents, strict=True))
         size = (inputs * block_pitch(channels, real) + pixels * filters) * real.itemsize
-        return pixels <= _MOST_PIXELS and size <= _BLOCK_BYTES * (16 if pixels < 2 * _LEAST_PIXELS else 1)
+        return pixels <= most_pixels and size <= _BLOCK_BYTES * (16 if pixels < 2 * _LEAST_PIXELS else 1)
 
     return Tiling(axes, choose_extents(axes, [1] * len(axes), fits))
 

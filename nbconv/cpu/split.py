@@ -1,6 +1,7 @@
 """How a dense convolution is split into tasks. The split never depends on the number of threads."""
 
 import math
+import os
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from nbconv.cpu.target import CACHE_LINE
 from nbconv.primitives import DType
 from nbconv.shapes import ConvGeometry, ceil_div, round_up
 
-# Enough pieces for a large machine, where the job has that much work in it.
-WANTED_TASKS = 64
+# A few tasks for each of the machine's cores, however many of them are in use.
+WANTED_TASKS = 4 * (os.cpu_count() or 1)
+_LONGEST_SUM = 1 << 20  # pixels in one partial sum, to limit its rounding error
 _MOST_FILTERS = 64
 _PARTIAL_SUM_BYTES = 16 << 20
 
@@ -68,7 +70,8 @@ def partition_count(geometry: ConvGeometry, real: DType, boxes: int, least_pixel
     """How many partial sums a weight gradient keeps. Each must cover enough pixels to repay adding it up."""
     pixels = geometry.batch * math.prod(axis.size for axis in geometry.axes)
     weights = geometry.groups * geometry.channels * geometry.taps * round_up(geometry.filters, panel_of(real))
-    most = min(WANTED_TASKS, boxes, pixels // least_pixels, _PARTIAL_SUM_BYTES // (weights * real.itemsize))
+    wanted = max(WANTED_TASKS, 2 * pixels // _LONGEST_SUM)
+    most = min(wanted, boxes, pixels // least_pixels, _PARTIAL_SUM_BYTES // (weights * real.itemsize))
     return 1 << max(most, 1).bit_length() - 1
 
 

@@ -16,18 +16,19 @@ from nbconv.cpu.epilogue import ADDEND_TAPS
 from nbconv.cpu.microkernel import lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.records import Ints, Record
 from nbconv.cpu.runtime import Regions, Workload
-from nbconv.cpu.split import Split, block_pitch, even_chunk, filter_chunk, make_split, partition_count
+from nbconv.cpu.split import WANTED_TASKS, Split, block_pitch, even_chunk, filter_chunk, make_split, partition_count
 from nbconv.cpu.target import CACHE_LINE
 from nbconv.cpu.winograd_transforms import POINTS, TILE
 from nbconv.primitives import DType
 from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div
 
 _TRANSFORM_CYCLES = 100  # for one tile of one vector of channels, copying included
-_GRADIENT_CHANNELS = 128
-_PARTITION_PIXELS = 2048
-import os
-
-TUNE = lambda k, d: int(os.environ.get(k, d))
+_INPUT_BYTES = 768 << 10  # a box's transformed inputs, read again for every panel
+_LEAST_TILES = 16  # or the weights are read too often
+_MOST_TILES = 64
+_GRADIENT_TILES = 96
+_GRADIENT_CHANNELS = 64
+_PARTITION_PIXELS = 1024
 
 
 class Tiles(Record):
@@ -82,6 +83,11 @@ def _tile_count(axes: tuple[Axis, ...], extents: Shape) -> int:
     return count
 
 
+def _all_tiles(geometry: ConvGeometry) -> int:
+    axes = box_axes(geometry)
+    return _tile_count(axes, tuple(axis.size for axis in axes))
+
+
 def _tile_cycles(channels: int, outer_taps: int, filters: int, real: DType) -> float:
     vectors = ceil_div(channels, lanes_of(real)) + ceil_div(filters, lanes_of(real))
     return POINTS * multiply_cycles(channels * outer_taps, filters, real) + _TRANSFORM_CYCLES * vectors
@@ -93,9 +99,8 @@ def cycles(geometry: ConvGeometry, real: DType) -> float:
     least_pixels = math.prod((TILE + 2) * axis.dilation for axis in axes[-2:]) * geometry.taps // 9
     if least_pixels * block_pitch(geometry.channels, real) * real.itemsize > 4 << 20:
         return math.inf
-    tiles = _tile_count(axes, tuple(axis.size for axis in axes))
     # Reading the transformed weights takes as long as multiplying a few tiles by them.
-    return max(tiles, 6) * _tile_cycles(geometry.channels, geometry.taps // 9, geometry.filters, real)
+    return max(_all_tiles(geometry), 6) * _tile_cycles(geometry.channels, geometry.taps // 9, geometry.filters, real)
 
 
 def _tiling(geometry: ConvGeometry, most_tiles: int) -> Tiling:
@@ -159,23 +164,21 @@ def _plan(geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split, sum
 
 @lru_cache(maxsize=256)
 def forward_plan(geometry: ConvGeometry, real: DType) -> Planned:
-    tiling = _tiling(geometry, TUNE("FT", 48))
-    split = make_split(geometry, real, tiling.grid, geometry.channels, filter_chunk(geometry, real), tiling.grid.boxes)
+    filters = filter_chunk(geometry, real)
+    in_cache = _INPUT_BYTES // (POINTS * geometry.channels * real.itemsize)
+    for_balance = _all_tiles(geometry) * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
+    tiling = _tiling(geometry, max(_LEAST_TILES, min(_MOST_TILES, in_cache, for_balance)))
+    split = make_split(geometry, real, tiling.grid, geometry.channels, filters, tiling.grid.boxes)
     return _plan(geometry, real, tiling, split, 0)
 
 
 @lru_cache(maxsize=256)
 def gradient_plan(geometry: ConvGeometry, real: DType) -> Planned:
-    channels = even_chunk(geometry.channels, TUNE("GC", _GRADIENT_CHANNELS), lanes_of(real))
-    filters = filter_chunk(geometry, real, TUNE("GC", _GRADIENT_CHANNELS))
-    tiling = _tiling(geometry, TUNE("GT", 64))
+    # With few tiles the sums are never carried from box to box, and larger chunks repeat fewer transforms.
+    tiles = _all_tiles(geometry)
+    most = _GRADIENT_CHANNELS * (2 if tiles <= _GRADIENT_TILES and geometry.filters > 4 * _GRADIENT_CHANNELS else 1)
+    channels, filters = even_chunk(geometry.channels, most, lanes_of(real)), filter_chunk(geometry, real, most)
+    tiling = _tiling(geometry, min(_GRADIENT_TILES, max(_MOST_TILES, tiles // WANTED_TASKS)))
     partitions = partition_count(geometry, real, tiling.grid.boxes, _PARTITION_PIXELS)
     split = make_split(geometry, real, tiling.grid, channels, filters, partitions)
-    return _plan(
-        geometry,
-        real,
-        tiling,
-        split,
-        POINTS * channels * (geometry.taps // 9) * filters
-        + POINTS * panel_of(real) * ceil_div(filters, panel_of(real)),
-    )
+    return _plan(geometry, real, tiling, split, POINTS * (channels * geometry.taps // 9 + 1) * filters)
