@@ -1,14 +1,15 @@
 """Intake of the caller's arrays, the dtype rules, and `out=`."""
 
+from collections.abc import Collection
 from typing import Any, cast
 
 import numpy as np
 from array_api_compat import is_array_api_obj
 
-from nbconv.backend import Backend
-from nbconv.options import Layout, integer, is_sequence
-from nbconv.primitives import Array, DType, is_complex, working_type
+from nbconv.backend import Array, Program
+from nbconv.options import integer, is_sequence
 from nbconv.shapes import Shape
+from nbconv.views import DType, View, any_complex
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _LARGEST_ITEM = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}
@@ -58,15 +59,34 @@ def known_shape(name: str, shape: Any) -> Shape:
     return cast(Shape, sizes)
 
 
-def intake_or_outline(name: str, value: Any, dtype: DType, needed_for: str | None = None) -> np.ndarray:
-    """A tuple of integers is a shape, and gives zeros that take no memory. `needed_for` is what forbids that."""
-    if not (isinstance(value, tuple) and all(isinstance(size, int | np.integer) for size in value)):
-        return intake(name, value)
-    if needed_for:
-        raise TypeError(
-            f"the gradient of {needed_for} needs the array {name}, not its shape; leave {needed_for!r} out of wrt"
-        )
+def intake_out(out: Any) -> np.ndarray:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"out must be a NumPy array, got {type(out).__name__}")
+    return intake("out", out)
+
+
+def required(name: str, view: View | None) -> View:
+    if view is None:
+        raise TypeError(f"{name} must be an array, got None")
+    return view
+
+
+def is_shape(value: Any) -> bool:
+    return isinstance(value, tuple) and all(isinstance(size, int | np.integer) for size in value)
+
+
+def array_or_stand_in(name: str, value: Any, *others: Array | None) -> Array:
+    """Where a gradient is given a shape: zeros that take no memory, typed as the first of `others` implies."""
+    if not is_shape(value):
+        return value
+    first, *rest = (np.asarray(other).dtype for other in others if other is not None)
+    dtype = np.result_type(floating(first), *(np.complex64 for dtype in rest if dtype.kind == "c"))
     return np.broadcast_to(np.zeros((), dtype), known_shape(name, value))
+
+
+def require_values(name: str, value: Any, gradient: str, wanted: Collection[str]) -> None:
+    if gradient in wanted and is_shape(value):
+        raise TypeError(f"the gradient of {gradient} needs the array {name}, not its shape; or leave it out of wrt")
 
 
 def floating(dtype: DType) -> DType:
@@ -81,44 +101,37 @@ def real_type(dtype: DType) -> DType:
     return _FLOAT64 if floating(dtype).char in "dD" else _FLOAT32
 
 
-def result_type(data: DType, *others: Array | None) -> DType:
+def result_type(data: View, *others: View | None) -> DType:
     """Precision follows the data; any complex operand makes the result complex."""
-    return working_type(real_type(data), *others) if is_complex(*others) else floating(data)
+    return np.result_type(floating(data.dtype), *[np.complex64] * any_complex(*others))
 
 
-def check_gradient(name: str, dy: Array, shape: Shape, dtype: DType) -> None:
+def check_gradient(name: str, dy: View | None, shape: Shape, dtype: DType) -> View:
     """Check that `dy` can be the gradient of a result with this shape and type."""
-    if dy.shape != shape:
-        raise ValueError(f"{name} must have the result's shape {shape}, got {dy.shape}")
-    if dy.dtype.kind == "c" and dtype.kind != "c":
+    if dy is None or dy.shape != shape:
+        raise ValueError(f"{name} must have the result's shape {shape}, got {dy and dy.shape}")
+    if dy.is_complex and dtype.kind != "c":
         raise TypeError(f"{name} is {dy.dtype}, but the result is real; pass a real {name}")
+    return dy
 
 
-def result_array(
-    backend: Backend, layout: Layout, shape: Shape, dtype: DType, out: Any = None, **inputs: Array | None
-) -> tuple[Array, Array]:
-    """What to return, and its `(N, C, *spatial)` view, which has `shape`. Checks `out` against `inputs`."""
+def result_or_out(program: Program, out: View | None, shape: Shape, dtype: DType) -> View:
     if out is None:
-        view = backend.empty(shape, dtype, layout.channels_last)
-        return layout.view_out(view), view
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be a NumPy array, got {type(out).__name__}")
-    plain = intake("out", out)
-    if plain.shape != layout.shape_out(shape):
-        raise ValueError(f"out must have shape {layout.shape_out(shape)}, got {plain.shape}")
-    if plain.dtype.newbyteorder("=") != dtype:
-        raise TypeError(f"out must have dtype {dtype}, got {plain.dtype}")
-    if not plain.flags.writeable:
+        return program.result(shape, dtype)
+    if out.shape != shape:
+        raise ValueError(f"out must have shape {shape}, got {out.shape}")
+    if out.dtype.newbyteorder("=") != dtype:
+        raise TypeError(f"out must have dtype {dtype}, got {out.dtype}")
+    if out.size and any(abs(step) < dtype.itemsize and size > 1 for step, size in zip(out.strides, shape, strict=True)):
+        raise ValueError(f"out has elements that share memory (strides {out.strides}); pass an ordinary array")
+    return out
+
+
+def check_no_overlap(arrays: dict[str, Array | None]) -> None:
+    """Check that the array named "out" can be written without changing the others."""
+    out: Array = arrays["out"]
+    if not out.flags.writeable:
         raise ValueError("out is read-only; pass a writable array")
-    if plain.size and any(
-        abs(stride) < plain.itemsize and size > 1 for stride, size in zip(plain.strides, plain.shape, strict=True)
-    ):
-        raise ValueError(f"out has elements that share memory (strides {plain.strides}); pass an ordinary array")
-    for name, array in inputs.items():
-        if array is not None and _overlap(plain, array):
+    for name, array in arrays.items():
+        if name != "out" and array is not None and np.may_share_memory(out, array, max_work=_OVERLAP_EFFORT):
             raise ValueError(f"out overlaps {name}; pass a separate array")
-    return out, layout.view_in(plain)
-
-
-def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
-    return np.may_share_memory(first, second, max_work=_OVERLAP_EFFORT)  # type: ignore[arg-type]

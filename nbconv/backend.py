@@ -1,49 +1,88 @@
-"""What a back end must provide, and the choice of one.
+"""What a back end must provide.
 
-Back ends see every array as `(N, C, *spatial)`, whatever its memory order, and trust their
-arguments. `real` is the type to compute in: float32 or float64. To a convolution, a complex array
-is a real one with twice the channels, real and imaginary parts alternating; weights are real.
+A call is planned once for each combination of shapes, strides, types and options: an operator
+checks its arguments and adds steps to a `Program`, in terms of `View`s. Later calls only run that
+program. Back ends trust their arguments.
+
+Unless said otherwise, views are `(N, C, *spatial)`, in any memory order and of any element type.
+To a convolution, a complex view is a real one with twice the channels, real and imaginary parts
+alternating; its weights and bias are real.
 """
 
-from collections.abc import Sequence
-from functools import cache
-from typing import Protocol
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from nbconv.primitives import Array, DType, Epilogue
 from nbconv.shapes import ConvGeometry, Shape
 from nbconv.tables import Taps
+from nbconv.views import DType, View
+
+Array: TypeAlias = Any
+# A prepared layer's packed weights, which back ends fill in as they need them.
+Kept: TypeAlias = dict[Hashable, Array]
 
 
-class Filter(Protocol):
-    """Weights `(M, C / groups, *kernel)` made ready for one back end. Safe to share between threads."""
+class Filter(NamedTuple):
+    """Weights `(M, C / groups, *kernel)`. With a `key`, they never change, and their packed form may be kept."""
 
-    def forward(self, geometry: ConvGeometry, x: Array, out: Array, epilogue: Epilogue, algorithm: str) -> None: ...
+    weights: View
+    key: Hashable | None = None
 
-    def input_gradient(
-        self, geometry: ConvGeometry, dy: Array, out: Array, epilogue: Epilogue, algorithm: str
+
+class Addend(NamedTuple):
+    """A channels-last temporary in working precision, resampled as it is added."""
+
+    view: View
+    taps: Sequence[Taps]
+
+
+class Epilogue(NamedTuple):
+    """What is done to a result, in this order, before it is stored."""
+
+    bias: View | None = None  # (M,)
+    addend: Addend | None = None
+    relu: bool = False
+
+
+NO_EPILOGUE = Epilogue()
+
+
+class Program(Protocol):
+    """A list of steps. Once planned it does not change, and threads may run it at the same time."""
+
+    real: DType  # the type to compute in
+
+    def result(self, shape: Shape, dtype: DType) -> View:
+        """A C-ordered array that each run allocates."""
+
+    def temporary(self, shape: Shape, is_complex: bool = False, channels_last: bool = False) -> View:
+        """Space in working precision, which lasts until the enclosing `scope` ends."""
+
+    def scope(self) -> AbstractContextManager[None]: ...
+
+    def conv(
+        self, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
     ) -> None: ...
+
+    def conv_input_gradient(
+        self, geometry: ConvGeometry, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    ) -> None: ...
+
+    def conv_weight_gradient(self, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None: ...
+
+    def channel_sums(self, x: View, out: View) -> None:
+        """Sum over all axes but the channels into `out`, `(C,)`."""
+
+    def resample(self, x: View, taps: Sequence[Taps], out: View) -> None:
+        """Apply one map along each spatial axis."""
+
+    def combine(self, out: View, terms: Sequence[tuple[float, View]], relu: bool = False) -> None:
+        """`out = sum(factor * term)`, broadcast, for views of any rank; `out` may be a term. For small or rare work."""
+
+    def run(self, arguments: Sequence[Array | None], kept: Kept | None) -> list[Array]:
+        """Run on the arrays for the first slots. Returns the array in every slot."""
 
 
 class Backend(Protocol):
-    def empty(self, shape: Shape, dtype: DType, channels_last: bool) -> Array: ...
-
-    def filter(self, weights: Array, groups: int, real: DType) -> Filter:
-        """The weights must not change while the filter lives: it may keep them packed."""
-
-    def weight_gradient(
-        self, geometry: ConvGeometry, x: Array, dy: Array, out: Array, real: DType, algorithm: str
-    ) -> None: ...
-
-    def channel_sums(self, dy: Array, real: DType) -> Array:
-        """The sum over all axes but the channels, in float64 or complex128."""
-
-    def resample(self, x: Array, taps: Sequence[Taps], out: Array, real: DType) -> None:
-        """Apply one map along each spatial axis."""
-
-
-@cache
-def host_backend() -> Backend:
-    """Imported on first use, so that `import nbconv` does not wait for Numba."""
-    from nbconv.cpu.backend import CpuBackend
-
-    return CpuBackend()
+    def __call__(self, arguments: int, real: DType) -> Program:
+        """Start a program whose first `arguments` slots are the caller's arrays."""

@@ -1,39 +1,24 @@
 """Reads the options that operators share, in every form that users may give them."""
 
 import operator
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from nbconv.shapes import CIRCULAR, MAX_RANK, REFLECT, REPLICATE, SYMMETRIC, ZEROS, Shape
+from nbconv.views import View
 
 PerAxis: TypeAlias = int | Sequence[int] | np.integer[Any] | np.ndarray
 Padding: TypeAlias = str | PerAxis | Sequence[int | Sequence[int]]
 Pads: TypeAlias = tuple[tuple[int, int], ...] | Literal["same", "full"]
 Size = TypeVar("Size", int, int | None)
-Parsed = TypeVar("Parsed")
 
 # For kernels, strides, dilations and padding: far past any use, and safe to multiply in 64 bits.
 LARGEST_OPTION = 1 << 24
 
-MODE_NAMES = {ZEROS: "zeros", REFLECT: "reflect", SYMMETRIC: "symmetric", REPLICATE: "replicate", CIRCULAR: "circular"}
-_MODES = {name: mode for mode, name in MODE_NAMES.items()} | {"constant": ZEROS, "edge": REPLICATE, "wrap": CIRCULAR}
-
-
-def _is_plain(values: tuple[Any, ...]) -> bool:
-    for value in values:
-        kind = type(value)
-        if kind is not int and kind is not str and value is not None and not (kind is tuple and _is_plain(value)):
-            return False
-    return True
-
-
-def remembered(parse: Callable[..., Parsed]) -> Callable[..., Parsed]:
-    """Cache a parser's results for ints, strings, None and tuples of them. (1.0 and True would pass for 1.)"""
-    cached = lru_cache(maxsize=256)(parse)
-    return lambda *values: cached(*values) if _is_plain(values) else parse(*values)
+_MODES = {"zeros": ZEROS, "reflect": REFLECT, "symmetric": SYMMETRIC, "replicate": REPLICATE, "circular": CIRCULAR}
+_MODES |= {"constant": ZEROS, "edge": REPLICATE, "wrap": CIRCULAR}
 
 
 def integer(name: str, value: Any, least: int, most: int | None = LARGEST_OPTION) -> int:
@@ -91,10 +76,10 @@ def padding_modes(padding_mode: Any, rank: int) -> Shape:
     return tuple(_MODES[choice("padding_mode", name, _MODES)] for name in each_axis("padding_mode", padding_mode, rank))
 
 
-def wanted_gradients(wrt: str | Iterable[str], fields: Collection[str]) -> set[str]:
+def wanted_gradients(wrt: str | Iterable[str], fields: Collection[str]) -> tuple[str, ...]:
     if not isinstance(wrt, Iterable):
         raise TypeError(f"wrt must hold names from {tuple(fields)}, got {wrt!r}")
-    return {choice("wrt", name, fields) for name in ([wrt] if isinstance(wrt, str) else wrt)}
+    return tuple([choice("wrt", name, fields) for name in ([wrt] if isinstance(wrt, str) else wrt)])
 
 
 class Layout(NamedTuple):
@@ -125,15 +110,10 @@ class Layout(NamedTuple):
             return (shape[0], *shape[2:], shape[1])
         return shape[2:] if self.bare else shape
 
-    def view_in(self, array: Any) -> Any:
+    def view_in(self, view: View) -> View:
         if self.channels_last:
-            return array.transpose(0, array.ndim - 1, *range(1, array.ndim - 1))
-        return array[None, None] if self.bare else array
-
-    def view_out(self, array: Any) -> Any:
-        if self.channels_last:
-            return array.transpose(0, *range(2, array.ndim), 1)
-        return array[0, 0] if self.bare else array
+            return view.moveaxis(-1, 1)
+        return view[None, None] if self.bare else view
 
 
 _LAYOUTS = {

@@ -45,12 +45,15 @@ class Taps:
         outputs = np.repeat(np.arange(self.size), np.diff(self.starts))
         return Taps.from_entries(self.size, self.length, self.sources, outputs, self.weights)
 
-    def section(self, start: int, stop: int) -> tuple["Taps", np.ndarray]:
-        """The outputs `start:stop` as a map of only the inputs that they use, and those inputs' positions."""
-        entries = slice(self.starts[start], self.starts[stop])
-        used, sources = np.unique(self.sources[entries], return_inverse=True)
-        starts = self.starts[start : stop + 1] - entries.start
-        return Taps(len(used), starts, sources.astype(np.int64), self.weights[entries]), used
+    def section(self, outputs: slice) -> "Taps":
+        starts = self.starts[outputs.start : outputs.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return Taps(self.length, starts - starts[0], self.sources[entries], self.weights[entries])
+
+    def compacted(self) -> tuple["Taps", np.ndarray]:
+        """The same map from only the inputs that it uses, and those inputs' positions."""
+        used, sources = np.unique(self.sources, return_inverse=True)
+        return Taps(len(used), self.starts, sources.astype(np.int64), self.weights), used
 
 
 _remembered = lru_cache(maxsize=64)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbconv.cpu.compiler import inlined, kernel, routine
-from nbconv.cpu.operands import Operand
+from nbconv.cpu.compiler import Thread, inlined, kernel, routine
+from nbconv.cpu.operands import Operand, address_in
 from nbconv.cpu.records import Ints, Reals, Record
 from nbconv.cpu.simd import lane_count, store, zeros
 from nbconv.cpu.transfer import IN, OUT, clear, transfer
@@ -210,9 +210,10 @@ def _list_pixels(array: Operand, footprint: Footprint, box: int, lists: Ints) ->
 
 @routine
 def gather(
-    array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, lists: Ints
+    array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
     """Fill a block, whose pitch is whole vectors. Padding and the spare lanes of the last vector are zero."""
+    lists, address = thread.ints, address_in(thread, array.place)
     count = _list_pixels(array, footprint, box, lists)
     slots = lists + footprint.pixels
     if count < footprint.pixels:
@@ -225,13 +226,14 @@ def gather(
     if ragged:
         for p in range(count):
             store(block + (slots[p] + channels - ragged), zeros(block))
-    transfer(IN, array, array.address, first_channel, channels, block, lists, slots, count, slots + footprint.pixels)
+    transfer(IN, array, address, first_channel, channels, block, lists, slots, count, slots + footprint.pixels)
 
 
 @routine
 def scatter(
-    array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, lists: Ints
+    array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
+    lists, address = thread.ints, address_in(thread, array.place)
     count = _list_pixels(array, footprint, box, lists)
     slots = lists + footprint.pixels
-    transfer(OUT, array, array.address, first_channel, channels, block, lists, slots, count, slots + footprint.pixels)
+    transfer(OUT, array, address, first_channel, channels, block, lists, slots, count, slots + footprint.pixels)

@@ -18,7 +18,7 @@ from numba.extending import lower_builtin, register_jitable
 
 from nbconv.cpu import target
 from nbconv.cpu.records import Ints, Reals, Record, numba_type
-from nbconv.primitives import DType
+from nbconv.views import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Job = TypeVar("Job", bound=Record)
@@ -69,7 +69,10 @@ def _compile(function: Any, signature: Any, variant: str, options: dict[str, Any
 def compile_driver(function: Callable[..., None], parallel: bool) -> Callable[..., None]:
     """Compile a function of integers that Python calls."""
     signature = types.void(*[types.int64] * function.__code__.co_argcount)
-    return cast(Callable[..., None], _compile(function, signature, "driver", {**_OPTIONS, "parallel": parallel}))
+    return cast(
+        Callable[..., None],
+        _compile(function, signature, "parallel" if parallel else "serial", {**_OPTIONS, "parallel": parallel}),
+    )
 
 
 def _signature(function: Callable[..., None], real: types.Float) -> Any:
@@ -119,14 +122,19 @@ def routine(function: Function) -> Function:
     return function
 
 
+class Thread(Record):
+    """What a worker has to work with, besides its job."""
+
+    buffers: Ints  # the address in each of the program's slots; setting entry -1 raises the alarm
+    reals: Reals  # scratch
+    ints: Ints
+    staged: Ints  # -1 when the thread starts on a job; the worker notes there what its scratch holds
+
+
 class Worker(Generic[Job]):
-    """A serial kernel `(job, reals, ints, task)` that does one task, given two scratch areas.
+    """A serial kernel `(job, thread, task)` that does one task. It is compiled on first use, for each floating type."""
 
-    It is compiled on first use, once for each floating type. `ints[0]` is -1 when a thread starts
-    on a job, and is the worker's to note what its scratch already holds.
-    """
-
-    def __init__(self, function: Callable[[Job, Reals, Ints, int], None]) -> None:
+    def __init__(self, function: Callable[[Job, Thread, int], None]) -> None:
         self._function = function
         self._addresses: dict[DType, int] = {}
 

@@ -5,6 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from nbconv.backend import Epilogue, Filter
+from nbconv.cpu import panels
 from nbconv.cpu.boxes import (
     Footprint,
     Tiling,
@@ -16,35 +18,35 @@ from nbconv.cpu.boxes import (
     reach_length,
     shape_number,
 )
-from nbconv.cpu.compiler import Worker
-from nbconv.cpu.epilogue import ADDEND_TAPS, Output, finish
+from nbconv.cpu.compiler import Thread, Worker
+from nbconv.cpu.epilogue import SPARE, Output, finish, output
 from nbconv.cpu.microkernel import lanes_of, multiply, multiply_cycles, panel_width
-from nbconv.cpu.operands import Operand
-from nbconv.cpu.records import Ints, Reals, Record, is_set
-from nbconv.cpu.runtime import Regions, Workload, run
+from nbconv.cpu.operands import Operand, Place, ints_in, operand, place, reals_in
+from nbconv.cpu.records import Ints, Record, is_set
+from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.split import (
     WANTED_TASKS,
     Split,
     block_pitch,
-    empty_partials,
     even_chunk,
     filter_chunk,
-    make_split,
+    forward_split,
+    gradient_split,
     needs_staging,
+    partial_sums,
     partition_boxes,
-    partition_count,
     task_channels,
     task_filters,
     task_partition,
 )
-from nbconv.primitives import DType
+from nbconv.cpu.steps import Steps
 from nbconv.shapes import ConvGeometry, Shape, ceil_div
+from nbconv.views import DType, View
 
 _BLOCK_BYTES = 256 << 10  # a box's input and output, to stay in the L2 cache
 _LEAST_PIXELS = 96  # or the weights are read too often
 _MOST_PIXELS = 1024
 _GRADIENT_CHANNELS = 128
-_PARTITION_PIXELS = 1024
 
 
 class Box(Record):
@@ -64,53 +66,56 @@ class Plan(Record):
 class ForwardJob(Record):
     plan: Plan
     x: Operand
-    packed: Reals
+    packed: Place
     out: Output
-    only: Ints  # if set, which tasks to do
+    only: tuple[Place, ...]  # if there is one, a flag for each task that is to be done
 
 
 class GradientJob(Record):
     plan: Plan
     x: Operand
     dy: Operand
-    partials: Reals
+    partials: Place
 
 
 @Worker
-def _forward(job: ForwardJob, source: Reals, ints: Ints, task: int) -> None:
-    if is_set(job.only) and not job.only[task]:
+def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
+    if is_set(job.only) and not ints_in(thread, job.only[0])[task]:
         return
-    plan, split, panel, lists = job.plan, job.plan.split, panel_width(source), ints + 1
+    plan, split, source, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
     number, group = task_partition(split, task)
     first_filter, filters = task_filters(split, task)
     box = plan.boxes[shape_number(split.grid, number)]
     result, depth = source + plan.result_at, split.channels * plan.taps
 
-    if needs_staging(split, task, ints):
-        gather(job.x, box.source, number, group * split.channels, split.channels, source, lists)
+    if needs_staging(split, task, thread):
+        gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
     for m in range(0, filters, panel):
-        weights = job.packed + (group * split.panels * panel + first_filter + m) * depth
+        weights = reals_in(thread, job.packed) + (group * split.panels * panel + first_filter + m) * depth
         multiply(
             source, box.rows, box.result.pixels, box.columns, depth, weights, panel, result + m, box.result.pitch, False
         )
-    finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, lists)
+    finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
 
 
 @Worker
-def _weight_gradient(job: GradientJob, source: Reals, ints: Ints, task: int) -> None:
-    plan, split, panel, lists = job.plan, job.plan.split, panel_width(source), ints + 1
+def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
+    plan, split, source, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
     partition, group = task_partition(split, task)
     first_channel, channels = task_channels(split, task)
     first_filter, filters = task_filters(split, task)
     first_box, last_box = partition_boxes(split, partition)
     dy, depth = source + plan.result_at, split.channels * plan.taps
-    partial = job.partials + ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
+    partial = (
+        reals_in(thread, job.partials)
+        + ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
+    )
     partial += first_channel * plan.taps * panel
 
     for number in range(first_box, last_box):
         box = plan.boxes[shape_number(split.grid, number)]
-        gather(job.x, box.source, number, group * split.channels + first_channel, channels, source, lists)
-        gather(job.dy, box.result, number, group * split.filters + first_filter, filters, dy, lists)
+        gather(job.x, box.source, number, group * split.channels + first_channel, channels, source, thread)
+        gather(job.dy, box.result, number, group * split.filters + first_filter, filters, dy, thread)
         for m in range(0, filters, panel):
             multiply(
                 source,
@@ -155,13 +160,13 @@ def _plan(geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split) -> 
     source, result = boxes[0].source, boxes[0].result
     regions = Regions()
     regions.reserve(source.pixels * source.pitch)
-    plan = Plan(split, boxes, geometry.taps, regions.reserve(result.pixels * result.pitch + ADDEND_TAPS))
-    box_cycles = result.pixels * pixel_cycles(split.channel_chunk * geometry.taps, split.filter_chunk, real)
-    ints = max(source.list_space, result.list_space, ADDEND_TAPS)
-    return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints, real)
+    plan = Plan(split, boxes, geometry.taps, regions.reserve(result.pixels * result.pitch + SPARE))
+    box_cycles = result.pixels * _pixel_cycles(split.channel_chunk * geometry.taps, split.filter_chunk, real)
+    ints = max(source.list_space, result.list_space, SPARE)
+    return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
 
 
-def pixel_cycles(depth: int, filters: int, real: DType) -> float:
+def _pixel_cycles(depth: int, filters: int, real: DType) -> float:
     return multiply_cycles(depth, filters, real) + 10
 
 
@@ -169,8 +174,7 @@ def pixel_cycles(depth: int, filters: int, real: DType) -> float:
 def _forward_plan(geometry: ConvGeometry, real: DType, extents: Shape | None) -> tuple[Plan, Workload]:
     filters = filter_chunk(geometry, real)
     tiling = Tiling(box_axes(geometry), extents) if extents else _tiling(geometry, real, geometry.channels, filters)
-    split = make_split(geometry, real, tiling.grid, geometry.channels, filters, tiling.grid.boxes)
-    return _plan(geometry, real, tiling, split)
+    return _plan(geometry, real, tiling, forward_split(geometry, real, tiling.grid))
 
 
 @lru_cache(maxsize=256)
@@ -178,26 +182,36 @@ def _gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]
     channels = even_chunk(geometry.channels, _GRADIENT_CHANNELS, lanes_of(real))
     filters = filter_chunk(geometry, real, _GRADIENT_CHANNELS)
     tiling = _tiling(geometry, real, channels, filters)
-    partitions = partition_count(geometry, real, tiling.grid.boxes, _PARTITION_PIXELS)
-    return _plan(geometry, real, tiling, make_split(geometry, real, tiling.grid, channels, filters, partitions))
+    return _plan(geometry, real, tiling, gradient_split(geometry, real, tiling.grid, channels, filters))
+
+
+def cycles(geometry: ConvGeometry, real: DType) -> float:
+    """The estimated time of one group."""
+    pixels = geometry.batch * math.prod(axis.size for axis in geometry.axes)
+    return pixels * _pixel_cycles(geometry.channels * geometry.taps, geometry.filters, real)
 
 
 def forward(
+    steps: Steps,
     geometry: ConvGeometry,
-    x: Operand,
-    packed: np.ndarray,
-    out: Output,
-    extents: Shape | None = None,
-    only: np.ndarray | None = None,
+    x: View,
+    w: Filter,
+    out: View,
+    epilogue: Epilogue,
+    redo: tuple[Shape, View] | None = None,
 ) -> None:
-    """With `extents` and `only`, do just the flagged tasks of another algorithm's boxes."""
-    plan, load = _forward_plan(geometry, packed.dtype, extents)
-    run(_forward, ForwardJob(plan, x, packed, out, only), load)
+    """`redo` is the extents of another algorithm's boxes, and flags for those of its tasks that are to be done."""
+    plan, load = _forward_plan(geometry, steps.real, redo[0] if redo else None)
+    packed, only = place(panels.pack(steps, w)), (place(redo[1]),) if redo else ()
+    steps.launch(
+        _forward, ForwardJob(plan, operand(x, steps.real), packed, output(out, epilogue, steps.real), only), load
+    )
 
 
-def weight_gradient(geometry: ConvGeometry, x: Operand, dy: Operand, real: DType) -> np.ndarray:
-    """Partial sums, as `panels.sum_and_unpack` takes them."""
-    plan, load = _gradient_plan(geometry, real)
-    partials = empty_partials(geometry, plan.split, real)
-    run(_weight_gradient, GradientJob(plan, x, dy, partials), load)
-    return partials
+def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+    plan, load = _gradient_plan(geometry, steps.real)
+    partials = partial_sums(steps, geometry, plan.split)
+    steps.launch(
+        _weight_gradient, GradientJob(plan, operand(x, steps.real), operand(dy, steps.real), place(partials)), load
+    )
+    panels.sum_and_unpack(steps, partials, out)

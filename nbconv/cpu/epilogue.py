@@ -1,35 +1,34 @@
 """The last step of a forward task: bias, addend and ReLU while the block is in cache, then the store."""
 
-import numpy as np
-
+from nbconv.backend import Epilogue
 from nbconv.cpu.boxes import Footprint, scatter, span_start
-from nbconv.cpu.compiler import kernel, routine
-from nbconv.cpu.operands import Operand, operand
-from nbconv.cpu.records import Ints, Reals, Record, is_set, item_size, pointer_at
+from nbconv.cpu.compiler import Thread, kernel, routine
+from nbconv.cpu.operands import Operand, address_in, channel_offset, operand, read_element
+from nbconv.cpu.records import Reals, Record, is_set, item_size, pointer_at
 from nbconv.cpu.resample import AxisTaps, axis_taps, extend_taps
 from nbconv.cpu.simd import lane_count, load, load_first, relu, store, zeros
-from nbconv.primitives import DType, Epilogue
+from nbconv.views import DType, View
 
-# Taps of an addend's row: two along each spatial axis but the last.
-ADDEND_TAPS = 16
+# Holds a vector of biases, or the taps of an addend's row: two along each spatial axis but the last.
+SPARE = 16
 
 
 class Output(Record):
     array: Operand
-    bias: Reals
     relu: bool
-    has_addend: bool
-    addend: Operand
+    bias: tuple[Operand, ...]  # one or none
+    addend: tuple[Operand, ...]
     addend_taps: tuple[AxisTaps, ...]
 
 
-def output(out: np.ndarray, epilogue: Epilogue, real: DType) -> Output:
-    array = operand(out, real)
-    if epilogue.addend is None:
-        return Output(array, epilogue.bias, epilogue.relu, False, array, ())
-    addend, taps = epilogue.addend
+def output(out: View, epilogue: Epilogue, real: DType) -> Output:
+    bias, addend, relu = epilogue
     return Output(
-        array, epilogue.bias, epilogue.relu, True, operand(addend, real), tuple(axis_taps(t, real) for t in taps)
+        operand(out, real),
+        relu,
+        (operand(bias[None], real),) if bias else (),
+        (operand(addend.view, real),) if addend else (),
+        tuple(axis_taps(taps, real) for taps in addend.taps) if addend else (),
     )
 
 
@@ -41,15 +40,15 @@ def _add_resampled(
     first_channel: int,
     channels: int,
     block: Reals,
-    weights: Reals,
-    offsets: Ints,
+    thread: Thread,
 ) -> None:
-    addend, last = out.addend, footprint.rank - 1
+    addend, last = out.addend[0], footprint.rank - 1
+    weights, offsets = block + footprint.pixels * footprint.pitch, thread.ints
     line, line_taps = footprint.spans[last], out.addend_taps[last - 1]
     line_start = span_start(line, box)
     line_count = min(line.count, line.length - line_start)
     for row in range(footprint.pixels // line.count):
-        offsets[0], weights[0] = addend.address + first_channel * item_size(block), 1
+        offsets[0], weights[0] = address_in(thread, addend.place) + first_channel * item_size(block), 1
         count, rest = 1, row
         for axis in range(last - 1, -1, -1):
             span = footprint.spans[axis]
@@ -75,16 +74,21 @@ def _add_resampled(
 
 @routine
 def finish(
-    out: Output, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, lists: Ints
+    out: Output, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
-    """Complete a block and store it. ADDEND_TAPS reals after the block, and as many of `lists`, are spare."""
-    size = footprint.pixels * footprint.pitch
-    if out.has_addend:
-        _add_resampled(out, footprint, box, first_channel, channels, block, block + size, lists)
+    """Complete a block and store it. SPARE reals after the block are overwritten."""
+    size, lanes = footprint.pixels * footprint.pitch, lane_count(block)
+    if is_set(out.addend):
+        _add_resampled(out, footprint, box, first_channel, channels, block, thread)
     if is_set(out.bias) or out.relu:
-        for c in range(0, channels, lane_count(block)):
-            bias = load_first(out.bias + (first_channel + c), channels - c) if is_set(out.bias) else zeros(block)
+        for c in range(0, channels, lanes):
+            store(block + size, zeros(block))
+            for lane in range(min(lanes, channels - c) if is_set(out.bias) else 0):
+                array = out.bias[0]
+                address = address_in(thread, array.place) + channel_offset(array, first_channel + c + lane)
+                block[size + lane] = read_element(array, address)
+            bias = load(block + size)
             for i in range(c, size, footprint.pitch):
                 value = load(block + i) + bias
                 store(block + i, relu(value) if out.relu else value)
-    scatter(out.array, footprint, box, first_channel, channels, block, lists)
+    scatter(out.array, footprint, box, first_channel, channels, block, thread)

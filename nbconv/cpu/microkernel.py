@@ -17,8 +17,8 @@ from nbconv.cpu.compiler import inlined, routine
 from nbconv.cpu.records import WORD, Ints, Reals
 from nbconv.cpu.simd import FUSED, VectorType, emit_load, emit_prefetch, emit_splat, emit_store, lane_count
 from nbconv.cpu.target import TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
-from nbconv.primitives import DType
 from nbconv.shapes import round_up
+from nbconv.views import DType
 
 # Summing in pieces keeps `right` in the L1 cache, and rounding error from growing with the depth.
 _PIECE_DEPTH = 128

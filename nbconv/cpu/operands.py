@@ -5,7 +5,6 @@ is ever made. A complex array counts as a real one with twice the channels.
 """
 
 import math
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,40 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nbconv.cpu.compiler import inlined, kernel
-from nbconv.cpu.records import WORD, Ints, Record, address_of
-from nbconv.primitives import DType
-from nbconv.shapes import Shape
+from nbconv.cpu.compiler import Thread, inlined, kernel
+from nbconv.cpu.records import WORD, Ints, Reals, Record, pointer_at
+from nbconv.views import DType, View
 
 _FLOAT, _SIGNED, _UNSIGNED, _BOOL = range(4)
 _KINDS = {"f": _FLOAT, "c": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOL}
 
 
+class Place(Record):
+    slot: int
+    offset: int
+
+
+def place(view: View) -> Place:
+    return Place(view.slot, view.offset)
+
+
+@inlined
+def address_in(thread: Thread, place: Place) -> int:
+    return int(thread.buffers[place.slot] + place.offset)
+
+
+@inlined
+def reals_in(thread: Thread, place: Place) -> Reals:
+    return pointer_at(address_in(thread, place), thread.reals)
+
+
+@inlined
+def ints_in(thread: Thread, place: Place) -> Ints:
+    return pointer_at(address_in(thread, place), thread.ints)
+
+
 class Operand(Record):
-    address: int
+    place: Place
     strides: Ints  # in bytes, for every axis but the channels
     channel_stride: int
     native: bool  # holds the kernel's own type, so vector loads and stores work
@@ -34,22 +56,19 @@ class Operand(Record):
     swapped: bool
 
 
-def operand(array: np.ndarray, real: DType) -> Operand:
-    """Describe an array whose axis 1 holds the channels. The caller keeps it alive."""
-    return Operand(address_of(array), *_form(array.dtype, array.strides, array.flags.aligned, real))
-
-
-@lru_cache(maxsize=256)
-def _form(dtype: DType, strides: Shape, aligned: bool, real: DType) -> tuple[Any, ...]:
+def operand(view: View, real: DType) -> Operand:
+    """Describe a view whose axis 1 holds the channels."""
+    dtype, strides = view.dtype, view.strides
     size, channel_stride, paired = dtype.itemsize, strides[1], dtype.kind == "c"
     if paired:
         size //= 2
         if channel_stride == dtype.itemsize:
             channel_stride, paired = size, False
     kind = _KINDS[dtype.kind]
-    native = kind == _FLOAT and size == real.itemsize and dtype.isnative and aligned and not paired
-    other_strides = np.array(strides[:1] + strides[2:], np.int64)
-    return other_strides, channel_stride, native, paired, kind, size, not dtype.isnative
+    native = kind == _FLOAT and size == real.itemsize and dtype.isnative and view.aligned and not paired
+    return Operand(
+        place(view), strides[:1] + strides[2:], channel_stride, native, paired, kind, size, not dtype.isnative
+    )
 
 
 @inlined

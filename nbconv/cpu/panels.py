@@ -1,19 +1,19 @@
 """Weights in the microkernel's order, `[group, panel, channel, *tap, filter in panel]`, to and fro."""
 
-from functools import lru_cache
-
 import numpy as np
 
+from nbconv.backend import Filter
 from nbconv.cpu.boxes import outer_sum
-from nbconv.cpu.compiler import Worker, kernel
+from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.microkernel import panel_of, panel_width
-from nbconv.cpu.operands import Operand, operand
+from nbconv.cpu.operands import Operand, Place, address_in, operand, place, reals_in
 from nbconv.cpu.records import Ints, Reals, Record
-from nbconv.cpu.runtime import Workload, aligned_empty, run
+from nbconv.cpu.runtime import Workload
 from nbconv.cpu.simd import lane_count, load, store
+from nbconv.cpu.steps import Steps
 from nbconv.cpu.transfer import IN, OUT, clear, transfer
-from nbconv.primitives import DType
-from nbconv.shapes import Shape, ceil_div
+from nbconv.shapes import ceil_div
+from nbconv.views import DType, View
 
 
 class Weights(Record):
@@ -29,64 +29,64 @@ class Weights(Record):
 
 class Job(Record):
     weights: Weights
-    packed: Reals
+    packed: Place
     partitions: int
     partition_size: int
 
 
-@lru_cache(maxsize=64)
-def _filter_elements(shape: Shape, strides: Shape, panel: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where a filter's elements lie in the array and in a panel, in memory order so that runs can be found."""
-    offsets = outer_sum(np.arange(size) * stride for size, stride in zip(shape, strides, strict=True))
-    order = np.argsort(offsets, kind="stable")
-    return offsets[order], order.astype(np.int64) * panel
-
-
-def describe(grouped: np.ndarray, real: DType) -> Weights:
+def describe(grouped: View, real: DType) -> Weights:
     filters, panel = grouped.shape[1], panel_of(real)
-    offsets, slots = _filter_elements(grouped.shape[2:], grouped.strides[2:], panel)
-    return Weights(operand(grouped, real), filters, ceil_div(filters, panel), len(offsets), offsets, slots)
+    sizes, strides = grouped.shape[2:], grouped.strides[2:]
+    offsets = outer_sum(np.arange(size) * stride for size, stride in zip(sizes, strides, strict=True))
+    # In memory order, so that runs of neighbours can be found.
+    order = np.argsort(offsets, kind="stable").astype(np.int64)
+    return Weights(
+        operand(grouped, real), filters, ceil_div(filters, panel), len(offsets), offsets[order], order * panel
+    )
 
 
 @kernel
-def move_panel(direction: int, weights: Weights, number: int, panel: Reals, spare: Ints) -> None:
-    """Copy one panel, numbered across all groups. `spare` has room for `weights.depth` ints."""
+def move_panel(direction: int, weights: Weights, number: int, panel: Reals, thread: Thread) -> None:
+    """Copy one panel, numbered across all groups. Needs `weights.depth` ints of scratch."""
     array, width = weights.array, panel_width(panel)
     first = number % weights.panels * width
     count = min(width, weights.filters - first)
     if direction == IN and count < width:
         clear(panel, weights.depth * width)
-    address = array.address + number // weights.panels * array.strides[0]
-    transfer(direction, array, address, first, count, panel, weights.offsets, weights.slots, weights.depth, spare)
+    address = address_in(thread, array.place) + number // weights.panels * array.strides[0]
+    transfer(direction, array, address, first, count, panel, weights.offsets, weights.slots, weights.depth, thread.ints)
 
 
 @Worker
-def _pack(job: Job, reals: Reals, ints: Ints, task: int) -> None:
-    move_panel(IN, job.weights, task, job.packed + task * job.weights.depth * panel_width(reals), ints + 1)
+def _pack(job: Job, thread: Thread, task: int) -> None:
+    size = job.weights.depth * panel_width(thread.reals)
+    move_panel(IN, job.weights, task, reals_in(thread, job.packed) + task * size, thread)
 
 
 @Worker
-def _sum_and_unpack(job: Job, reals: Reals, ints: Ints, task: int) -> None:
-    size = job.weights.depth * panel_width(reals)
-    total = job.packed + task * size
+def _sum_and_unpack(job: Job, thread: Thread, task: int) -> None:
+    size = job.weights.depth * panel_width(thread.reals)
+    total = reals_in(thread, job.packed) + task * size
     for partition in range(1, job.partitions):
         partial = total + partition * job.partition_size
-        for i in range(0, size, lane_count(reals)):
+        for i in range(0, size, lane_count(total)):
             store(total + i, load(total + i) + load(partial + i))
-    move_panel(OUT, job.weights, task, total, ints + 1)
+    move_panel(OUT, job.weights, task, total, thread)
 
 
-def pack(grouped: np.ndarray, real: DType) -> np.ndarray:
-    weights = describe(grouped, real)
-    count, size = len(grouped) * weights.panels, weights.depth * panel_of(real)
-    packed = aligned_empty((count, size), real)
-    run(_pack, Job(weights, packed, 1, 0), Workload(count, size, 0, weights.depth, real))
-    return packed
+def pack(steps: Steps, w: Filter) -> View:
+    weights = describe(w.weights, steps.real)
+    count, size = w.weights.shape[0] * weights.panels, weights.depth * panel_of(steps.real)
+
+    def fill(packed: View) -> None:
+        steps.launch(_pack, Job(weights, place(packed), 1, 0), Workload(count, size, 0, weights.depth))
+
+    return steps.computed_once(w.key and (w.key, "panels"), (count, size), fill)
 
 
-def sum_and_unpack(partials: np.ndarray, grouped: np.ndarray) -> None:
+def sum_and_unpack(steps: Steps, partials: View, grouped: View) -> None:
     """Add up `partials[partition, panel]` in a fixed order, and store the result as plain weights."""
     partitions, count, size = partials.shape
-    weights = describe(grouped, partials.dtype)
-    load = Workload(count, size * (1 + partitions / 4), 0, weights.depth, partials.dtype)
-    run(_sum_and_unpack, Job(weights, partials, partitions, count * size), load)
+    weights = describe(grouped, steps.real)
+    job = Job(weights, place(partials), partitions, count * size)
+    steps.launch(_sum_and_unpack, job, Workload(count, size * (1 + partitions / 4), 0, weights.depth))

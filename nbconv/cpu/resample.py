@@ -12,15 +12,22 @@ from itertools import pairwise
 
 import numpy as np
 
-from nbconv.cpu.compiler import Worker, inlined, kernel
+from nbconv.cpu.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.microkernel import lanes_of
-from nbconv.cpu.operands import Operand, operand, read_element, write_element
+from nbconv.cpu.operands import (
+    Operand,
+    address_in,
+    operand,
+    read_element,
+    write_element,
+)
 from nbconv.cpu.records import Ints, Reals, Record, is_set, pointer_at
-from nbconv.cpu.runtime import Regions, Workload, run
+from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.simd import lane_count, load, load_first, store, transpose, zeros
-from nbconv.primitives import DType
+from nbconv.cpu.steps import Steps
 from nbconv.shapes import Shape, ceil_div, round_up
 from nbconv.tables import Taps
+from nbconv.views import DType, View
 
 _SEGMENT_ELEMENTS = 4096  # of a row, so that it stays in the L1 cache
 _TASK_ELEMENTS = 32768
@@ -143,11 +150,11 @@ def _store_row(job: Job, address: int, pixels: int, row: Reals) -> None:
 
 
 @Worker
-def _resample(job: Job, weights: Reals, ints: Ints, task: int) -> None:
-    plan, source, target, lanes = job.plan, job.source, job.target, lane_count(weights)
+def _resample(job: Job, thread: Thread, task: int) -> None:
+    plan, source, target, weights, lanes = job.plan, job.source, job.target, thread.reals, lane_count(thread.reals)
     blended, finished = weights + plan.blended_at, weights + plan.finished_at
     columns, results = weights + plan.columns_at, weights + plan.results_at
-    addresses = ints + 1
+    addresses = thread.ints
     positions = addresses + lanes
     offsets = positions + plan.outer_rank
 
@@ -167,8 +174,11 @@ def _resample(job: Job, weights: Reals, ints: Ints, task: int) -> None:
     for row in range(first_row, last_row, together):
         members = min(together, last_row - row)
         for member in range(members):
-            offsets[0], weights[0] = source.address + first_source * source.strides[plan.outer_rank], 1
-            addresses[member] = target.address + start * target.strides[plan.outer_rank]
+            offsets[0], weights[0] = (
+                address_in(thread, source.place) + first_source * source.strides[plan.outer_rank],
+                1,
+            )
+            addresses[member] = address_in(thread, target.place) + start * target.strides[plan.outer_rank]
             taps = 1
             for axis in range(plan.outer_rank):
                 addresses[member] += positions[axis] * target.strides[axis]
@@ -235,20 +245,18 @@ def _plan(carried: Shape, depth: int, taps: tuple[Taps, ...], real: DType) -> tu
         *places[:4],
     )
     ints = lanes + len(outer) + most_taps
-    return plan, Workload(
-        ceil_div(rows, task_rows) * len(reads), task_rows * row_elements / 2, regions.size, ints, real
-    )
+    return plan, Workload(ceil_div(rows, task_rows) * len(reads), task_rows * row_elements / 2, regions.size, ints)
 
 
-def resample(x: np.ndarray, taps: Sequence[Taps], out: np.ndarray, real: DType) -> None:
-    if out.dtype.kind == "c":
-        resample(x.real, taps, out.real, real)
-        resample(x.imag, taps, out.imag, real)
+def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View) -> None:
+    if out.is_complex:
+        for imaginary in (False, True):
+            resample(steps, x.part(imaginary), taps, out.part(imaginary))
         return
     batch, channels = x.shape[:2]
     if channels > 1 and abs(x.strides[1]) < abs(x.strides[-1]):
-        plan, load = _plan((batch,), channels, tuple(taps), real)
+        plan, load = _plan((batch,), channels, tuple(taps), steps.real)
     else:
-        plan, load = _plan((batch, channels), 1, tuple(taps), real)
+        plan, load = _plan((batch, channels), 1, tuple(taps), steps.real)
         x, out = x[:, None], out[:, None]
-    run(_resample, Job(plan, operand(x, real), operand(out, real)), load)
+    steps.launch(_resample, Job(plan, operand(x, steps.real), operand(out, steps.real)), load)

@@ -7,7 +7,9 @@ for any thread count.
 import math
 import os
 import threading
-from typing import Any
+from array import array
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -15,28 +17,28 @@ from llvmlite import ir
 from numba import prange, types
 from numba.extending import intrinsic
 
-from nbconv.cpu.compiler import Job, Worker, compile_driver, kernel
+from nbconv.backend import Array, Kept
+from nbconv.cpu.compiler import Job, Thread, Worker, compile_driver, inlined, kernel
 from nbconv.cpu.records import WORD, address_of
 from nbconv.cpu.target import CACHE_LINE
-from nbconv.primitives import DType
-from nbconv.shapes import round_up
+from nbconv.shapes import Shape, round_up
+from nbconv.views import DType
 
 # Below this, waking the other threads costs more than they save.
 _PARALLEL_CYCLES = 40_000
 # A long job returns to Python this often, so that Ctrl-C is heard.
 _SLICE_CYCLES = 400_000_000
 _PAGE = 4096
+_SMALL_BYTES = 1 << 15
 
 
-class Workload:
+class Workload(NamedTuple):
     """A job's number of tasks, and the cycles and scratch that one of them needs."""
 
-    def __init__(self, tasks: int, cycles: float, reals: int, ints: int, real: DType) -> None:
-        self.tasks, self.real = tasks, real
-        self.parallel = tasks > 1 and tasks * cycles > _PARALLEL_CYCLES
-        self.slice_tasks = max(1, int(_SLICE_CYCLES / cycles))
-        self.reals_at = round_up(CACHE_LINE + 8 * (ints + 1), CACHE_LINE)
-        self.pitch = round_up(self.reals_at + reals * real.itemsize, _PAGE)
+    tasks: int
+    cycles: float
+    reals: int
+    ints: int
 
 
 class Regions:
@@ -51,19 +53,58 @@ class Regions:
         return start
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: DType) -> np.ndarray:
-    """An uninitialised array that starts on a cache line."""
-    raw = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+def aligned_empty(shape: Shape, dtype: DType) -> np.ndarray:
+    """An uninitialised array that, unless it is small, starts on a cache line."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _SMALL_BYTES:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, raw, -address_of(raw) % CACHE_LINE)
 
 
+class Scratch(threading.local):
+    """Kept between calls, one for each Python thread: fresh pages would cost more than small jobs do."""
+
+    buffer = np.empty(0, np.uint8)
+
+    def reserve(self, size: int) -> np.ndarray:
+        if size > len(self.buffer):
+            self.buffer = aligned_empty((max(size, _SMALL_BYTES),), self.buffer.dtype)
+        return self.buffer
+
+
+class Frame:
+    """The buffers of one run of a program."""
+
+    def __init__(self, arguments: Sequence[Array | None], slots: int, kept: Kept) -> None:
+        self.kept = kept
+        self.buffers: list[Array] = [*arguments, *[None] * (slots - len(arguments))]
+        self._words = array("q", [0, *[0 if buffer is None else address_of(buffer) for buffer in self.buffers]])
+        self.table = self._words.buffer_info()[0] + 8
+
+    def address(self, slot: int) -> int:
+        return self._words[slot + 1]
+
+    def place(self, slot: int, buffer: np.ndarray) -> None:
+        self.buffers[slot], self._words[slot + 1] = buffer, address_of(buffer)
+
+    def take_alarm(self) -> int:
+        raised, self._words[0] = self._words[0], 0
+        return raised
+
+
+@inlined
+def raise_alarm(thread: Thread) -> None:
+    thread.buffers[-1] = 1
+
+
 @intrinsic
-def _call_worker(_: Any, worker: Any, job: Any, reals: Any, ints: Any, task: Any) -> Any:
+def _call_worker(_: Any, worker: Any, job: Any, thread: Any, task: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        function = ir.FunctionType(ir.VoidType(), [WORD] * 4)
+        function = ir.FunctionType(ir.VoidType(), [WORD] * 3)
         builder.call(builder.inttoptr(args[0], function.as_pointer()), args[1:])
 
-    return types.void(*[types.int64] * 5), emit
+    return types.void(*[types.int64] * 4), emit
 
 
 def _atomic(operation: str) -> Any:
@@ -81,54 +122,37 @@ _fetch_add, _exchange = _atomic("add"), _atomic("xchg")
 
 
 @kernel
-def _work(
-    worker: int, job: int, scratch: int, pitch: int, reals_at: int, first: int, count: int, thread: int, threads: int
-) -> None:
-    """Do this thread's share of the tasks, then help with the others' shares.
+def _set_up(buffers: int, scratch: int, pitch: int, reals_at: int, threads: int) -> None:
+    """A thread's scratch starts with its `Thread` record; then a cache line that counts the tasks taken from its share."""
+    for thread in range(threads):
+        own = scratch + thread * pitch
+        for i, word in enumerate((buffers, own + reals_at, own + 2 * CACHE_LINE, own + 32, np.int64(-1))):
+            _exchange(own + 8 * i, word)
+        _exchange(own + CACHE_LINE, 0)
 
-    A thread's scratch is a cache line that counts the tasks taken from its share, its ints, and its reals.
-    """
-    own = scratch + thread * pitch
-    _exchange(own + CACHE_LINE, -1)
+
+@kernel
+def _work(worker: int, job: int, scratch: int, pitch: int, first: int, count: int, thread: int, threads: int) -> None:
+    """Do this thread's share of the tasks, then help with the others' shares."""
     for neighbour in range(thread, thread + threads):
         owner = neighbour % threads
         start, stop = count * owner // threads, count * (owner + 1) // threads
         while True:
-            task = start + _fetch_add(scratch + owner * pitch, 1)
+            task = start + _fetch_add(scratch + owner * pitch + CACHE_LINE, 1)
             if task >= stop:
                 break
-            _call_worker(worker, job, own + reals_at, own + CACHE_LINE, first + task)
+            _call_worker(worker, job, scratch + thread * pitch, first + task)
 
 
-def _drive_serial(
-    worker: int, job: int, scratch: int, pitch: int, reals_at: int, first: int, count: int, threads: int
+def _drive(
+    worker: int, job: int, buffers: int, scratch: int, pitch: int, reals_at: int, first: int, count: int, threads: int
 ) -> None:
-    _exchange(scratch, 0)
-    _work(worker, job, scratch, pitch, reals_at, first, count, 0, threads)
-
-
-def _drive_parallel(
-    worker: int, job: int, scratch: int, pitch: int, reals_at: int, first: int, count: int, threads: int
-) -> None:
-    for share in range(threads):
-        _exchange(scratch + share * pitch, 0)
+    _set_up(buffers, scratch, pitch, reals_at, threads)
     for thread in prange(threads):
-        _work(worker, job, scratch, pitch, reals_at, first, count, np.int64(thread), threads)
+        _work(worker, job, scratch, pitch, first, count, np.int64(thread), threads)
 
 
-class _Scratch(threading.local):
-    """Kept between calls, one for each Python thread: fresh pages would cost more than small jobs do."""
-
-    size = 0
-
-    def reserve(self, size: int) -> int:
-        if size > self.size:
-            self.buffer = aligned_empty((size,), np.dtype(np.uint8))
-            self.size, self.address = size, address_of(self.buffer)
-        return self.address
-
-
-_scratch = _Scratch()
+_scratch = Scratch()
 # Numba's workqueue layer aborts on concurrent callers, so whoever finds the pool busy works alone.
 _pool = threading.Lock()
 
@@ -148,16 +172,29 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def run(worker: Worker[Job], job: Job, load: Workload) -> None:
-    """Do all of a job's tasks, in parallel when that pays and is safe."""
-    address, pool = worker.address(load.real), _pool
-    parallel = load.parallel and pool.acquire(blocking=False)
-    try:
-        threads = min(numba.get_num_threads(), load.tasks) if parallel else 1
-        drive = compile_driver(_drive_parallel, True) if threads > 1 else compile_driver(_drive_serial, False)
-        scratch, step = _scratch.reserve(threads * load.pitch), threads * load.slice_tasks
-        for first in range(0, load.tasks, step):
-            drive(address, int(job), scratch, load.pitch, load.reals_at, first, min(step, load.tasks - first), threads)
-    finally:
-        if parallel:
-            pool.release()
+class Launch:
+    """Does all of a job's tasks, in parallel when that pays and is safe."""
+
+    def __init__(self, worker: Worker[Job], job: Job, load: Workload, real: DType) -> None:
+        self._job = job
+        self._code = worker.address(real), int(job)
+        self._tasks = load.tasks
+        self._is_large = load.tasks > 1 and load.tasks * load.cycles > _PARALLEL_CYCLES
+        self._slice_tasks = max(1, int(_SLICE_CYCLES / load.cycles))
+        self._reals_at = round_up(2 * CACHE_LINE + 8 * load.ints, CACHE_LINE)
+        self._pitch = round_up(self._reals_at + load.reals * real.itemsize, _PAGE)
+
+    def run(self, frame: Frame) -> None:
+        pool, tasks, pitch = _pool, self._tasks, self._pitch
+        parallel = self._is_large and pool.acquire(blocking=False)
+        try:
+            threads = min(numba.get_num_threads(), tasks) if parallel else 1
+            drive, step = compile_driver(_drive, threads > 1), threads * self._slice_tasks
+            scratch = address_of(_scratch.reserve(threads * pitch))
+            for first in range(0, tasks, step):
+                drive(
+                    *self._code, frame.table, scratch, pitch, self._reals_at, first, min(step, tasks - first), threads
+                )
+        finally:
+            if parallel:
+                pool.release()

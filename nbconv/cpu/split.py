@@ -3,19 +3,18 @@
 import math
 import os
 
-import numpy as np
-
 from nbconv.cpu.boxes import Grid
-from nbconv.cpu.compiler import inlined
+from nbconv.cpu.compiler import Thread, inlined
 from nbconv.cpu.microkernel import lanes_of, panel_of
-from nbconv.cpu.records import Ints, Record
-from nbconv.cpu.runtime import aligned_empty
+from nbconv.cpu.records import Record
+from nbconv.cpu.steps import Steps
 from nbconv.cpu.target import CACHE_LINE
-from nbconv.primitives import DType
 from nbconv.shapes import ConvGeometry, ceil_div, round_up
+from nbconv.views import DType, View
 
 # A few tasks for each of the machine's cores, however many of them are in use.
 WANTED_TASKS = 4 * (os.cpu_count() or 1)
+_SHORTEST_SUM = 256
 _LONGEST_SUM = 1 << 20  # pixels in one partial sum, to limit its rounding error
 _MOST_FILTERS = 64
 _PARTIAL_SUM_BYTES = 16 << 20
@@ -55,7 +54,17 @@ def filter_chunk(geometry: ConvGeometry, real: DType, most: int = _MOST_FILTERS)
     return even_chunk(geometry.filters, most, panel_of(real))
 
 
-def make_split(
+def forward_split(geometry: ConvGeometry, real: DType, grid: Grid) -> Split:
+    return _split(geometry, real, grid, geometry.channels, filter_chunk(geometry, real), grid.boxes)
+
+
+def gradient_split(geometry: ConvGeometry, real: DType, grid: Grid, channels: int, filters: int) -> Split:
+    """For a weight gradient, in chunks of these many channels and filters."""
+    chunks = ceil_div(geometry.channels, channels) * ceil_div(geometry.filters, filters)
+    return _split(geometry, real, grid, channels, filters, _partition_count(geometry, real, grid.boxes, chunks))
+
+
+def _split(
     geometry: ConvGeometry, real: DType, grid: Grid, channel_chunk: int, filter_chunk: int, partitions: int
 ) -> Split:
     _, groups, channels, filters, _ = geometry
@@ -66,18 +75,19 @@ def make_split(
     )
 
 
-def partition_count(geometry: ConvGeometry, real: DType, boxes: int, least_pixels: int) -> int:
+def _partition_count(geometry: ConvGeometry, real: DType, boxes: int, chunks: int) -> int:
     """How many partial sums a weight gradient keeps. Each must cover enough pixels to repay adding it up."""
     pixels = geometry.batch * math.prod(axis.size for axis in geometry.axes)
     weights = geometry.groups * geometry.channels * geometry.taps * round_up(geometry.filters, panel_of(real))
-    wanted = max(WANTED_TASKS, 2 * pixels // _LONGEST_SUM)
-    most = min(wanted, boxes, pixels // least_pixels, _PARTIAL_SUM_BYTES // (weights * real.itemsize))
+    wanted = max(2 * WANTED_TASKS // (chunks * geometry.groups), 2 * pixels // _LONGEST_SUM)
+    most = min(wanted, boxes, pixels // _SHORTEST_SUM, _PARTIAL_SUM_BYTES // (weights * real.itemsize))
     return 1 << max(most, 1).bit_length() - 1
 
 
-def empty_partials(geometry: ConvGeometry, split: Split, real: DType) -> np.ndarray:
-    panel_size = geometry.channels * geometry.taps * panel_of(real)
-    return aligned_empty((split.partitions, split.groups * split.panels, panel_size), real)
+def partial_sums(steps: Steps, geometry: ConvGeometry, split: Split) -> View:
+    """`[partition, panel, element of the panel]`, as `panels.sum_and_unpack` takes them."""
+    panel_size = geometry.channels * geometry.taps * panel_of(steps.real)
+    return steps.temporary((split.partitions, split.groups * split.panels, panel_size))
 
 
 @inlined
@@ -107,8 +117,8 @@ def partition_boxes(split: Split, partition: int) -> tuple[int, int]:
 
 
 @inlined
-def needs_staging(split: Split, task: int, staged: Ints) -> bool:
+def needs_staging(split: Split, task: int, thread: Thread) -> bool:
     """Whether this thread's scratch lacks the task's input: tasks that differ only in filters share it."""
-    stale = staged[0] != task // split.filter_chunks
-    staged[0] = task // split.filter_chunks
+    stale = thread.staged[0] != task // split.filter_chunks
+    thread.staged[0] = task // split.filter_chunks
     return bool(stale)

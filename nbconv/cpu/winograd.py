@@ -2,16 +2,19 @@
 
 import numpy as np
 
+from nbconv.backend import Epilogue, Filter
+from nbconv.cpu import direct
 from nbconv.cpu.boxes import gather, shape_number
-from nbconv.cpu.compiler import Worker, kernel
-from nbconv.cpu.epilogue import Output, finish
+from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.epilogue import Output, finish, output
 from nbconv.cpu.microkernel import multiply, panel_of, panel_width
-from nbconv.cpu.operands import Operand
-from nbconv.cpu.panels import Weights, describe, move_panel
-from nbconv.cpu.records import Ints, Reals, Record
-from nbconv.cpu.runtime import Workload, aligned_empty, run
+from nbconv.cpu.operands import Operand, Place, ints_in, operand, place, reals_in
+from nbconv.cpu.panels import Weights, describe, move_panel, sum_and_unpack
+from nbconv.cpu.records import Reals, Record
+from nbconv.cpu.runtime import Workload, raise_alarm
 from nbconv.cpu.simd import any_nan, lane_count, load, store, zeros
-from nbconv.cpu.split import empty_partials, needs_staging, partition_boxes, task_channels, task_filters, task_partition
+from nbconv.cpu.split import needs_staging, partial_sums, partition_boxes, task_channels, task_filters, task_partition
+from nbconv.cpu.steps import Steps
 from nbconv.cpu.transfer import IN
 from nbconv.cpu.winograd_plan import Box, Plan, forward_plan, gradient_plan
 from nbconv.cpu.winograd_transforms import (
@@ -22,8 +25,8 @@ from nbconv.cpu.winograd_transforms import (
     transform_output_gradient,
     transform_weights,
 )
-from nbconv.primitives import DType
-from nbconv.shapes import ConvGeometry, Shape
+from nbconv.shapes import ConvGeometry
+from nbconv.views import View
 
 # The way back from transformed sums magnifies their rounding error, so they are not left to grow long.
 _BOXES_PER_SUM = 32
@@ -31,31 +34,31 @@ _BOXES_PER_SUM = 32
 
 class PackJob(Record):
     weights: Weights
-    packed: Reals
+    packed: Place
 
 
 class ForwardJob(Record):
     plan: Plan
     x: Operand
-    packed: Reals
+    packed: Place
     out: Output
-    spoiled: Ints
+    spoiled: Place  # a flag for each task
 
 
 class GradientJob(Record):
     plan: Plan
     x: Operand
     dy: Operand
-    partials: Reals
-    spoiled: Ints
+    partials: Place
 
 
 @Worker
-def _pack(job: PackJob, spare: Reals, ints: Ints, task: int) -> None:
+def _pack(job: PackJob, thread: Thread, task: int) -> None:
     """One panel, as `[point, channel, *outer tap, filter in panel]`."""
+    spare = thread.reals
     lanes, panel, depth = lane_count(spare), panel_width(spare), job.weights.depth // 9
-    plain, packed = spare + POINTS * lanes, job.packed + task * POINTS * depth * panel
-    move_panel(IN, job.weights, task, plain, ints + 1)
+    plain, packed = spare + POINTS * lanes, reals_in(thread, job.packed) + task * POINTS * depth * panel
+    move_panel(IN, job.weights, task, plain, thread)
     for k in range(depth):
         for m in range(0, panel, lanes):
             transform_weights(
@@ -64,11 +67,10 @@ def _pack(job: PackJob, spare: Reals, ints: Ints, task: int) -> None:
 
 
 @kernel
-def _stage_inputs(
-    plan: Plan, x: Operand, box: Box, number: int, first: int, channels: int, spare: Reals, lists: Ints
-) -> None:
+def _stage_inputs(plan: Plan, x: Operand, box: Box, number: int, first: int, channels: int, thread: Thread) -> None:
+    spare = thread.reals
     block, tiles = spare + plan.block_at, box.source_tiles
-    gather(x, box.source, number, first, channels, block, lists)
+    gather(x, box.source, number, first, channels, block, thread)
     for tile in range(tiles.count):
         source, target = block + tiles.corners[tile], spare + (plan.inputs_at + tile * plan.input_pitch)
         for c in range(0, channels, lane_count(spare)):
@@ -76,19 +78,19 @@ def _stage_inputs(
 
 
 @Worker
-def _forward(job: ForwardJob, spare: Reals, ints: Ints, task: int) -> None:
-    plan, split, panel, lists = job.plan, job.plan.split, panel_width(spare), ints + 1
+def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
+    plan, split, spare, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
     number, group = task_partition(split, task)
     first_filter, filters = task_filters(split, task)
     box = plan.boxes[shape_number(split.grid, number)]
     result, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
     tiles, depth = box.result_tiles, split.channels * plan.outer_taps
 
-    if needs_staging(split, task, ints):
-        _stage_inputs(plan, job.x, box, number, group * split.channels, split.channels, spare, lists)
+    if needs_staging(split, task, thread):
+        _stage_inputs(plan, job.x, box, number, group * split.channels, split.channels, thread)
     check = zeros(spare)
     for m in range(0, filters, panel):
-        weights = job.packed + (group * split.panels * panel + first_filter + m) * POINTS * depth
+        weights = reals_in(thread, job.packed) + (group * split.panels * panel + first_filter + m) * POINTS * depth
         for point in range(POINTS):
             multiply(
                 inputs + point * plan.input_point_step,
@@ -108,10 +110,11 @@ def _forward(job: ForwardJob, spare: Reals, ints: Ints, task: int) -> None:
                 check += restore_output(
                     target + j, tiles.row_step, tiles.column_step, source + j, plan.product_point_step, spare
                 )
+    ints_in(thread, job.spoiled)[task] = any_nan(check)
     if any_nan(check):
-        job.spoiled[task] = 1
+        raise_alarm(thread)
     else:
-        finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, lists)
+        finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
 
 
 @kernel
@@ -130,8 +133,8 @@ def _add_restored(sums: Reals, point_step: int, rows: int, width: int, partial: 
 
 
 @Worker
-def _weight_gradient(job: GradientJob, spare: Reals, ints: Ints, task: int) -> None:
-    plan, split, panel, lists = job.plan, job.plan.split, panel_width(spare), ints + 1
+def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
+    plan, split, spare, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
     partition, group = task_partition(split, task)
     first_channel, channels = task_channels(split, task)
     first_filter, filters = task_filters(split, task)
@@ -139,14 +142,17 @@ def _weight_gradient(job: GradientJob, spare: Reals, ints: Ints, task: int) -> N
     dy, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
     rows, depth = channels * plan.outer_taps, split.channels * plan.outer_taps * 9
     point_step = (rows | 1) * panel
-    partial = job.partials + ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
+    partial = (
+        reals_in(thread, job.partials)
+        + ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
+    )
     partial += first_channel * plan.outer_taps * 9 * panel
 
     for number in range(first_box, last_box):
         box = plan.boxes[shape_number(split.grid, number)]
         tiles, summed = box.result_tiles, (number - first_box) % _BOXES_PER_SUM
-        _stage_inputs(plan, job.x, box, number, group * split.channels + first_channel, channels, spare, lists)
-        gather(job.dy, box.result, number, group * split.filters + first_filter, filters, dy, lists)
+        _stage_inputs(plan, job.x, box, number, group * split.channels + first_channel, channels, thread)
+        gather(job.dy, box.result, number, group * split.filters + first_filter, filters, dy, thread)
         for m in range(0, filters, panel):
             width = min(panel, filters - m)
             # After a lone box nothing is carried over, so all panels can share one place in the cache.
@@ -172,28 +178,35 @@ def _weight_gradient(job: GradientJob, spare: Reals, ints: Ints, task: int) -> N
                 )
             if summed == _BOXES_PER_SUM - 1 or number == last_box - 1:
                 add = number - first_box >= _BOXES_PER_SUM
-                job.spoiled[task] |= _add_restored(sums, point_step, rows, width, partial + m * depth, add, spare)
+                if _add_restored(sums, point_step, rows, width, partial + m * depth, add, spare):
+                    raise_alarm(thread)
 
 
-def pack(grouped: np.ndarray, real: DType) -> np.ndarray:
-    weights, panel = describe(grouped, real), panel_of(real)
-    packed = aligned_empty((len(grouped) * weights.panels, POINTS * weights.depth // 9 * panel), real)
-    load = Workload(len(packed), packed.shape[1], (POINTS + weights.depth) * panel, weights.depth, real)
-    run(_pack, PackJob(weights, packed), load)
-    return packed
+def _packed(steps: Steps, w: Filter) -> View:
+    weights, panel = describe(w.weights, steps.real), panel_of(steps.real)
+    count, size = w.weights.shape[0] * weights.panels, POINTS * weights.depth // 9 * panel
+
+    def fill(packed: View) -> None:
+        load = Workload(count, size, (POINTS + weights.depth) * panel, weights.depth)
+        steps.launch(_pack, PackJob(weights, place(packed)), load)
+
+    return steps.computed_once(w.key and (w.key, "winograd"), (count, size), fill)
 
 
-def forward(geometry: ConvGeometry, x: Operand, packed: np.ndarray, out: Output) -> tuple[Shape, np.ndarray]:
-    """Returns the boxes' extents, and a flag for each task that stored nothing because it was not finite."""
-    plan, load, extents = forward_plan(geometry, packed.dtype)
-    spoiled = np.zeros(load.tasks, np.int64)
-    run(_forward, ForwardJob(plan, x, packed, out, spoiled), load)
-    return extents, spoiled
+def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
+    plan, load, extents = forward_plan(geometry, steps.real)
+    packed, spoiled = _packed(steps, w), steps.space((load.tasks,), np.dtype(np.int64))
+    target = output(out, epilogue, steps.real)
+    steps.launch(_forward, ForwardJob(plan, operand(x, steps.real), place(packed), target, place(spoiled)), load)
+    # The transforms spread a NaN or inf over its tile; done again directly, it stays in its windows.
+    steps.on_alarm(lambda redo: direct.forward(redo, geometry, x, w, out, epilogue, (extents, spoiled)))
 
 
-def weight_gradient(geometry: ConvGeometry, x: Operand, dy: Operand, real: DType) -> np.ndarray | None:
-    """Partial sums, as `panels.sum_and_unpack` takes them; None if they are not all finite."""
-    plan, load, _ = gradient_plan(geometry, real)
-    partials, spoiled = empty_partials(geometry, plan.split, real), np.zeros(load.tasks, np.int64)
-    run(_weight_gradient, GradientJob(plan, x, dy, partials, spoiled), load)
-    return None if np.count_nonzero(spoiled) else partials
+def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+    plan, load, _ = gradient_plan(geometry, steps.real)
+    partials = partial_sums(steps, geometry, plan.split)
+    steps.launch(
+        _weight_gradient, GradientJob(plan, operand(x, steps.real), operand(dy, steps.real), place(partials)), load
+    )
+    sum_and_unpack(steps, partials, out)
+    steps.on_alarm(lambda redo: direct.weight_gradient(redo, geometry, x, dy, out))

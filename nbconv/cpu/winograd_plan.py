@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from nbconv.cpu.boxes import Footprint, Reach, Tiling, box_axes, choose_extents, outer_sum, reach, reach_length
-from nbconv.cpu.epilogue import ADDEND_TAPS
+from nbconv.cpu.epilogue import SPARE
 from nbconv.cpu.microkernel import lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.records import Ints, Record
 from nbconv.cpu.runtime import Regions, Workload
-from nbconv.cpu.split import WANTED_TASKS, Split, block_pitch, even_chunk, filter_chunk, make_split, partition_count
+from nbconv.cpu.split import WANTED_TASKS, Split, block_pitch, even_chunk, filter_chunk, forward_split, gradient_split
 from nbconv.cpu.target import CACHE_LINE
 from nbconv.cpu.winograd_transforms import POINTS, TILE
-from nbconv.primitives import DType
 from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div
+from nbconv.views import DType
 
 _TRANSFORM_CYCLES = 100  # for one tile of one vector of channels, copying included
 _INPUT_BYTES = 768 << 10  # a box's transformed inputs, read again for every panel
@@ -28,7 +28,6 @@ _LEAST_TILES = 16  # or the weights are read too often
 _MOST_TILES = 64
 _GRADIENT_TILES = 96
 _GRADIENT_CHANNELS = 64
-_PARTITION_PIXELS = 1024
 
 
 class Tiles(Record):
@@ -152,13 +151,13 @@ def _plan(geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split, sum
     regions = Regions()
     regions.reserve(POINTS * lanes_of(real))
     # The source block is spent once it is transformed, so the result block takes its place.
-    block_at = regions.reserve(max(source.pixels * source.pitch, result.pixels * result.pitch + ADDEND_TAPS))
+    block_at = regions.reserve(max(source.pixels * source.pitch, result.pixels * result.pitch + SPARE))
     places = [regions.reserve(size) for size in (POINTS * input_step, POINTS * product_step, sums)]
     outer_taps = geometry.taps // 9
     plan = Plan(split, boxes, outer_taps, source.pitch, input_step, product_step, block_at, *places)
     box_cycles = tiles * _tile_cycles(split.channel_chunk, outer_taps, split.filter_chunk, real)
-    ints = max(source.list_space, result.list_space, ADDEND_TAPS)
-    load = Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints, real)
+    ints = max(source.list_space, result.list_space, SPARE)
+    load = Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
     return Planned(plan, load, tiling.extents)
 
 
@@ -168,7 +167,7 @@ def forward_plan(geometry: ConvGeometry, real: DType) -> Planned:
     in_cache = _INPUT_BYTES // (POINTS * geometry.channels * real.itemsize)
     for_balance = _all_tiles(geometry) * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
     tiling = _tiling(geometry, max(_LEAST_TILES, min(_MOST_TILES, in_cache, for_balance)))
-    split = make_split(geometry, real, tiling.grid, geometry.channels, filters, tiling.grid.boxes)
+    split = forward_split(geometry, real, tiling.grid)
     return _plan(geometry, real, tiling, split, 0)
 
 
@@ -179,6 +178,5 @@ def gradient_plan(geometry: ConvGeometry, real: DType) -> Planned:
     most = _GRADIENT_CHANNELS * (2 if tiles <= _GRADIENT_TILES and geometry.filters > 4 * _GRADIENT_CHANNELS else 1)
     channels, filters = even_chunk(geometry.channels, most, lanes_of(real)), filter_chunk(geometry, real, most)
     tiling = _tiling(geometry, min(_GRADIENT_TILES, max(_MOST_TILES, tiles // WANTED_TASKS)))
-    partitions = partition_count(geometry, real, tiling.grid.boxes, _PARTITION_PIXELS)
-    split = make_split(geometry, real, tiling.grid, channels, filters, partitions)
+    split = gradient_split(geometry, real, tiling.grid, channels, filters)
     return _plan(geometry, real, tiling, split, POINTS * (channels * geometry.taps // 9 + 1) * filters)

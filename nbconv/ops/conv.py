@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from nbconv import arrays
-from nbconv.backend import host_backend
-from nbconv.ops.convolver import Convolver, as_gradient_of, bias_gradient, bias_values, intake_bias
+from nbconv.backend import Array, Epilogue, Program
+from nbconv.calls import call, views_of
+from nbconv.ops.convolver import Convolver, bias_gradient, checked_bias, gradient_for
 from nbconv.ops.prepared import PreparedLayer, snapshot, wants_relu
-from nbconv.ops.windows import ConvSpec
+from nbconv.ops.windows import CONV_OPTIONS, ConvSpec
 from nbconv.options import Padding, PerAxis, wanted_gradients
-from nbconv.primitives import Array, Epilogue
+from nbconv.views import View
 
 
 class ConvGrads(NamedTuple):
@@ -20,22 +21,45 @@ class ConvGrads(NamedTuple):
     bias: Array | None
 
 
-def _prepare(w: Array, bias: Array | None, *options: Any) -> tuple[Convolver, Array | None]:
-    w = arrays.intake("w", w)
+def _checked(w: View | None, bias: View | None, options: Sequence[Any]) -> tuple[View, View | None, ConvSpec]:
+    w = arrays.required("w", w)
     spec = ConvSpec.parse("w", w.shape, *options)
-    return Convolver(host_backend(), w, spec), intake_bias("bias", bias, spec.filters, spec.layout)
+    return w, checked_bias("bias", bias, spec.filters, spec.layout), spec
 
 
-def _apply(convolver: Convolver, bias: Array | None, activation: str | None, x: Array, out: Array | None) -> Array:
-    x = arrays.intake("x", x)
-    geometry, layout = convolver.spec.geometry("x", x.shape), convolver.spec.layout
-    real, dtype = arrays.real_type(x.dtype), arrays.result_type(x.dtype, convolver.w, bias)
-    relu = wants_relu(activation, dtype)
-    y, view = arrays.result_array(
-        convolver.backend, layout, geometry.output_shape, dtype, out, x=x, w=convolver.w, bias=bias
-    )
-    convolver.forward(geometry, layout.view_in(x), view, real, Epilogue(bias_values(bias, view, real), None, relu))
-    return y
+def _plan_forward(
+    program: Program,
+    x: View,
+    w: View,
+    bias: View | None,
+    out: View | None,
+    prepared: bool,
+    activation: str | None,
+    *options: Any,
+) -> list[View]:
+    w, bias, spec = _checked(w, bias, options)
+    geometry, layout, dtype = spec.geometry("x", x.shape), spec.layout, arrays.result_type(x, w, bias)
+    epilogue = Epilogue(bias, None, wants_relu(activation, dtype))
+    y = arrays.result_or_out(program, out, layout.shape_out(geometry.output_shape), dtype)
+    Convolver(program, w, spec, prepared).forward(geometry, layout.view_in(x), layout.view_in(y), epilogue)
+    return [y]
+
+
+def _plan_backward(
+    program: Program, x: View, dy: View, w: View, bias: View | None, wanted: Sequence[str], *options: Any
+) -> list[View | None]:
+    w, _, spec = _checked(w, bias, options)
+    geometry, layout, convolver = spec.geometry("x", x.shape), spec.layout, Convolver(program, w, spec)
+    dy = arrays.check_gradient("dy", dy, layout.shape_out(geometry.output_shape), arrays.result_type(x, w, bias))
+    dy = layout.view_in(dy)
+    dx = dw = None
+    if "x" in wanted:
+        dx = gradient_for(program, x)
+        convolver.input_gradient(geometry, dy, layout.view_in(dx))
+    if "w" in wanted:
+        dw = gradient_for(program, w)
+        convolver.weight_gradient(geometry, layout.view_in(x), dy, layout.view_in(dw))
+    return [dx, dw, bias_gradient(program, bias, dy) if bias and "bias" in wanted else None]
 
 
 def conv(
@@ -69,8 +93,8 @@ def conv(
     Returns:
         `(N, M, *sizes)`, in the precision of `x`.
     """
-    convolver, bias = _prepare(w, bias, stride, padding, dilation, groups, padding_mode, layout, algorithm)
-    return _apply(convolver, bias, None, x, out)
+    options = (False, None, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    return call(_plan_forward, {"x": x, "w": w, "bias": bias, "out": out}, options)[0]
 
 
 def conv_backward(
@@ -93,23 +117,10 @@ def conv_backward(
     `wrt` names the gradients to compute. If "w" is not among them, `x` may be a shape tuple.
     """
     wanted = wanted_gradients(wrt, ConvGrads._fields)
-    convolver, bias = _prepare(w, bias, stride, padding, dilation, groups, padding_mode, layout, algorithm)
-    backend, w, order = convolver.backend, convolver.w, convolver.spec.layout
-    dy = arrays.intake("dy", dy)
-    x = arrays.intake_or_outline("x", x, arrays.result_type(dy.dtype, w), "w" if "w" in wanted else None)
-    geometry, real = convolver.spec.geometry("x", x.shape), arrays.real_type(x.dtype)
-    arrays.check_gradient("dy", dy, order.shape_out(geometry.output_shape), arrays.result_type(x.dtype, w, bias))
-    dy = order.view_in(dy)
-
-    dx = dw = dbias = None
-    if "x" in wanted:
-        dx, view = arrays.result_array(backend, order, geometry.input_shape, arrays.floating(x.dtype))
-        convolver.input_gradient(geometry, dy, view, real)
-    if "w" in wanted:
-        dw = as_gradient_of(w, convolver.weight_gradient(geometry, order.view_in(x), dy, real))
-    if "bias" in wanted and bias is not None:
-        dbias = as_gradient_of(bias, bias_gradient(backend, dy, real))
-    return ConvGrads(dx, dw, dbias)
+    arrays.require_values("x", x, "w", wanted)
+    operands = {"x": arrays.array_or_stand_in("x", x, dy, w), "dy": dy, "w": w, "bias": bias}
+    options = (wanted, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    return ConvGrads(*call(_plan_backward, operands, options))
 
 
 def conv_shape(
@@ -155,11 +166,11 @@ class Conv(PreparedLayer):
         layout: str = "channels_first",
         algorithm: str = "auto",
     ) -> None:
-        w, bias = snapshot("w", w), snapshot("bias", bias)
-        self._convolver, self._bias = _prepare(
-            w, bias, stride, padding, dilation, groups, padding_mode, layout, algorithm
-        )
-        super().__init__(activation, {"w": w, "bias": bias, **self._convolver.spec.plain()})
+        self._weights = {"w": snapshot("w", w), "bias": None if bias is None else snapshot("bias", bias)}
+        options = (stride, padding, dilation, groups, padding_mode, layout, algorithm)
+        w_view, bias_view = views_of(self._weights)
+        _checked(w_view, bias_view, options)
+        super().__init__(self._weights, activation, dict(zip(CONV_OPTIONS, options, strict=True)))
 
     def __call__(self, x: Array, out: Array | None = None) -> Array:
-        return _apply(self._convolver, self._bias, self._activation, x, out)
+        return call(_plan_forward, {"x": x, **self._weights, "out": out}, (True, *self._settings), self._kept)[0]

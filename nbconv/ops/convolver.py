@@ -3,112 +3,110 @@
 Back ends take only real weights, so a complex product is spelled out here as a real 2x2 one.
 """
 
-import numpy as np
+from typing import NamedTuple
 
-from nbconv.arrays import floating, intake
-from nbconv.backend import Backend, Filter
+from nbconv.arrays import floating
+from nbconv.backend import NO_EPILOGUE, Epilogue, Filter, Program
 from nbconv.ops.windows import ConvSpec
 from nbconv.options import Layout
-from nbconv.primitives import Array, DType, Epilogue, is_complex, working_type
 from nbconv.shapes import ConvGeometry
+from nbconv.views import View, any_complex
 
-NO_EPILOGUE = Epilogue()
 
+class Convolver(NamedTuple):
+    """`w` is in the user's layout; other views are `(N, C, *spatial)`."""
 
-class Convolver:
-    """Methods take `(N, C, *spatial)` views, and a geometry from `spec`."""
+    program: Program
+    w: View
+    spec: ConvSpec
+    prepared: bool = False
 
-    def __init__(self, backend: Backend, w: Array, spec: ConvSpec) -> None:
-        self.backend, self.w, self.spec = backend, w, spec
-        self._filters: dict[tuple[DType, int, int], Filter] = {}
-
-    def forward(
-        self, geometry: ConvGeometry, x: Array, out: Array, real: DType, epilogue: Epilogue = NO_EPILOGUE
-    ) -> None:
+    def forward(self, geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
         if geometry.batch:
-            self._filter(real, x, out).forward(_widen(geometry, x, out), x, out, epilogue, self.spec.algorithm)
+            with self.program.scope():
+                w, epilogue = self._filter(x, out), self._epilogue(epilogue, out)
+                self.program.conv(_widen(geometry, x, out), x, w, out, epilogue, self.spec.algorithm)
 
-    def input_gradient(
-        self, geometry: ConvGeometry, dy: Array, out: Array, real: DType, epilogue: Epilogue = NO_EPILOGUE
-    ) -> None:
+    def input_gradient(self, geometry: ConvGeometry, dy: View, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
         if geometry.batch:
-            self._filter(real, out, dy).input_gradient(
-                _widen(geometry, out, dy), dy, out, epilogue, self.spec.algorithm
-            )
+            with self.program.scope():
+                w, epilogue = self._filter(out, dy), self._epilogue(epilogue, out)
+                self.program.conv_input_gradient(_widen(geometry, out, dy), dy, w, out, epilogue, self.spec.algorithm)
 
-    def weight_gradient(self, geometry: ConvGeometry, x: Array, dy: Array, real: DType) -> Array:
-        """In the weights' own layout, and in working precision."""
-        layout = self.spec.layout
-        filters, channels, *kernel = layout.shape_in(self.w.shape)
-        shape = (filters * _parts(dy), channels * _parts(x), *kernel)
-        gradient = self.backend.empty(shape, real, layout.channels_last)
-        if geometry.batch:
-            self.backend.weight_gradient(_widen(geometry, x, dy), x, dy, gradient, real, self.spec.algorithm)
+    def weight_gradient(self, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+        program = self.program
+        if not geometry.batch:
+            program.combine(out, [])
+        elif not any_complex(x, dy, out):
+            program.conv_weight_gradient(geometry, x, dy, out, self.spec.algorithm)
         else:
-            gradient[...] = 0
-        if is_complex(x, dy):
-            total = self.backend.empty((filters, channels, *kernel), working_type(real, x, dy), layout.channels_last)
-            total[...] = 0
-            with np.errstate(invalid="ignore"):
-                for row, column, is_imaginary, sign in _blocks(x, dy):
-                    part = total.imag if is_imaginary else total.real
-                    part += sign * gradient[row, column]
-            gradient = total
-        return layout.view_out(gradient)
+            with program.scope():
+                spelled, blocks = self._spelled(x, dy)
+                program.conv_weight_gradient(_widen(geometry, x, dy), x, dy, spelled, self.spec.algorithm)
+                for imaginary in (False, True)[: _parts(out)]:
+                    terms = [(sign, block) for block, part, sign in blocks if part == imaginary]
+                    program.combine(out.part(imaginary), terms)
 
-    def _filter(self, real: DType, x: Array, y: Array) -> Filter:
-        key = real, _parts(x), _parts(y)
-        if key not in self._filters:
-            w = self.spec.layout.view_in(self.w)
-            if is_complex(x, y, w):
-                spelled = np.empty((w.shape[0] * _parts(y), w.shape[1] * _parts(x), *w.shape[2:]), real)
-                for row, column, is_imaginary, sign in _blocks(x, y):
-                    spelled[row, column] = sign * (w.imag if is_imaginary else w.real).astype(real)
-                w = spelled
-            self._filters[key] = self.backend.filter(w, self.spec.groups, real)
-        return self._filters[key]
+    def _spelled(self, x: View, y: View) -> tuple[View, list[tuple[View, bool, int]]]:
+        """Room for `[[re, -im], [im, re]]`, less the row or column that a real side lacks.
+
+        Also lists each block, with whether it holds the imaginary part, and its sign.
+        """
+        rows, columns = _parts(y), _parts(x)
+        filters, channels, *kernel = self.spec.layout.shape_in(self.w.shape)
+        spelled = self.program.temporary((filters * rows, channels * columns, *kernel))
+        return spelled, [
+            (spelled[row::rows, column::columns], row != column, -1 if column > row else 1)
+            for row in range(rows)
+            for column in range(columns)
+        ]
+
+    def _filter(self, x: View, y: View) -> Filter:
+        w = self.spec.layout.view_in(self.w)
+        key = (self.spec.name, _parts(x), _parts(y)) if self.prepared else None
+        if not any_complex(x, y, w):
+            return Filter(w, key)
+        spelled, blocks = self._spelled(x, y)
+        for block, imaginary, sign in blocks:
+            self.program.combine(block, [(sign, w.part(imaginary))] if w.is_complex or not imaginary else [])
+        return Filter(spelled, key)
+
+    def _epilogue(self, epilogue: Epilogue, out: View) -> Epilogue:
+        """Make the bias complex if the result is."""
+        if epilogue.bias is None or epilogue.bias.is_complex == out.is_complex:
+            return epilogue
+        bias = self.program.temporary(epilogue.bias.shape, is_complex=True)
+        self.program.combine(bias, [(1, epilogue.bias)])
+        return epilogue._replace(bias=bias)
 
 
-def _parts(array: Array) -> int:
-    return 2 if array.dtype.kind == "c" else 1
+def _parts(view: View) -> int:
+    return 2 if view.is_complex else 1
 
 
-def _blocks(x: Array, y: Array) -> list[tuple[slice, slice, bool, int]]:
-    """Where a weight's parts stand in `[[re, -im], [im, re]]`, less the row or column that a real side lacks."""
-    return [
-        (slice(row, None, _parts(y)), slice(column, None, _parts(x)), row != column, -1 if column > row else 1)
-        for row in range(_parts(y))
-        for column in range(_parts(x))
-    ]
-
-
-def _widen(geometry: ConvGeometry, x: Array, y: Array) -> ConvGeometry:
-    if _parts(x) == _parts(y) == 1:
-        return geometry
+def _widen(geometry: ConvGeometry, x: View, y: View) -> ConvGeometry:
     return geometry._replace(channels=geometry.channels * _parts(x), filters=geometry.filters * _parts(y))
 
 
-def intake_bias(name: str, bias: Array | None, filters: int, layout: Layout) -> Array | None:
-    if bias is None:
-        return None
-    array = intake(name, bias)
-    if array.shape != (filters,) and not (layout.bare and array.ndim == 0):
-        raise ValueError(f"{name} must have shape ({filters},), one value for each output channel; got {array.shape}")
-    return array
+def checked_bias(name: str, bias: View | None, filters: int, layout: Layout) -> View | None:
+    """The bias as `(filters,)`. With a bare image it may also be a scalar."""
+    if bias is not None and layout.bare and bias.ndim == 0:
+        return bias[None]
+    if bias is not None and bias.shape != (filters,):
+        raise ValueError(f"{name} must have shape ({filters},), one value for each output channel; got {bias.shape}")
+    return bias
 
 
-def bias_values(bias: Array | None, out: Array, real: DType) -> Array | None:
-    """A bias as an `Epilogue` takes it."""
-    if bias is None:
-        return None
-    return np.array(bias, working_type(real, out), ndmin=1).view(real)
+def gradient_for(program: Program, argument: View) -> View:
+    return program.result(argument.shape, floating(argument.dtype))
 
 
-def as_gradient_of(argument: Array, gradient: Array) -> Array:
-    """Give a gradient its argument's shape and floating type."""
-    gradient = gradient if is_complex(argument) else gradient.real
-    return np.asarray(gradient, floating(argument.dtype), order="C").reshape(argument.shape)
-
-
-def bias_gradient(backend: Backend, dy: Array, real: DType) -> Array:
-    return backend.channel_sums(dy, real) if len(dy) else np.zeros(dy.shape[1])
+def bias_gradient(program: Program, bias: View, dy: View) -> View:
+    gradient = gradient_for(program, bias)
+    flat = gradient if gradient.ndim else gradient[None]
+    for imaginary in (False, True)[: _parts(flat)]:
+        if dy.size and (dy.is_complex or not imaginary):
+            program.channel_sums(dy.part(imaginary), flat.part(imaginary))
+        else:
+            program.combine(flat.part(imaginary), [])
+    return gradient

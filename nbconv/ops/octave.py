@@ -4,19 +4,17 @@ import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from nbconv import arrays, options
-from nbconv.backend import host_backend
-from nbconv.ops.convolver import Convolver, as_gradient_of, bias_gradient, bias_values, intake_bias
+from nbconv.backend import Array, Program
+from nbconv.calls import call, views_of
+from nbconv.ops.convolver import Convolver, bias_gradient, checked_bias, gradient_for
 from nbconv.ops.octave_paths import Bands, OctavePass
-from nbconv.ops.octave_plan import BANDS, HIGH, INPUTS, LOW, OUTPUTS, OctavePlan, OctaveSpec, fit
+from nbconv.ops.octave_plan import BANDS, INPUTS, OUTPUTS, OctaveSpec, fit
 from nbconv.ops.prepared import PreparedLayer, snapshot, wants_relu
 from nbconv.options import Padding, PerAxis
-from nbconv.primitives import Array, DType, is_complex
-from nbconv.shapes import Shape
+from nbconv.views import View
 
-_BIASES = ("bias_h", "bias_l")
+_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "upsample", "layout", "algorithm")
 
 
 class OctaveWeights(NamedTuple):
@@ -42,14 +40,23 @@ class OctaveWeights(NamedTuple):
         """Copy one ungrouped kernel into four. The low band gets the last `int(alpha * channels)` channels."""
         order, w = options.layout_named(layout), arrays.intake("w", w)
         order.rank_of("w", w.shape)
-        w = order.view_in(w)
-        bias = intake_bias("bias", bias, len(w), order)
-        inputs, outputs = _bands("alpha_in", alpha_in, w.shape[1]), _bands("alpha_out", alpha_out, w.shape[0])
+        filters, channels = order.shape_in(w.shape)[:2]
+        inputs, outputs = _bands("alpha_in", alpha_in, channels), _bands("alpha_out", alpha_out, filters)
         if alpha_in == 1:
             raise ValueError("alpha_in must be below 1: an octave layer always has a high-frequency input")
-        kernels = (w[outputs[target], inputs[source]] for source, target in BANDS.values())
+        if bias is not None:
+            bias = arrays.intake("bias", bias)
+            checked_bias("bias", views_of({"bias": bias})[0], filters, order)
+
+        def kernel(source: int, target: int) -> Array:
+            if order.bare:
+                return w[None][outputs[target]][inputs[source]].reshape(-1, *w.shape[1:])
+            return (
+                w[outputs[target], ..., inputs[source]] if order.channels_last else w[outputs[target], inputs[source]]
+            )
+
         biases = (None if bias is None else bias.reshape(-1)[band] for band in outputs)
-        parts = *(order.view_out(kernel) if kernel.size else None for kernel in kernels), *biases
+        parts = *(kernel(*bands) for bands in BANDS.values()), *biases
         return cls(*(None if part is None or not part.size else part.copy() for part in parts))
 
 
@@ -70,68 +77,99 @@ def _bands(name: str, alpha: Any, channels: int) -> tuple[slice, slice]:
     return slice(high), slice(high, None)
 
 
-def _check_type(weights: Any) -> None:
+_WEIGHT_NAMES = [f"weights.{field}" for field in OctaveWeights._fields]
+
+
+def _named(weights: OctaveWeights) -> dict[str, Array | None]:
     if not isinstance(weights, OctaveWeights):
         raise TypeError(f"weights must be an OctaveWeights, got {type(weights).__name__}; see OctaveWeights.split")
+    return dict(zip(_WEIGHT_NAMES, weights, strict=True))
 
 
-class _Octave:
-    """Checked weights and options."""
+def _checked(weights: Sequence[View | None], settings: Sequence[Any]) -> tuple[OctaveSpec, list[View | None]]:
+    """The layer, and its two biases."""
+    spec = OctaveSpec.parse(tuple(w and w.shape for w in weights[: len(BANDS)]), *settings)
+    biases = []
+    for name, bias, filters, output in zip(_WEIGHT_NAMES[-2:], weights[-2:], spec.filters, OUTPUTS, strict=True):
+        if bias and not filters:
+            raise ValueError(f"{name} is given, but no path leads to {output}")
+        biases.append(checked_bias(name, bias, filters, spec.layout))
+    return spec, biases
 
-    def __init__(self, weights: OctaveWeights, *settings: Any) -> None:
-        _check_type(weights)
-        kernels = {
-            name: arrays.intake(f"weights.{name}", w) for name, w in zip(BANDS, weights, strict=False) if w is not None
-        }
-        self.spec = OctaveSpec.parse(
-            tuple(kernels[name].shape if name in kernels else None for name in BANDS), *settings
+
+def _passes(
+    program: Program, spec: OctaveSpec, weights: Sequence[View | None], prepared: bool, *pairs: Sequence[View | None]
+) -> Iterator[tuple[OctavePass, list[Bands]]]:
+    """Take the batch a few samples at a time. `pairs` are the inputs, then other bands to cut to match."""
+    kernels = dict(zip(BANDS, weights, strict=False))
+    convolvers = {
+        path.name: Convolver(program, arrays.required(path.name, kernels[path.name]), path.spec, prepared)
+        for path in spec.paths
+    }
+    whole = fit(spec, *pairs[0])
+    for start in range(0, whole.geometries[spec.paths[0].name].batch, whole.samples):
+        samples = () if spec.layout.bare else slice(start, start + whole.samples)
+        parts = [[view and view[samples] for view in pair] for pair in pairs]
+        inputs, *others = (
+            {band: spec.layout.view_in(view) for band, view in enumerate(pair) if view} for pair in parts
         )
-        self.backend, self.layout = host_backend(), self.spec.layout
-        self.convolvers = {
-            path.name: Convolver(self.backend, kernels[path.name], path.spec) for path in self.spec.paths
-        }
-        self.biases = []
-        for name, bias, filters, output in zip(_BIASES, weights[-2:], self.spec.filters, OUTPUTS, strict=True):
-            if bias is not None and not filters:
-                raise ValueError(f"weights.{name} is given, but no path leads to {output}")
-            self.biases.append(intake_bias(f"weights.{name}", bias, filters, self.layout))
-        self.complex_weight = next(filter(is_complex, [*kernels.values(), *self.biases]), None)
+        with program.scope():
+            yield OctavePass(program, fit(spec, *parts[0]), convolvers, inputs), others
 
-    def fit(self, x_h: Array, x_l: Array | None) -> OctavePlan:
-        return fit(self.spec, x_h.shape, None if x_l is None else x_l.shape)
 
-    def empty(self, shape: Shape | None, dtype: DType) -> Array | None:
-        return None if shape is None else arrays.result_array(self.backend, self.layout, shape, dtype)[0]
+def _plan_forward(program: Program, x_h: View, x_l: View | None, *rest: Any) -> list[View | None]:
+    weights, (prepared, activation, *settings) = rest[:6], rest[6:]
+    spec, biases = _checked(weights, settings)
+    dtype = arrays.result_type(x_h, x_l, *weights)
+    relu = wants_relu(activation, dtype)
+    ys = [
+        program.result(spec.layout.shape_out(shape), dtype) if shape else None
+        for shape in fit(spec, x_h, x_l).output_shapes
+    ]
+    for one_pass, (outputs,) in _passes(program, spec, weights, prepared, (x_h, x_l), ys):
+        for band, out in outputs.items():
+            one_pass.forward(band, out, biases[band], relu)
+    return ys
 
-    def passes(
-        self, plan: OctavePlan, inputs: Bands, real: DType, *others: Bands
-    ) -> Iterator[tuple[OctavePass, list[Bands]]]:
-        """Take the batch a few samples at a time, with the matching views of the other pairs of bands."""
-        batch = plan.geometries[plan.paths[0].name].batch
-        for start in range(0, max(batch, 1), plan.samples):
-            pairs = [inputs, *others]
-            part = plan
-            if batch > plan.samples:
-                pairs = [
-                    [None if band is None else band[start : start + plan.samples] for band in pair] for pair in pairs
-                ]
-                part = self.fit(*pairs[0])
-            views: list[Bands] = [
-                [None if band is None else self.layout.view_in(band) for band in pair] for pair in pairs
-            ]
-            yield OctavePass(self.backend, part, self.convolvers, views[0], real), views[1:]
 
-    def __call__(self, x_h: Array, x_l: Array | None, activation: str | None) -> tuple[Array, Array]:
-        x_h, x_l = arrays.intake("x_h", x_h), None if x_l is None else arrays.intake("x_l", x_l)
-        plan, real = self.fit(x_h, x_l), arrays.real_type(x_h.dtype)
-        dtype = arrays.result_type(x_h.dtype, x_l, self.complex_weight)
-        relu = wants_relu(activation, dtype)
-        y_h, y_l = (self.empty(shape, dtype) for shape in plan.output_shapes)
-        for one_pass, (outputs,) in self.passes(plan, (x_h, x_l), real, (y_h, y_l)):
-            for band, out in enumerate(outputs):
-                if out is not None:
-                    one_pass.forward(band, out, bias_values(self.biases[band], out, real), relu)
-        return y_h, y_l
+def _plan_backward(program: Program, x_h: View, x_l: View | None, *rest: Any) -> list[View | None]:
+    dys, weights, (wanted, *settings) = rest[:2], rest[2:8], rest[8:]
+    spec, _ = _checked(weights, settings)
+    layout = spec.layout
+    for name, dy, shape in zip(OUTPUTS, dys, fit(spec, x_h, x_l).output_shapes, strict=True):
+        if shape:
+            arrays.check_gradient(f"d{name}", dy, layout.shape_out(shape), arrays.result_type(x_h, x_l, *weights))
+        elif dy:
+            raise ValueError(f"d{name} must be None, because the layer returns no {name}")
+
+    dxs = [
+        gradient_for(program, x) if x and name in wanted else None for name, x in zip(INPUTS, (x_h, x_l), strict=True)
+    ]
+    kernels = {name: w for name, w in zip(BANDS, weights, strict=False) if w and "weights" in wanted}
+    dws = {name: gradient_for(program, w) for name, w in kernels.items()}
+    sums = {name: layout.view_in(dw) for name, dw in dws.items()}
+    whole = fit(spec, x_h, x_l)
+    in_one_pass = 0 < whole.geometries[spec.paths[0].name].batch <= whole.samples
+
+    def temporaries() -> dict[str, View]:
+        return {name: program.temporary(layout.shape_in(w.shape), w.is_complex) for name, w in kernels.items()}
+
+    parts = sums
+    if not in_one_pass:
+        sums, parts = temporaries(), temporaries()
+        for total in sums.values():
+            program.combine(total, [])
+    for one_pass, (dy_bands, dx_bands) in _passes(program, spec, weights, False, (x_h, x_l), dys, dxs):
+        one_pass.backward(dy_bands, dx_bands, parts)
+        for name in () if in_one_pass else sums:
+            program.combine(sums[name], [(1, sums[name]), (1, parts[name])])
+    for name in () if in_one_pass else sums:
+        program.combine(layout.view_in(dws[name]), [(1, sums[name])])
+    biases = (
+        bias_gradient(program, bias, layout.view_in(dy)) if bias and kernels else None
+        for bias, dy in zip(weights[-2:], dys, strict=True)
+    )
+    return [*dxs, *map(dws.get, BANDS), *biases]
 
 
 def octave_conv(
@@ -162,17 +200,9 @@ def octave_conv(
         upsample: "nearest", or "linear" with aligned corners.
         padding, dilation, padding_mode, layout, algorithm: As for `conv`, applied to each path.
     """
-    return _Octave(weights, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)(
-        x_h, x_l, None
-    )
-
-
-def _intake_gradients(dy: Any) -> list[Array | None]:
-    if not isinstance(dy, tuple | list) or len(dy) != 2:
-        raise TypeError("dy must be the pair (dy_h, dy_l), with None for a band that the layer does not return")
-    if dy[HIGH] is None and dy[LOW] is None:
-        raise ValueError("dy_h and dy_l are both None; pass the gradient of each band that the layer returns")
-    return [None if band is None else arrays.intake(f"d{name}", band) for name, band in zip(OUTPUTS, dy, strict=True)]
+    settings = (False, None, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
+    y_h, y_l = call(_plan_forward, {"x_h": x_h, "x_l": x_l, **_named(weights)}, settings)
+    return y_h, y_l
 
 
 def octave_conv_backward(
@@ -196,35 +226,15 @@ def octave_conv_backward(
     `wrt` names the gradients to compute. If "weights" is not among them, `x_h` and `x_l` may be shape tuples.
     """
     wanted = options.wanted_gradients(wrt, OctaveGrads._fields)
-    octave = _Octave(weights, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
-    dys, order, for_weights = _intake_gradients(dy), octave.layout, "weights" in wanted
-    implied = arrays.result_type(next(band.dtype for band in dys if band is not None), *dys, octave.complex_weight)
-    x_h = arrays.intake_or_outline("x_h", x_h, implied, "weights" if for_weights else None)
-    x_l = None if x_l is None else arrays.intake_or_outline("x_l", x_l, implied, "weights" if for_weights else None)
-    plan, real = octave.fit(x_h, x_l), arrays.real_type(x_h.dtype)
-    dtype = arrays.result_type(x_h.dtype, x_l, octave.complex_weight)
-    for name, band, shape in zip(OUTPUTS, dys, plan.output_shapes, strict=True):
-        if (band is None) != (shape is None):
-            raise ValueError(f"d{name} must be None exactly when the layer returns no {name}")
-        if shape is not None:
-            arrays.check_gradient(f"d{name}", band, order.shape_out(shape), dtype)
-
-    dx_h, dx_l = (
-        octave.empty(order.shape_in(x.shape), arrays.floating(x.dtype)) if x is not None and name in wanted else None
-        for name, x in zip(INPUTS, (x_h, x_l), strict=True)
-    )
-    sums: dict[str, Array] = {}
-    for one_pass, (dy_views, dx_views) in octave.passes(plan, (x_h, x_l), real, dys, (dx_h, dx_l)):
-        for name, part in one_pass.backward(dy_views, dx_views, for_weights).items():
-            sums[name] = np.add(sums[name], part, dtype=np.result_type(part, np.float64)) if name in sums else part
-    if not for_weights:
-        return OctaveGrads(dx_h, dx_l, None)
-    kernels = (as_gradient_of(octave.convolvers[name].w, sums[name]) if name in sums else None for name in BANDS)
-    biases = (
-        None if bias is None else as_gradient_of(bias, bias_gradient(octave.backend, order.view_in(band), real))
-        for bias, band in zip(octave.biases, dys, strict=True)
-    )
-    return OctaveGrads(dx_h, dx_l, OctaveWeights(*kernels, *biases))
+    if not isinstance(dy, tuple | list) or len(dy) != 2:
+        raise TypeError("dy must be the pair (dy_h, dy_l), with None for a band that the layer does not return")
+    operands = {"x_h": x_h, "x_l": x_l, "dy_h": dy[0], "dy_l": dy[1], **_named(weights)}
+    for name in INPUTS:
+        arrays.require_values(name, operands[name], "weights", wanted)
+        operands[name] = arrays.array_or_stand_in(name, operands[name], *dy, *weights)
+    settings = (wanted, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
+    dx_h, dx_l, *dws = call(_plan_backward, operands, settings)
+    return OctaveGrads(dx_h, dx_l, OctaveWeights(*dws) if "weights" in wanted else None)
 
 
 class OctaveConv(PreparedLayer):
@@ -248,10 +258,12 @@ class OctaveConv(PreparedLayer):
         layout: str = "channels_first",
         algorithm: str = "auto",
     ) -> None:
-        _check_type(weights)
-        weights = OctaveWeights(*(snapshot(f"weights.{name}", part) for name, part in weights._asdict().items()))
-        self._octave = _Octave(weights, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
-        super().__init__(activation, {"weights": weights, **self._octave.spec.plain()})
+        self._weights = {name: None if w is None else snapshot(name, w) for name, w in _named(weights).items()}
+        settings = (stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
+        _checked(views_of(self._weights), settings)
+        stored = {"weights": OctaveWeights(*self._weights.values())}
+        super().__init__(stored, activation, dict(zip(_OPTIONS, settings, strict=True)))
 
     def __call__(self, x_h: Array, x_l: Array | None = None) -> tuple[Array, Array]:
-        return self._octave(x_h, x_l, self._activation)
+        y_h, y_l = call(_plan_forward, {"x_h": x_h, "x_l": x_l, **self._weights}, (True, *self._settings), self._kept)
+        return y_h, y_l

@@ -1,15 +1,15 @@
 """The shape of an octave layer: its checked options, and its paths fitted to inputs of a given size."""
 
 import math
-from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nbconv import options, tables
+from nbconv.arrays import required
 from nbconv.ops.windows import ConvSpec
 from nbconv.options import Layout
 from nbconv.shapes import ConvGeometry, Shape, ceil_div
 from nbconv.tables import Taps
+from nbconv.views import View
 
 HIGH, LOW = 0, 1
 BANDS = {"hh": (HIGH, HIGH), "hl": (HIGH, LOW), "lh": (LOW, HIGH), "ll": (LOW, LOW)}
@@ -35,20 +35,17 @@ class OctavePlan(NamedTuple):
     geometries: dict[str, ConvGeometry]
     output_shapes: list[Shape | None]
     upsampling: list[Taps]
+    channels_last: bool
     samples: int  # how many to take at a time, so that temporaries stay small
 
 
-@dataclass(frozen=True, eq=False)
-class OctaveSpec:
+class OctaveSpec(NamedTuple):
     paths: tuple[Path, ...]  # those that leave the high band come first
     filters: tuple[int, ...]  # in each band of the result; 0 if it is absent
-    stride: int
-    groups: Shape
     upsample: str
     layout: Layout
 
     @staticmethod
-    @options.remembered
     def parse(
         w_shapes: tuple[Shape | None, ...],
         stride: Any,
@@ -86,12 +83,8 @@ class OctaveSpec:
             if len(set(counts.values())) > 1:
                 raise ValueError(f"the paths to {output} must have the same number of filters, got {counts}")
             filters.append(max(counts.values(), default=0))
-        upsample = str(options.choice("upsample", upsample, _UPSAMPLINGS))
-        return OctaveSpec(tuple(paths), tuple(filters), strides[0], groups, upsample, first.layout)
-
-    def plain(self) -> dict[str, Any]:
-        """The options as keyword arguments of plain types."""
-        return self.paths[0].spec.plain() | {"stride": self.stride, "groups": self.groups, "upsample": self.upsample}
+        upsample = options.choice("upsample", upsample, _UPSAMPLINGS)
+        return OctaveSpec(tuple(paths), tuple(filters), upsample, first.layout)
 
 
 def halved(sizes: Shape, times: int = 1) -> Shape:
@@ -113,10 +106,10 @@ def _geometry(path: Path, high_shape: Shape, shape: Shape | None) -> ConvGeometr
     return spec.geometry(f"pooled {name}" if path.poolings else name, at_level(path.source + path.poolings))
 
 
-@lru_cache(maxsize=64)
-def fit(spec: OctaveSpec, high_shape: Shape, low_shape: Shape | None) -> OctavePlan:
+def fit(spec: OctaveSpec, x_h: View | None, x_l: View | None) -> OctavePlan:
     """Check the inputs' shapes, given in the user's layout, and work out every path's geometry."""
-    if low_shape is not None and all(path.source == HIGH for path in spec.paths):
+    high_shape, low_shape = required("x_h", x_h).shape, x_l.shape if x_l else None
+    if x_l and all(path.source == HIGH for path in spec.paths):
         raise ValueError("x_l is given, but no path reads it; give weights.lh or weights.ll, or pass None")
     geometries = {path.name: _geometry(path, high_shape, (high_shape, low_shape)[path.source]) for path in spec.paths}
 
@@ -137,4 +130,6 @@ def fit(spec: OctaveSpec, high_shape: Shape, low_shape: Shape | None) -> OctaveP
         if path.upsampled:
             upsampling = [_UPSAMPLINGS[spec.upsample](size) for size in shape[2:]]
         temporary += bool(path.poolings) * math.prod(geometry.input_shape[1:]) + path.source * math.prod(made[1:])
-    return OctavePlan(spec.paths, geometries, shapes, upsampling, max(1, _TEMPORARY_ELEMENTS // temporary))
+    return OctavePlan(
+        spec.paths, geometries, shapes, upsampling, spec.layout.channels_last, max(1, _TEMPORARY_ELEMENTS // temporary)
+    )

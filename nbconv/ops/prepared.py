@@ -1,16 +1,18 @@
 """What prepared layers share: their snapshot of the weights, the fused activation, and pickling."""
 
+import operator
 from typing import Any
 
 from nbconv.arrays import intake
-from nbconv.options import choice
-from nbconv.primitives import Array, DType
+from nbconv.backend import Array, Kept
+from nbconv.options import choice, is_sequence
+from nbconv.views import DType
 
 _PICKLE_FORMAT = 1
 
 
-def snapshot(name: str, weights: Array | None) -> Array | None:
-    return None if weights is None else intake(name, weights).copy()
+def snapshot(name: str, weights: Array) -> Array:
+    return intake(name, weights).copy()
 
 
 def wants_relu(activation: str | None, result: DType) -> bool:
@@ -19,12 +21,22 @@ def wants_relu(activation: str | None, result: DType) -> bool:
     return activation == "relu"
 
 
-class PreparedLayer:
-    """Pickles as its constructor's arguments, in plain types. Packed weights suit one machine, and are never stored."""
+def _plain(option: Any) -> Any:
+    """An immutable copy, in built-in types, of an option that has passed its checks."""
+    if is_sequence(option):
+        return tuple(map(_plain, option))
+    return str(option) if isinstance(option, str) else operator.index(option)
 
-    def __init__(self, activation: str | None, arguments: dict[str, Any]) -> None:
-        self._activation = None if activation is None else str(choice("activation", activation, ("relu",)))
-        self._arguments = {**arguments, "activation": self._activation}
+
+class PreparedLayer:
+    """Pickles as its constructor's arguments. Packed weights suit only one machine, and are never stored."""
+
+    def __init__(self, weights: dict[str, Any], activation: str | None, options: dict[str, Any]) -> None:
+        activation = None if activation is None else _plain(choice("activation", activation, ("relu",)))
+        options = {name: _plain(option) for name, option in options.items()}
+        self._arguments = {**weights, "activation": activation, **options}
+        self._settings = (activation, *options.values())
+        self._kept: Kept = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format": _PICKLE_FORMAT, "arguments": self._arguments}

@@ -1,13 +1,12 @@
 """The options of a sliding window, and the geometry that they give."""
 
-from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nbconv import options
 from nbconv.options import Layout, Pads
 from nbconv.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, is_winograd
 
+CONV_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "layout", "algorithm")
 ALGORITHMS = ("auto", "direct", "winograd")
 
 
@@ -62,8 +61,7 @@ class Window(NamedTuple):
         return Axis(length, size, self.kernel[number], self.stride[number], self.dilation[number], before, mode)
 
 
-@dataclass(frozen=True, eq=False)
-class ConvSpec:
+class ConvSpec(NamedTuple):
     """All that is known of a convolution before its input arrives. `name` is the weights', for messages."""
 
     name: str
@@ -75,7 +73,6 @@ class ConvSpec:
     algorithm: str
 
     @staticmethod
-    @options.remembered
     def parse(
         name: str,
         w_shape: Shape,
@@ -117,26 +114,9 @@ class ConvSpec:
                 f"got {found} (shape {shape} in layout {self.layout.name!r})"
             )
 
-    def plain(self) -> dict[str, Any]:
-        """The options as keyword arguments of plain types."""
-        return {
-            "stride": self.window.stride,
-            "padding": self.window.padding,
-            "dilation": self.window.dilation,
-            "groups": self.groups,
-            "padding_mode": tuple(options.MODE_NAMES[mode] for mode in self.window.modes),
-            "layout": self.layout.name,
-            "algorithm": str(self.algorithm),
-        }
-
     def geometry(self, name: str, shape: Shape) -> ConvGeometry:
         """For an input of this shape, in the user's layout."""
-        return _geometry(self, name, shape)
-
-
-@lru_cache(maxsize=256)
-def _geometry(spec: ConvSpec, name: str, shape: Shape) -> ConvGeometry:
-    spec.check_input(name, shape, spec.groups * spec.group_channels)
-    batch, _, *lengths = spec.layout.shape_in(shape)
-    axes = tuple(spec.window.axis(name, number, length) for number, length in enumerate(lengths))
-    return ConvGeometry(batch, spec.groups, spec.group_channels, spec.filters // spec.groups, axes)
+        self.check_input(name, shape, self.groups * self.group_channels)
+        batch, _, *lengths = self.layout.shape_in(shape)
+        axes = tuple(self.window.axis(name, number, length) for number, length in enumerate(lengths))
+        return ConvGeometry(batch, self.groups, self.group_channels, self.filters // self.groups, axes)

@@ -1,0 +1,80 @@
+"""Runs an operator: picks the back end, and plans the call unless its like has been seen before."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from nbconv.arrays import check_no_overlap, intake, intake_out, real_type
+from nbconv.backend import Array, Backend, Kept, Program
+from nbconv.views import View
+
+# `planner(program, *a view or None for each array, *options)` checks all of that, and returns its results' views.
+Planner = Callable[..., Sequence[View | None]]
+
+_MOST_PROGRAMS = 256
+_programs: dict[Hashable, tuple[Program, list[int | None]]] = {}
+_PLAIN = {int, str, type(None)}
+
+
+def _host_backend() -> Backend:
+    # Imported late, so that `import nbconv` does not wait for Numba.
+    from nbconv.cpu.program import CpuProgram
+
+    return CpuProgram
+
+
+def _frozen(value: Any) -> Hashable:
+    """A key for an option. Equality alone would let 1.0 and True pass for 1."""
+    if type(value) in _PLAIN:
+        return cast(Hashable, value)
+    if isinstance(value, np.ndarray | np.generic):
+        return "array", value.dtype, _frozen(value.tolist())
+    if type(value) in (list, tuple, range):
+        return "sequence", *map(_frozen, value)
+    return (type(value), value) if type(value) in (bool, float, complex) else object()
+
+
+def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None = None) -> list[Array]:
+    """Precision follows the first of `arrays`. Any other may be None, and one named "out" is written."""
+    arguments = []
+    key: list[Hashable] = [planner]
+    for name, value in arrays.items():
+        if value is None and arguments:
+            key.append(None)
+        else:
+            if type(value) is not np.ndarray:
+                value = intake_out(value) if name == "out" else intake(name, value)
+            key.append((value.shape, value.strides, value.dtype, value.flags.aligned))
+        arguments.append(value)
+    key += [option if type(option) in _PLAIN else _frozen(option) for option in options]
+
+    program, slots = _programs.get(tuple(key)) or _plan(
+        tuple(key), planner, dict(zip(arrays, arguments, strict=True)), options
+    )
+    out = arrays.get("out")
+    if out is not None:
+        check_no_overlap(dict(zip(arrays, arguments, strict=True)))
+    buffers = program.run(arguments, kept)
+    return [None if slot is None else out if slot < len(arguments) else buffers[slot] for slot in slots]
+
+
+def views_of(arrays: dict[str, Array | None]) -> list[View | None]:
+    checked = [None if array is None else intake(name, array) for name, array in arrays.items()]
+    return [
+        None if a is None else View(slot, 0, a.shape, a.strides, a.dtype, a.flags.aligned)
+        for slot, a in enumerate(checked)
+    ]
+
+
+def _plan(
+    key: Hashable, planner: Planner, arrays: dict[str, Array], options: Sequence[Any]
+) -> tuple[Program, list[int | None]]:
+    views = views_of(arrays)
+    program = _host_backend()(len(views), real_type(next(iter(arrays.values())).dtype))
+    planned = program, [None if view is None else view.slot for view in planner(program, *views, *options)]
+    _programs[key] = planned
+    # Each of these steps is atomic, so threads need no lock, which a fork could leave taken.
+    for oldest in list(_programs)[:-_MOST_PROGRAMS]:
+        _programs.pop(oldest, None)
+    return planned

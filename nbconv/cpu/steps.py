@@ -1,0 +1,128 @@
+"""A CPU program's skeleton: its buffers, its temporaries, and a list of steps that use them."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from types import SimpleNamespace
+from typing import Self
+
+import numpy as np
+
+from nbconv.backend import Array, Kept
+from nbconv.cpu.compiler import Job, Worker
+from nbconv.cpu.runtime import Frame, Launch, Scratch, Workload, aligned_empty
+from nbconv.cpu.target import CACHE_LINE
+from nbconv.shapes import Shape, round_up
+from nbconv.views import DType, View
+
+Step = Callable[[Frame], None]
+
+_BYTE = np.dtype(np.uint8)
+_MOST_KEPT_SCRATCH = 40 << 20
+_temporaries = Scratch()
+
+
+class Steps:
+    def __init__(self, arguments: int, real: DType) -> None:
+        self.real = real
+        self._steps: list[Step] = []
+        # The slot after the arguments holds all temporaries, as a stack.
+        self._arena, self._slots = arguments, arguments + 1
+        self._arena_used = self._arena_size = 0
+        self._is_fallback = False
+
+    def _new_slot(self) -> int:
+        self._slots += 1
+        return self._slots - 1
+
+    def result(self, shape: Shape, dtype: DType) -> View:
+        slot = self._new_slot()
+        # First, so that running out of memory leaves nothing half done.
+        self._steps.insert(0, lambda frame: frame.place(slot, aligned_empty(shape, dtype)))
+        return View.contiguous(slot, 0, shape, dtype)
+
+    def space(self, shape: Shape, dtype: DType) -> View:
+        view = View.contiguous(self._arena, self._arena_used, shape, dtype)
+        self._arena_used += round_up(math.prod(shape) * dtype.itemsize, CACHE_LINE)
+        self._arena_size = max(self._arena_size, self._arena_used)
+        return view
+
+    def temporary(self, shape: Shape, is_complex: bool = False, channels_last: bool = False) -> View:
+        dtype = np.dtype(self.real.char.upper()) if is_complex else self.real
+        if channels_last:
+            return self.space((shape[0], *shape[2:], shape[1]), dtype).moveaxis(-1, 1)
+        return self.space(shape, dtype)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        used = self._arena_used
+        yield
+        self._arena_used = used
+
+    def launch(self, worker: Worker[Job], job: Job, load: Workload) -> None:
+        self._steps.append(Launch(worker, job, load, self.real).run)
+
+    def on_host(self, function: Callable[..., None], *views: View) -> None:
+        """Call a NumPy function on the views' arrays."""
+        self._steps.append(lambda frame: function(*(_as_array(view, frame) for view in views)))
+
+    def computed_once(self, key: Hashable | None, shape: Shape, fill: Callable[[View], None]) -> View:
+        """Reals written by the steps that `fill` adds. With a key, they are kept from run to run."""
+        if key is None:
+            view = self.space(shape, self.real)
+            fill(view)
+            return view
+        key = key, self.real
+        view, start = View.contiguous(self._new_slot(), 0, shape, self.real), len(self._steps)
+        fill(view)
+        filling = self._steps[start:]
+
+        def fetch(frame: Frame) -> None:
+            known = frame.kept.get(key)
+            frame.place(view.slot, aligned_empty(shape, view.dtype) if known is None else known)
+            if known is None:
+                for step in filling:
+                    step(frame)
+                frame.kept[key] = frame.buffers[view.slot]
+
+        self._steps[start:] = [fetch]
+        return view
+
+    def on_alarm(self, plan: Callable[[Self], None]) -> None:
+        """If a launch before this raises the alarm, run the steps that `plan` adds. They are planned only then."""
+
+        @cache
+        def fallback() -> Self:
+            steps = type(self)(self._slots, self.real)
+            steps._is_fallback = True
+            plan(steps)
+            return steps
+
+        def check(frame: Frame) -> None:
+            if frame.take_alarm():
+                fallback().run(frame.buffers, frame.kept)
+
+        self._steps.append(check)
+
+    def run(self, arguments: Sequence[Array | None], kept: Kept | None) -> list[Array]:
+        frame = Frame(arguments, self._slots, {} if kept is None else kept)
+        if self._is_fallback or self._arena_size > _MOST_KEPT_SCRATCH:
+            frame.place(self._arena, aligned_empty((self._arena_size,), _BYTE))
+        elif self._arena_size:
+            frame.place(self._arena, _temporaries.reserve(self._arena_size))
+        for step in self._steps:
+            step(frame)
+        return frame.buffers
+
+
+def _as_array(view: View, frame: Frame) -> np.ndarray:
+    address = frame.address(view.slot) + view.offset
+    interface = {
+        "version": 3,
+        "data": (address, False),
+        "typestr": view.dtype.str,
+        "shape": view.shape,
+        "strides": view.strides,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
