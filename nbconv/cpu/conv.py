@@ -98,7 +98,7 @@ def _fold_border(
         with steps.scope():
             padded = steps.temporary((*target.shape[:2], len(used), *padded_sizes), out.is_complex, channels_last)
             for run in _runs(used):
-                window = first._replace(length=run.stop - run.start, before=-int(used[run.start]))
+                window = first._replace(length=run.stop - run.start, before=int(used[run.start]))
                 part = geometry._replace(batch=target.shape[0], axes=(window, *others))
                 conv_input_gradient(steps, part, dy[batch], w, padded[_ALL, _ALL, run], NO_EPILOGUE, algorithm)
             if epilogue == NO_EPILOGUE:

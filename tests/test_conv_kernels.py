@@ -1,0 +1,124 @@
+"""Each algorithm against the reference, on either side of every vector, panel, tile, box and chunk."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nbconv
+from tests import reference, strategies
+from tests.helpers import assert_close, in_layout, inner, normal
+
+algorithms = pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+
+
+def check(rng, layout, dtype, x_shape, w_shape, algorithm="auto", **options):
+    x, w, bias = (normal(rng, shape, dtype) for shape in (x_shape, w_shape, w_shape[:1]))
+    y = in_layout(layout, nbconv.conv, x, w, bias, algorithm=algorithm, **options)
+    assert_close(y, reference.conv(x, w, bias, **options), dtype)
+    dy = normal(rng, y.shape, dtype)
+    gradients = in_layout(layout, nbconv.conv_backward, dy, x, w, bias, algorithm=algorithm, **options)
+    for got, want in zip(gradients, reference.conv_backward(dy, x, w, **options), strict=True):
+        assert_close(got, want, dtype)
+
+
+@algorithms
+def test_channel_counts(rng, layout, dtype, algorithm):
+    counts = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 257]
+    for channels, filters in zip(counts, counts[::-1], strict=True):
+        check(rng, layout, dtype, (2, channels, 6, 19), (filters, channels, 3, 3), algorithm, padding=1)
+
+
+@algorithms
+def test_sizes(rng, layout, dtype, algorithm):
+    for width in [*range(1, 19), 31, 32, 33, 63, 64, 65, 257, 1030]:
+        check(rng, layout, dtype, (1 + width % 3, 17, 1 + width * 5 % 11, width), (19, 17, 3, 3), algorithm, padding=1)
+
+
+@algorithms
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "options"),
+    [
+        ((3, 33, 45, 70), (35, 33, 3, 3), {"padding": "same"}),
+        ((5, 260, 7, 9), (270, 260, 3, 3), {"padding": 1}),
+        ((2, 34, 21, 30), (38, 17, 3, 3), {"groups": 2, "padding": [(0, 3), (2, 1)]}),
+        ((2, 16, 29, 38), (20, 16, 3, 3), {"dilation": (2, 5), "padding": "same", "padding_mode": "reflect"}),
+        ((2, 18, 11, 14, 23), (21, 18, 3, 3, 3), {"padding": 1, "padding_mode": ["circular", "zeros", "symmetric"]}),
+        ((1, 9, 16, 10, 13), (17, 9, 2, 3, 3), {"stride": (3, 1, 1), "dilation": (7, 1, 1)}),
+        ((2, 5, 3, 4, 5, 6, 7), (6, 5, 2, 1, 2, 3, 3), {"padding": "same"}),
+        ((1, 2, 700, 900), (3, 2, 3, 3), {"padding": 1}),
+    ],
+)
+def test_three_by_three(rng, layout, dtype, algorithm, x_shape, w_shape, options):
+    check(rng, layout, dtype, x_shape, w_shape, algorithm, **options)
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "options"),
+    [
+        ((2, 3, 61, 75), (40, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ((3, 300, 13, 15), (70, 300, 1, 1), {}),
+        ((3, 40, 26, 31), (24, 40, 1, 1), {"stride": 2}),
+        ((2, 20, 5000), (33, 20, 7), {"padding": "same"}),
+        ((2, 6, 900), (5, 6, 3), {"dilation": 400, "stride": 7}),
+        ((2, 37, 30, 41), (37, 1, 3, 3), {"groups": 37, "padding": 1}),
+        ((2, 19, 30, 41), (38, 1, 5, 7), {"groups": 19, "padding": "same", "stride": 2}),
+        ((2, 36, 17, 22), (36, 4, 3, 3), {"groups": 9, "padding": 1}),
+        ((1, 1, 90, 110), (1, 1, 31, 29), {"padding": "same"}),
+        ((1, 1, 12, 50, 300), (1, 1, 3, 3, 3), {"padding": 1, "padding_mode": "replicate"}),
+    ],
+)
+def test_other_kernels(rng, layout, dtype, x_shape, w_shape, options):
+    check(rng, layout, dtype, x_shape, w_shape, **options)
+
+
+@pytest.mark.parametrize("mode", strategies.MODES[1:])
+def test_border_gradient_in_slabs(rng, layout, mode, monkeypatch):
+    monkeypatch.setattr("nbconv.cpu.conv._SLAB_BYTES", 1500)
+    options = {"padding": [(9, 2), (1, 2)], "stride": (2, 1), "padding_mode": mode}
+    check(rng, layout, np.float64, (3, 4, 14, 11), (5, 4, 3, 2), **options)
+
+
+@given(strategies.convolutions(), strategies.layouts, st.sampled_from(["f4", "f8", "c16"]), strategies.seeds)
+def test_any_convolution_matches_the_reference(case, layout, dtype, seed):
+    x_shape, w_shape, options = case
+    check(np.random.default_rng(seed), layout, dtype, x_shape, w_shape, **options)
+
+
+@given(strategies.convolutions(), strategies.layouts, strategies.seeds)
+def test_gradients_are_adjoint(case, layout, seed):
+    (x_shape, w_shape, options), rng = case, np.random.default_rng(seed)
+    x, w = normal(rng, x_shape), normal(rng, w_shape)
+    y = in_layout(layout, nbconv.conv, x, w, **options)
+    dy = normal(rng, y.shape)
+    dx, dw, _ = in_layout(layout, nbconv.conv_backward, dy, x, w, **options)
+    assert y.shape == nbconv.conv_shape(x_shape, w_shape, **options)
+    assert [inner(x, dx), inner(w, dw)] == pytest.approx([inner(y, dy)] * 2, rel=1e-10, abs=1e-9)
+
+
+@algorithms
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_non_finite_values_reach_only_their_windows(rng, layout, dtype, algorithm, poison):
+    x, w, dy = (normal(rng, shape, dtype) for shape in ((2, 18, 37, 50), (70, 18, 3, 3), (2, 70, 37, 50)))
+    x[0, 3, 0, 0] = x[1, 17, 20, 49] = dy[1, 69, 16, 31] = poison
+    options = {"padding": 1, "algorithm": algorithm}
+    with np.errstate(invalid="ignore"):
+        wanted = reference.conv(x, w, padding=1), *reference.conv_backward(dy, x, w, padding=1)[:2]
+    results = (
+        in_layout(layout, nbconv.conv, x, w, **options),
+        *in_layout(layout, nbconv.conv_backward, dy, x, w, **options)[:2],
+    )
+    for got, want in zip(results, wanted, strict=True):
+        finite = np.isfinite(want)
+        np.testing.assert_array_equal(np.isfinite(got), finite)
+        assert_close(got[finite], want[finite])
+
+
+def test_winograd_overflow_is_redone(rng):
+    x, w = 2e38 * rng.choice(np.float32([-1, 1]), (1, 8, 12, 14)), normal(rng, (8, 8, 3, 3), "f4") / 1000
+    assert_close(nbconv.conv(x, w, algorithm="winograd"), reference.conv(x, w))
+
+
+def test_direct_is_exact_on_small_integers(rng, layout):
+    x, w = rng.integers(-9, 9, (2, 20, 15, 18)).astype("f4"), rng.integers(-9, 9, (24, 20, 3, 3)).astype("f4")
+    np.testing.assert_array_equal(in_layout(layout, nbconv.conv, x, w, algorithm="direct"), reference.conv(x, w))
