@@ -1,12 +1,13 @@
 """The last step of a forward task: bias, addend and ReLU while the block is in cache, then the store."""
 
 from nbconv.backend import Epilogue
+from nbconv.cpu.blend import AxisTaps, axis_taps, extend_taps
 from nbconv.cpu.boxes import Footprint, scatter, span_start
 from nbconv.cpu.compiler import Thread, kernel, routine
-from nbconv.cpu.operands import Operand, address_in, channel_offset, operand, read_element
+from nbconv.cpu.operands import Operand, Place, address_in, channel_offset, operand, place, read_element
 from nbconv.cpu.records import Reals, Record, is_set, item_size, pointer_at
-from nbconv.cpu.resample import AxisTaps, axis_taps, extend_taps
 from nbconv.cpu.simd import lane_count, load, load_first, relu, store, zeros
+from nbconv.tables import identity
 from nbconv.views import DType, View
 
 # Holds a vector of biases, or the taps of an addend's row: two along each spatial axis but the last.
@@ -17,58 +18,49 @@ class Output(Record):
     array: Operand
     relu: bool
     bias: tuple[Operand, ...]  # one or none
-    addend: tuple[Operand, ...]
+    addend: tuple[Place, ...]
     addend_taps: tuple[AxisTaps, ...]
 
 
 def output(out: View, epilogue: Epilogue, real: DType) -> Output:
     bias, addend, relu = epilogue
-    return Output(
-        operand(out, real),
-        relu,
-        (operand(bias[None], real),) if bias else (),
-        (operand(addend.view, real),) if addend else (),
-        tuple(axis_taps(taps, real) for taps in addend.taps) if addend else (),
-    )
+    biases = (operand(bias[None], real),) if bias else ()
+    if addend is None:
+        return Output(operand(out, real), relu, biases, (), ())
+    view = addend.view
+    axes = zip((identity(view.shape[0]), *addend.taps), view.strides[:1] + view.strides[2:], strict=True)
+    return Output(operand(out, real), relu, biases, (place(view),), tuple(axis_taps(*axis, real) for axis in axes))
 
 
 @kernel
 def _add_resampled(
-    out: Output,
-    footprint: Footprint,
-    box: int,
-    first_channel: int,
-    channels: int,
-    block: Reals,
-    thread: Thread,
+    out: Output, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
-    addend, last = out.addend[0], footprint.rank - 1
+    last, lanes = footprint.rank - 1, lane_count(block)
     weights, offsets = block + footprint.pixels * footprint.pitch, thread.ints
-    line, line_taps = footprint.spans[last], out.addend_taps[last - 1]
-    line_start = span_start(line, box)
-    line_count = min(line.count, line.length - line_start)
+    line, line_taps = footprint.spans[last], out.addend_taps[last]
+    line_start, whole = span_start(line, box), channels - channels % lanes
     for row in range(footprint.pixels // line.count):
-        offsets[0], weights[0] = address_in(thread, addend.place) + first_channel * item_size(block), 1
+        offsets[0], weights[0] = address_in(thread, out.addend[0]) + first_channel * item_size(block), 1
         count, rest = 1, row
         for axis in range(last - 1, -1, -1):
             span = footprint.spans[axis]
             position = span_start(span, box) + rest % span.count
             rest //= span.count
-            if position >= span.length:
-                count = 0
-            elif axis:
-                count = extend_taps(out.addend_taps[axis - 1], position, addend.strides[axis], offsets, weights, count)
-            else:
-                for tap in range(count):
-                    offsets[tap] += position * addend.strides[0]
+            inside = position < span.length
+            count = extend_taps(out.addend_taps[axis], position, offsets, weights, 0, count, 0) if inside else 0
         for tap in range(count):
-            target = block + row * line.count * footprint.pitch
-            for position in range(line_start, line_start + line_count):
+            target, address, row_weight = block + row * line.count * footprint.pitch, offsets[tap], weights[tap]
+            for position in range(line_start, min(line_start + line.count, line.length)):
                 for entry in range(line_taps.starts[position], line_taps.starts[position + 1]):
-                    source = pointer_at(offsets[tap] + line_taps.sources[entry] * addend.strides[last], block)
-                    weight = weights[tap] * line_taps.weights[entry]
-                    for c in range(0, channels, lane_count(block)):
-                        store(target + c, load(target + c) + weight * load_first(source + c, channels - c))
+                    source = pointer_at(address + line_taps.offsets[entry], block)
+                    weight = row_weight * line_taps.weights[entry]
+                    for c in range(0, whole, lanes):
+                        store(target + c, load(target + c) + weight * load(source + c))
+                    if whole < channels:
+                        store(
+                            target + whole, load(target + whole) + weight * load_first(source + whole, channels - whole)
+                        )
                 target += footprint.pitch
 
 

@@ -128,6 +128,11 @@ def pointer_at(_: Any, address: Any, like: Any) -> Any:
 
 
 @intrinsic
+def address_value(_: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda context, builder, _, args: builder.ptrtoint(args[0], WORD)
+
+
+@intrinsic
 def item_size(_: Any, pointer: Any) -> Any:
     return types.int64(pointer), lambda *_: WORD(pointer.dtype.bitwidth // 8)
 

@@ -1,262 +1,227 @@
-"""Separable resampling by tap tables: average pooling, upsampling, and folding padding back.
+"""Separable resampling by tap tables: pooling, unpooling, interpolation, and folding padding back.
 
 An output row is made in two steps. The input rows that it depends on are blended into one, with
 vectors along the row. Then the taps of the last axis are applied, with vectors across the channels;
-or, where channels are not contiguous, across several rows at once, transposed.
+or, where channels are not contiguous, across a bundle of rows, transposed.
 """
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 
-from nbconv.cpu.compiler import Thread, Worker, inlined, kernel
+from nbconv.cpu.blend import BLEND_VECTORS, AxisTaps, axis_taps, blend, extend_taps
+from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.microkernel import lanes_of
-from nbconv.cpu.operands import (
-    Operand,
-    address_in,
-    operand,
-    read_element,
-    write_element,
-)
-from nbconv.cpu.records import Ints, Reals, Record, is_set, pointer_at
+from nbconv.cpu.operands import Operand, address_in, operand, read_element, write_element
+from nbconv.cpu.records import Ints, Reals, Record, address_value, item_size, pointer_at
 from nbconv.cpu.runtime import Regions, Workload
-from nbconv.cpu.simd import lane_count, load, load_first, store, transpose, zeros
+from nbconv.cpu.simd import lane_count, transpose
 from nbconv.cpu.steps import Steps
-from nbconv.shapes import Shape, ceil_div, round_up
-from nbconv.tables import Taps
-from nbconv.views import DType, View
+from nbconv.shapes import ceil_div, round_up
+from nbconv.tables import Taps, identity
+from nbconv.views import View
 
-_SEGMENT_ELEMENTS = 4096  # of a row, so that it stays in the L1 cache
+_SEGMENT_ELEMENTS = 8192  # of a row or a bundle, so that its copies stay in cache
 _TASK_ELEMENTS = 32768
-_ROWS_AT_ONCE = 8  # more streams than this defeat the prefetcher
-_TAPS_PER_SUM = 256  # longer sums are done in pieces, to limit rounding error
 
 
-class AxisTaps(Record):
-    size: int
-    starts: Ints  # unset along an axis that is only carried over
-    sources: Ints
-    weights: Reals
+class Rows(Record):
+    """An array as rows of pixels, each of `Job.depth` channels."""
+
+    array: Operand
+    pixel_stride: int
+    dense: bool  # a row is one run of the kernel's own type
 
 
-@lru_cache(maxsize=64)
-def axis_taps(taps: Taps, real: DType) -> AxisTaps:
-    return AxisTaps(taps.size, taps.starts, taps.sources, taps.weights.astype(real))
-
-
-class Plan(Record):
+class Job(Record):
+    source: Rows
+    target: Rows
+    take_max: bool
     outer_rank: int
     outer: tuple[AxisTaps, ...]  # the axes that number the rows
     line: AxisTaps
-    depth: int  # contiguous channels in a pixel; 1 if each channel has rows of its own
+    depth: int  # 1 if each channel has rows of its own
     rows: int
     task_rows: int
+    bundle: int
+    most_taps: int
     segment: int
     segments: int
-    segment_starts: Ints  # the inputs that each segment of a row reads
+    segment_starts: Ints  # the pixels that each segment of a row reads
     segment_stops: Ints
     pitch: int
     blended_at: int
-    finished_at: int
     columns_at: int
     results_at: int
 
 
-class Job(Record):
-    plan: Plan
-    source: Operand
-    target: Operand
-
-
-@inlined
-def extend_taps(axis: AxisTaps, position: int, stride: int, offsets: Ints, weights: Reals, count: int) -> int:
-    """Pair each of `count` taps with each tap of one more axis, in place. Returns the new count."""
-    first = axis.starts[position]
-    added = axis.starts[position + 1] - first
-    for tap in range(count - 1, -1, -1):
-        offset, weight = offsets[tap], weights[tap]
-        for entry in range(added):
-            offsets[tap * added + entry] = offset + axis.sources[first + entry] * stride
-            weights[tap * added + entry] = weight * axis.weights[first + entry]
-    return int(count * added)
-
-
-@inlined
-def _is_dense(array: Operand, plan: Plan) -> bool:
-    """Whether a row is one run of the kernel's own type."""
-    return (
-        array.native
-        and array.strides[plan.outer_rank] == plan.depth * array.size
-        and (plan.depth == 1 or array.channel_stride == array.size)
-    )
+@kernel
+def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
+    """As `blend`, for a source that vectors cannot read."""
+    array = job.source.array
+    for i in range(pixels * job.depth):
+        offset = i // job.depth * job.source.pixel_stride + i % job.depth * array.channel_stride
+        total = -math.inf if job.take_max else 0.0
+        for tap in range(taps):
+            value = read_element(array, offsets[tap] + offset)
+            if not job.take_max:
+                total += weights[tap] * value
+            elif value > total or value != value:
+                total = value
+        blended[i] = total
 
 
 @kernel
 def _blend_rows(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
-    source, plan = job.source, job.plan
-    length = pixels * plan.depth
-    if _is_dense(source, plan):
-        for first in range(0, max(taps, 1), _ROWS_AT_ONCE):
-            stop = min(first + _ROWS_AT_ONCE, taps)
-            for i in range(0, length, lane_count(blended)):
-                total = zeros(blended)
-                for tap in range(first, stop):
-                    total += weights[tap] * load_first(pointer_at(offsets[tap], blended) + i, length - i)
-                store(blended + i, total + load(blended + i) if first else total)
-        return
-    for pixel in range(pixels):
-        for channel in range(plan.depth):
-            offset = pixel * source.strides[plan.outer_rank] + channel * source.channel_stride
-            value = 0.0
-            for tap in range(taps):
-                value += weights[tap] * read_element(source, offsets[tap] + offset)
-            blended[pixel * plan.depth + channel] = value
+    if not job.source.dense:
+        _blend_elements(job, offsets, weights, taps, pixels, blended)
+    elif job.take_max:
+        blend(True, 0, offsets, weights, taps, pixels * job.depth, blended)
+    else:
+        blend(False, 0, offsets, weights, taps, pixels * job.depth, blended)
 
 
 @kernel
-def _apply_line(
-    line: AxisTaps, start: int, stop: int, first_source: int, depth: int, source: Reals, target: Reals
-) -> None:
-    """Both buffers hold pixels of `depth` elements. Unless that is whole vectors, they need a spare one."""
+def _apply_line(job: Job, start: int, stop: int, first_pixel: int, depth: int, source: Reals, target: Reals) -> None:
+    """Both buffers hold pixels of `depth` reals. If that is less than a vector, they need a spare one."""
+    line, address = job.line, address_value(source) - first_pixel * depth * item_size(source)
     for position in range(start, stop):
-        first, last = line.starts[position], line.starts[position + 1]
-        for c in range(0, depth, lane_count(source)):
-            total, piece = zeros(source), zeros(source)
-            for entry in range(first, last):
-                piece += line.weights[entry] * load(source + ((line.sources[entry] - first_source) * depth + c))
-                if entry % _TAPS_PER_SUM == 0:
-                    total, piece = total + piece, zeros(source)
-            store(target + c, total + piece)
+        first = line.starts[position]
+        offsets, weights, taps = line.offsets + first, line.weights + first, line.starts[position + 1] - first
+        if job.take_max:
+            blend(True, address, offsets, weights, taps, depth, target)
+        else:
+            blend(False, address, offsets, weights, taps, depth, target)
         target += depth
 
 
 @kernel
-def _store_row(job: Job, address: int, pixels: int, row: Reals) -> None:
-    target, plan, lanes = job.target, job.plan, lane_count(row)
-    length = pixels * plan.depth
-    if _is_dense(target, plan) and length >= lanes:
-        place = pointer_at(address, row)
-        for i in range(0, length - lanes, lanes):
-            store(place + i, load(row + i))
-        store(place + (length - lanes), load(row + (length - lanes)))
-        return
+def _store_row(job: Job, address: int, pixels: int, row: Reals, pixel_step: int) -> None:
+    array = job.target.array
     for pixel in range(pixels):
-        for channel in range(plan.depth):
-            offset = pixel * target.strides[plan.outer_rank] + channel * target.channel_stride
-            write_element(target, address + offset, row[pixel * plan.depth + channel])
+        for channel in range(job.depth):
+            place, value = (
+                address + pixel * job.target.pixel_stride + channel * array.channel_stride,
+                row[pixel * pixel_step + channel],
+            )
+            if array.native:
+                pointer_at(place, row)[0] = value
+            else:
+                write_element(array, place, value)
+
+
+@kernel
+def _finish_rows(
+    job: Job, thread: Thread, addresses: Ints, members: int, start: int, stop: int, first_pixel: int, pixels: int
+) -> None:
+    """Apply the last axis' taps to the blended rows, and store them at `addresses`."""
+    blended, columns, results = (
+        thread.reals + job.blended_at,
+        thread.reals + job.columns_at,
+        thread.reals + job.results_at,
+    )
+    lanes, count, depth = lane_count(blended), stop - start, job.depth * job.bundle
+    in_place = job.target.dense and job.bundle == 1 and depth >= lanes
+    if job.bundle > 1:
+        for member in range(0, members, lanes):
+            for i in range(0, pixels, lanes):
+                transpose(blended + (member * job.pitch + i), job.pitch, columns + (i * depth + member), depth)
+    source = columns if job.bundle > 1 else blended
+    _apply_line(
+        job, start, stop, first_pixel, depth, source, pointer_at(addresses[0], results) if in_place else results
+    )
+    if in_place:
+        return
+    squares = members // lanes * lanes if job.target.dense and count >= lanes else 0
+    first_row, rows = pointer_at(addresses[0], results), addresses + job.bundle
+    for member in range(squares):
+        rows[member] = (addresses[member] - addresses[0]) // item_size(results)
+    for member in range(0, squares, lanes):
+        for i in range(0, count, lanes):
+            pixel = min(i, count - lanes)
+            transpose(results + (pixel * depth + member), depth, first_row + pixel, rows + member)
+    for member in range(squares, members):
+        _store_row(job, addresses[member], count, results + member, depth)
 
 
 @Worker
 def _resample(job: Job, thread: Thread, task: int) -> None:
-    plan, source, target, weights, lanes = job.plan, job.source, job.target, thread.reals, lane_count(thread.reals)
-    blended, finished = weights + plan.blended_at, weights + plan.finished_at
-    columns, results = weights + plan.columns_at, weights + plan.results_at
-    addresses = thread.ints
-    positions = addresses + lanes
-    offsets = positions + plan.outer_rank
+    weights, addresses = thread.reals, thread.ints
+    offsets, last = addresses + 2 * job.bundle, job.outer[job.outer_rank - 1]
+    start = task % job.segments * job.segment
+    stop = min(start + job.segment, job.line.size)
+    first_pixel = job.segment_starts[task % job.segments]
+    pixels = job.segment_stops[task % job.segments] - first_pixel
+    first_row = task // job.segments * job.task_rows
+    last_row = min(first_row + job.task_rows, job.rows)
 
-    segment = task % plan.segments
-    start = segment * plan.segment
-    stop = min(start + plan.segment, plan.line.size)
-    first_source = plan.segment_starts[segment]
-    pixels = plan.segment_stops[segment] - first_source
-    first_row = task // plan.segments * plan.task_rows
-    last_row = min(first_row + plan.task_rows, plan.rows)
-    rest = first_row
-    for axis in range(plan.outer_rank - 1, -1, -1):
-        positions[axis] = rest % plan.outer[axis].size
-        rest //= plan.outer[axis].size
-
-    together = lanes if plan.depth == 1 else 1
-    for row in range(first_row, last_row, together):
-        members = min(together, last_row - row)
-        for member in range(members):
-            offsets[0], weights[0] = (
-                address_in(thread, source.place) + first_source * source.strides[plan.outer_rank],
-                1,
-            )
-            addresses[member] = address_in(thread, target.place) + start * target.strides[plan.outer_rank]
-            taps = 1
-            for axis in range(plan.outer_rank):
-                addresses[member] += positions[axis] * target.strides[axis]
-                if is_set(plan.outer[axis].starts):
-                    taps = extend_taps(plan.outer[axis], positions[axis], source.strides[axis], offsets, weights, taps)
-                else:
-                    offsets[0] += positions[axis] * source.strides[axis]
-            _blend_rows(job, offsets, weights, taps, pixels, blended + member * plan.pitch)
-            for axis in range(plan.outer_rank - 1, -1, -1):
-                positions[axis] += 1
-                if positions[axis] < plan.outer[axis].size:
-                    break
-                positions[axis] = 0
-
-        if plan.depth == 1:
-            for i in range(0, pixels, lanes):
-                transpose(blended + i, plan.pitch, columns + i * lanes, lanes)
-            _apply_line(plan.line, start, stop, first_source, lanes, columns, results)
-            for i in range(0, stop - start, lanes):
-                transpose(results + i * lanes, lanes, finished + i, plan.pitch)
-        elif plan.depth % lanes == 0 and _is_dense(target, plan):
-            _apply_line(plan.line, start, stop, first_source, plan.depth, blended, pointer_at(addresses[0], blended))
-            continue
-        else:
-            _apply_line(plan.line, start, stop, first_source, plan.depth, blended, finished)
-        for member in range(members):
-            _store_row(job, addresses[member], stop - start, finished + member * plan.pitch)
+    members = plane = plane_taps = 0
+    position = first_row % last.size
+    for row in range(first_row, last_row):
+        if position == 0 or row == first_row:
+            # The taps along all outer axes but the last serve a whole plane of rows.
+            offsets[0] = address_in(thread, job.source.array.place) + first_pixel * job.source.pixel_stride
+            plane = address_in(thread, job.target.array.place) + start * job.target.pixel_stride
+            weights[0], plane_taps, rest = 1, 1, row // last.size
+            for axis in range(job.outer_rank - 2, -1, -1):
+                along = job.outer[axis]
+                plane += rest % along.size * job.target.array.strides[axis]
+                plane_taps = extend_taps(along, rest % along.size, offsets, weights, 0, plane_taps, 0)
+                rest //= along.size
+        taps = extend_taps(last, position, offsets, weights, 0, plane_taps, job.most_taps)
+        blended = thread.reals + (job.blended_at + members * job.pitch)
+        _blend_rows(job, offsets + job.most_taps, weights + job.most_taps, taps, pixels, blended)
+        addresses[members] = plane + position * job.target.array.strides[job.outer_rank - 1]
+        members += 1
+        position = position + 1 if position + 1 < last.size else 0
+        if members == job.bundle or row == last_row - 1:
+            _finish_rows(job, thread, addresses, members, start, stop, first_pixel, pixels)
+            members = 0
 
 
-@lru_cache(maxsize=64)
-def _plan(carried: Shape, depth: int, taps: tuple[Taps, ...], real: DType) -> tuple[Plan, Workload]:
-    *outer_taps, line = taps
-    lanes = lanes_of(real)
-    together = lanes if depth == 1 else 1
-    outer = (*(AxisTaps(size, None, None, None) for size in carried), *(axis_taps(t, real) for t in outer_taps))
-    rows = math.prod(axis.size for axis in outer)
+def _rows(view: View, steps: Steps) -> Rows:
+    array, depth = operand(view, steps.real), view.shape[1]
+    dense = view.strides[-1] == depth * array.size and (depth == 1 or array.channel_stride == array.size)
+    return Rows(array, view.strides[-1], array.native and dense)
 
-    segments = min(line.size, ceil_div(max(line.length, line.size) * depth * together, _SEGMENT_ELEMENTS))
-    segment = ceil_div(line.size, segments)
+
+def _segment_reads(line: Taps, segment: int) -> tuple[np.ndarray, np.ndarray]:
     edges = line.starts[[*range(0, line.size, segment), line.size]]
-    reads = [line.sources[first:stop] if stop > first else np.zeros(1, np.int64) for first, stop in pairwise(edges)]
-    starts, stops = np.array([part.min() for part in reads]), np.array([part.max() + 1 for part in reads])
-    widest = max(segment, int((stops - starts).max()))
-
-    most_taps = math.prod(max(t.most, 1) for t in outer_taps)
-    pitch = round_up(widest * depth, lanes) + lanes
-    regions = Regions()
-    regions.reserve(most_taps)
-    places = [regions.reserve(together * pitch) for _ in range(4 if depth == 1 else 2)] + [0, 0]
-    row_elements = widest * depth * (most_taps + 1)
-    task_rows = min(round_up(ceil_div(_TASK_ELEMENTS, row_elements), together), rows)
-    plan = Plan(
-        len(outer),
-        outer,
-        axis_taps(line, real),
-        depth,
-        rows,
-        task_rows,
-        segment,
-        len(reads),
-        starts,
-        stops,
-        pitch,
-        *places[:4],
-    )
-    ints = lanes + len(outer) + most_taps
-    return plan, Workload(ceil_div(rows, task_rows) * len(reads), task_rows * row_elements / 2, regions.size, ints)
+    reads = [line.sources[first:stop] for first, stop in pairwise(edges)]
+    bounds = np.array([(part.min(), part.max() + 1) if len(part) else (0, 0) for part in reads], np.int64)
+    return bounds[:, 0].copy(), bounds[:, 1].copy()
 
 
-def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View) -> None:
+def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
     if out.is_complex:
         for imaginary in (False, True):
             resample(steps, x.part(imaginary), taps, out.part(imaginary))
         return
-    batch, channels = x.shape[:2]
-    if channels > 1 and abs(x.strides[1]) < abs(x.strides[-1]):
-        plan, load = _plan((batch,), channels, tuple(taps), steps.real)
-    else:
-        plan, load = _plan((batch, channels), 1, tuple(taps), steps.real)
-        x, out = x[:, None], out[:, None]
-    steps.launch(_resample, Job(plan, operand(x, steps.real), operand(out, steps.real)), load)
+    if not out.size:
+        return
+    real, lanes = steps.real, lanes_of(steps.real)
+    if x.shape[1] == 1 or abs(x.strides[1]) >= abs(x.strides[-1]):
+        x, out, taps = x[:, None], out[:, None], [identity(x.shape[1]), *taps]
+    *outer, line = identity(x.shape[0]), *taps
+    depth, rows = x.shape[1], math.prod(axis.size for axis in outer)
+    bundle = BLEND_VECTORS * lanes if depth == 1 and rows > 1 else 1
+
+    segments = min(line.size, ceil_div(max(line.length, line.size) * depth * bundle, _SEGMENT_ELEMENTS))
+    segment = ceil_div(line.size, segments)
+    starts, stops = _segment_reads(line, segment)
+    widest, most_taps = max(segment, int((stops - starts).max())), math.prod(max(axis.most, 1) for axis in outer)
+    pitch, regions = round_up(widest * depth, lanes) + lanes, Regions()
+    regions.reserve(2 * most_taps)
+    places = [regions.reserve(size * pitch) for size in (bundle, bundle * (bundle > 1), bundle)]
+    row_elements = widest * depth * (most_taps + 1)
+    task_rows = min(round_up(ceil_div(_TASK_ELEMENTS, row_elements), bundle), rows)
+
+    strides = (x.strides[0], *x.strides[2:-1])
+    outer_taps = tuple(axis_taps(axis, stride, real) for axis, stride in zip(outer, strides, strict=True))
+    line_taps = axis_taps(line, depth * bundle * real.itemsize, real)
+    shape = len(outer), outer_taps, line_taps, depth, rows, task_rows, bundle, most_taps
+    job = Job(_rows(x, steps), _rows(out, steps), take_max, *shape, segment, len(starts), starts, stops, pitch, *places)
+    tasks = ceil_div(rows, task_rows) * len(starts)
+    steps.launch(_resample, job, Workload(tasks, task_rows * row_elements / 2, regions.size, 2 * (bundle + most_taps)))

@@ -118,6 +118,18 @@ def relu(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def maximum(_: Any, first: Any, second: Any) -> Any:
+    """NaN wins, and of equals, `first`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        old, new = args
+        larger = builder.select(builder.fcmp_ordered(">", new, old), new, old)
+        return builder.select(builder.fcmp_unordered("uno", new, new), new, larger)
+
+    return first(first, second), emit
+
+
+@intrinsic
 def any_nan(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_unordered("uno", args[0], args[0]), ir.IntType(vector.lanes))
