@@ -13,7 +13,7 @@ from nbconv.views import DType, View, any_complex
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _LARGEST_ITEM = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}
-_OVERLAP_EFFORT = 100_000
+_OVERLAP_EFFORT: Any = 100_000  # past this much work, arrays are taken to overlap
 
 
 def intake(name: str, value: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Runs an operator: picks the back end, and plans the call unless its like has been seen before."""
 
 from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType
 from typing import Any, cast
 
 import numpy as np
@@ -14,7 +15,7 @@ Planner = Callable[..., Sequence[View | None]]
 
 _MOST_PROGRAMS = 256
 _programs: dict[Hashable, tuple[Program, list[int | None]]] = {}
-_PLAIN = {int, str, type(None)}
+_PLAIN = {int, str, type(None), FunctionType}
 
 
 def _host_backend() -> Backend:
@@ -37,7 +38,7 @@ def _frozen(value: Any) -> Hashable:
 
 def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None = None) -> list[Array]:
     """Precision follows the first of `arrays`. Any other may be None, and one named "out" is written."""
-    arguments = []
+    arguments: list[Array] = []
     key: list[Hashable] = [planner]
     for name, value in arrays.items():
         if value is None and arguments:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from nbconv.views import View
 PerAxis: TypeAlias = int | Sequence[int] | np.integer[Any] | np.ndarray
 Padding: TypeAlias = str | PerAxis | Sequence[int | Sequence[int]]
 Pads: TypeAlias = tuple[tuple[int, int], ...] | Literal["same", "full"]
-Size = TypeVar("Size", int, int | None)
 
 # For kernels, strides, dilations and padding: far past any use, and safe to multiply in 64 bits.
 LARGEST_OPTION = 1 << 24
@@ -100,12 +99,12 @@ class Layout(NamedTuple):
             raise ValueError(f"{name} must have {counts} axes in layout {self.name!r}, got shape {tuple(shape)}{hint}")
         return len(shape) - others
 
-    def shape_in(self, shape: tuple[Size, ...]) -> tuple[Size, ...]:
+    def shape_in(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         if self.channels_last:
             return (shape[0], shape[-1], *shape[1:-1])
         return (1, 1, *shape) if self.bare else shape
 
-    def shape_out(self, shape: tuple[Size, ...]) -> tuple[Size, ...]:
+    def shape_out(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         if self.channels_last:
             return (shape[0], *shape[2:], shape[1])
         return shape[2:] if self.bare else shape

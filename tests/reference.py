@@ -1,4 +1,4 @@
-"""Plain, slow versions of the operators, in float64 or complex128 and channels first. They share no code with nbconv."""
+"""Plain, slow operators, in float64 or complex128 and channels first. They share no code with nbconv."""
 
 import numpy as np
 

@@ -17,7 +17,7 @@ def combine(steps: Steps, out: View, terms: Sequence[tuple[float, View]], relu: 
 
     def add_up(out: np.ndarray, *arrays: np.ndarray) -> None:
         modes: list[list[Any]] = [["writeonly"]] + [["readonly"]] * len(arrays)
-        pieces = np.nditer(
+        pieces: Any = np.nditer(
             [out, *arrays],
             ["buffered", "external_loop", "zerosize_ok"],
             modes,

@@ -105,7 +105,7 @@ def routine(function: Function) -> Function:
     def real_among(arguments: Any) -> Any:
         return next(a.dtype for a in arguments if isinstance(a, types.CPointer) and isinstance(a.dtype, types.Float))
 
-    class Typing(AbstractTemplate):  # type: ignore[misc]
+    class Typing(AbstractTemplate):
         key = function
 
         def generic(self, arguments: Any, keywords: Any) -> Any:

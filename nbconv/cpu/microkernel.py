@@ -40,7 +40,7 @@ def multiply_cycles(depth: int, width: int, real: DType) -> float:
 
 @inlined
 def panel_width(pointer: Reals) -> int:
-    return TILE_VECTORS * lane_count(pointer)
+    return int(TILE_VECTORS * lane_count(pointer))
 
 
 @intrinsic

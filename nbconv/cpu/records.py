@@ -8,7 +8,6 @@ import ctypes
 import inspect
 import operator
 from array import array
-from functools import cache
 from typing import Annotated, Any, ClassVar, Self, TypeAlias, dataclass_transform, get_args
 
 import numpy as np
@@ -92,7 +91,6 @@ def numba_type(hint: Any, real: types.Float) -> types.Type:
     return RecordType(hint, real)
 
 
-@cache
 def _hints(record: type) -> dict[str, Any]:
     return inspect.get_annotations(record)
 

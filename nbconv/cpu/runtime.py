@@ -123,7 +123,7 @@ _fetch_add, _exchange = _atomic("add"), _atomic("xchg")
 
 @kernel
 def _set_up(buffers: int, scratch: int, pitch: int, reals_at: int, threads: int) -> None:
-    """A thread's scratch starts with its `Thread` record; then a cache line that counts the tasks taken from its share."""
+    """Start each thread's scratch with its `Thread` record, and a cache line that counts its share's tasks."""
     for thread in range(threads):
         own = scratch + thread * pitch
         for i, word in enumerate((buffers, own + reals_at, own + 2 * CACHE_LINE, own + 32, np.int64(-1))):
@@ -149,7 +149,7 @@ def _drive(
 ) -> None:
     _set_up(buffers, scratch, pitch, reals_at, threads)
     for thread in prange(threads):
-        _work(worker, job, scratch, pitch, first, count, np.int64(thread), threads)
+        _work(worker, job, scratch, pitch, first, count, types.int64(thread), threads)
 
 
 _scratch = Scratch()

@@ -71,7 +71,9 @@ def zeros(_: Any, pointer: Any) -> Any:
 @intrinsic
 def load(_: Any, pointer: Any) -> Any:
     vector = VectorType(pointer.dtype)
-    return vector(pointer), lambda context, builder, _, args: emit_load(builder, *args, context.get_value_type(vector))
+    return vector(pointer), lambda context, builder, _, args: emit_load(
+        builder, args[0], context.get_value_type(vector)
+    )
 
 
 @intrinsic

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
-from typing import Self
 
 import numpy as np
 
@@ -89,12 +88,12 @@ class Steps:
         self._steps[start:] = [fetch]
         return view
 
-    def on_alarm(self, plan: Callable[[Self], None]) -> None:
+    def on_alarm(self, plan: Callable[["Steps"], None]) -> None:
         """If a launch before this raises the alarm, run the steps that `plan` adds. They are planned only then."""
 
         @cache
-        def fallback() -> Self:
-            steps = type(self)(self._slots, self.real)
+        def fallback() -> Steps:
+            steps = Steps(self._slots, self.real)
             steps._is_fallback = True
             plan(steps)
             return steps

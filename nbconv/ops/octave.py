@@ -88,7 +88,7 @@ def _named(weights: OctaveWeights) -> dict[str, Array | None]:
 
 def _checked(weights: Sequence[View | None], settings: Sequence[Any]) -> tuple[OctaveSpec, list[View | None]]:
     """The layer, and its two biases."""
-    spec = OctaveSpec.parse(tuple(w and w.shape for w in weights[: len(BANDS)]), *settings)
+    spec = OctaveSpec.parse(tuple(w.shape if w else None for w in weights[: len(BANDS)]), *settings)
     biases = []
     for name, bias, filters, output in zip(_WEIGHT_NAMES[-2:], weights[-2:], spec.filters, OUTPUTS, strict=True):
         if bias and not filters:
