@@ -71,6 +71,18 @@ def required(name: str, view: View | None) -> View:
     return view
 
 
+def require_real(name: str, view: View) -> None:
+    if view.is_complex:
+        raise TypeError(f"{name} must be real for this operator, got {view.dtype}")
+
+
+def same_elements(first: Any, second: Any) -> bool:
+    """Whether two values are the same elements in the same order."""
+    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)) or np.ma.isMaskedArray(first):
+        return False
+    return first.__array_interface__ == second.__array_interface__
+
+
 def is_shape(value: Any) -> bool:
     return isinstance(value, tuple) and all(isinstance(size, int | np.integer) for size in value)
 

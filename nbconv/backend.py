@@ -11,9 +11,10 @@ alternating; its weights and bias are real.
 
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
+from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from nbconv.shapes import ConvGeometry, Shape
+from nbconv.shapes import Axis, ConvGeometry, Shape
 from nbconv.tables import Taps
 from nbconv.views import DType, View
 
@@ -47,6 +48,22 @@ class Epilogue(NamedTuple):
 NO_EPILOGUE = Epilogue()
 
 
+class Normalisation(NamedTuple):
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+
+class Move(IntEnum):
+    """What to do with each element of a pooled array, and the element of the full array that its index names."""
+
+    ADD = 0  # into the full array, which starts as zeros
+    PUT = 1  # likewise; of repeated indices, the last wins
+    TAKE = 2  # from the full array
+    TAKE_ONCE = 3  # likewise, but of repeated indices all but the last get zero
+
+
 class Program(Protocol):
     """A list of steps. Once planned it does not change, and threads may run it at the same time."""
 
@@ -55,8 +72,10 @@ class Program(Protocol):
     def result(self, shape: Shape, dtype: DType) -> View:
         """A C-ordered array that each run allocates."""
 
-    def temporary(self, shape: Shape, is_complex: bool = False, channels_last: bool = False) -> View:
-        """Space in working precision, which lasts until the enclosing `scope` ends."""
+    def temporary(
+        self, shape: Shape, is_complex: bool = False, channels_last: bool = False, dtype: DType | None = None
+    ) -> View:
+        """Space, by default in working precision, which lasts until the enclosing `scope` ends."""
 
     def scope(self) -> AbstractContextManager[None]: ...
 
@@ -73,10 +92,35 @@ class Program(Protocol):
     def channel_sums(self, x: View, out: View) -> None:
         """Sum over all axes but the channels into `out`, `(C,)`."""
 
-    def resample(self, x: View, taps: Sequence[Taps], out: View) -> None:
-        """Apply one map along each spatial axis."""
+    def resample(self, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
+        """Apply one map along each spatial axis; or take the maximum over its taps, keeping NaN."""
 
-    def combine(self, out: View, terms: Sequence[tuple[float, View]], relu: bool = False) -> None:
+    def argmax(self, x: View, windows: Sequence[Taps], indices: View) -> None:
+        """The flat index of each window's first maximum, into native int64."""
+
+    def check_indices(self, indices: View, count: int) -> None:
+        """Raise `ValueError` unless all are in `range(count)`."""
+
+    def move_indexed(self, move: Move, pooled: View, indices: View, full: View) -> None: ...
+
+    def lrn(self, rule: Normalisation, x: View, dy: View | None, out: View) -> None:
+        """The result; or with `dy`, the gradient."""
+
+    def im2col(self, axes: Sequence[Axis], x: View, columns: View) -> None:
+        """From real `(N, groups, channels, *lengths)` to `(N, groups, channels, *kernel, *sizes)`."""
+
+    def col2im(self, axes: Sequence[Axis], columns: View, x: View) -> None: ...
+
+    def gemm(self, a: View, b: View, c: View, out: View, alpha: float, beta: float) -> None:
+        """On real, non-empty stacks of matrices. Leading axes of `a` and `b` that `out` lacks come last, and are summed."""
+
+    def integer_gemm(self, a: View, b: View, c: View, out: View, alpha: int, beta: int) -> None:
+        """Exact, in the type of `out`. All four have the same leading axes."""
+
+    def reduce(self, out: View, x: View, factor: complex) -> None:
+        """`factor * x`, summed over the axes along which `out` broadcasts to it."""
+
+    def combine(self, out: View, terms: Sequence[tuple[complex, View]], relu: bool = False) -> None:
         """`out = sum(factor * term)`, broadcast, for views of any rank; `out` may be a term. For small or rare work."""
 
     def run(self, arguments: Sequence[Array | None], kept: Kept | None) -> list[Array]:

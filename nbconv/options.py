@@ -1,5 +1,7 @@
 """Reads the options that operators share, in every form that users may give them."""
 
+import math
+import numbers
 import operator
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -15,6 +17,8 @@ Pads: TypeAlias = tuple[tuple[int, int], ...] | Literal["same", "full"]
 
 # For kernels, strides, dilations and padding: far past any use, and safe to multiply in 64 bits.
 LARGEST_OPTION = 1 << 24
+# For a size that is asked for along one axis, which needs a table of that length.
+LARGEST_SIZE = 1 << 28
 
 _MODES = {"zeros": ZEROS, "reflect": REFLECT, "symmetric": SYMMETRIC, "replicate": REPLICATE, "circular": CIRCULAR}
 _MODES |= {"constant": ZEROS, "edge": REPLICATE, "wrap": CIRCULAR}
@@ -48,6 +52,24 @@ def each_axis(name: str, value: Any, rank: int) -> Sequence[Any]:
 
 def per_axis(name: str, value: Any, rank: int, least: int = 1, most: int | None = LARGEST_OPTION) -> Shape:
     return tuple(integer(name, entry, least, most) for entry in each_axis(name, value, rank))
+
+
+def sizes_argument(name: str, value: Any, rank: int) -> Shape:
+    return per_axis(name, value, rank, most=LARGEST_SIZE)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def real_number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a real number, got {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, got {value}")
+    return float(value)
 
 
 def choice(name: str, value: Any, allowed: Collection[str]) -> str:

@@ -47,6 +47,16 @@ class Axis(NamedTuple):
         return self.mode != ZEROS and (self.before > 0 or self.span - self.before > self.length)
 
 
+def has_empty_window(axis: Axis) -> bool:
+    """Whether some window lies wholly in the padding, or steps over the input."""
+    if axis.window <= axis.before or (axis.size - 1) * axis.stride - axis.before >= axis.length:
+        return True
+    if axis.dilation <= axis.length:
+        return False
+    origins = range(-axis.before, min(0, axis.size * axis.stride - axis.before), axis.stride)
+    return any(origin % axis.dilation >= axis.length for origin in origins)
+
+
 class ConvGeometry(NamedTuple):
     """A checked convolution. It serves the forward pass and both gradients."""
 

@@ -79,14 +79,8 @@ def nearest_doubling(size: int) -> Taps:
     return Taps.from_entries(ceil_div(size, 2), size, outputs, outputs // 2, 1)
 
 
-@_remembered
 def linear_doubling(size: int) -> Taps:
-    """Linear interpolation from half the size, rounded up, with the corners aligned."""
-    length, intervals = ceil_div(size, 2), max(size - 1, 1)
-    outputs = np.arange(size)
-    below, remainder = np.divmod(outputs * (length - 1), intervals)
-    weights = np.array([intervals - remainder, remainder]) / intervals
-    return Taps.from_entries(length, size, outputs, np.array([below, below + 1]), weights)
+    return interpolating(ceil_div(size, 2), size, cubic=False, align_corners=True)
 
 
 def border_source(position: int, length: int, mode: int) -> int:
@@ -109,7 +103,90 @@ def border_source(position: int, length: int, mode: int) -> int:
 @_remembered
 def padding(axis: Axis) -> Taps:
     """From the input to the `axis.span` positions that the windows pass over."""
-    sources = np.arange(axis.span) - axis.before
-    outside = (sources < 0) | (sources >= axis.length)
-    sources[outside] = [border_source(position, axis.length, axis.mode) for position in sources[outside].tolist()]
-    return Taps.from_entries(axis.length, axis.span, np.arange(axis.span), sources, sources >= 0)
+    return _copying(np.arange(axis.span) - axis.before, axis)
+
+
+def _copying(positions: np.ndarray, axis: Axis) -> Taps:
+    sources, outside = positions.copy(), (positions < 0) | (positions >= axis.length)
+    sources[outside] = [border_source(position, axis.length, axis.mode) for position in positions[outside].tolist()]
+    return Taps.from_entries(axis.length, len(sources), np.arange(len(sources)), sources, sources >= 0)
+
+
+def _spread(length: int, firsts: np.ndarray, counts: np.ndarray, step: int, weights: Any) -> Taps:
+    """Output `o` has `counts[o]` taps of one weight, `step` apart from `firsts[o]` on."""
+    starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+    sources = np.repeat(firsts - starts[:-1] * step, counts) + np.arange(starts[-1]) * step
+    return Taps(
+        length, starts, sources.astype(np.int64), np.repeat(np.broadcast_to(np.float64(weights), counts.shape), counts)
+    )
+
+
+def _clipped(axis: Axis, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's first position in `range(low, high)`, and how many of its taps lie there."""
+    origins = np.arange(axis.size) * axis.stride - axis.before
+    first_tap = np.maximum(-((origins - low) // axis.dilation), 0)
+    stop_tap = np.minimum(-((origins - high) // axis.dilation), axis.kernel)
+    return origins + first_tap * axis.dilation, np.maximum(stop_tap - first_tap, 0)
+
+
+def window_sums(axis: Axis) -> Taps:
+    return _spread(axis.length, *_clipped(axis, 0, axis.length), axis.dilation, 1)
+
+
+def window_means(axis: Axis, counted: tuple[int, int]) -> Taps:
+    """`counted` is how much padding, before and after, counts in the divisor. No window may be empty."""
+    divisors = _clipped(axis, -counted[0], axis.length + counted[1])[1]
+    return _spread(axis.length, *_clipped(axis, 0, axis.length), axis.dilation, 1 / divisors)
+
+
+def adaptive_means(length: int, size: int) -> Taps:
+    outputs = np.arange(size)
+    firsts = outputs * length // size
+    counts = -(-(outputs + 1) * length // size) - firsts
+    return _spread(length, firsts, counts, 1, 1 / counts)
+
+
+def unrolling(axis: Axis) -> Taps:
+    """Copies the element under each tap of each window to output `tap * axis.size + window`."""
+    positions = np.add.outer(np.arange(axis.kernel) * axis.dilation, np.arange(axis.size) * axis.stride)
+    return _copying(positions.ravel() - axis.before, axis)
+
+
+def nearest(length: int, size: int, centred: bool) -> Taps:
+    outputs = np.arange(size)
+    return Taps.from_entries(length, size, outputs, (2 * outputs + centred) * length // (2 * size), 1)
+
+
+def _triangle(distance: np.ndarray) -> np.ndarray:
+    return np.maximum(1 - distance, 0)
+
+
+def _keys(distance: np.ndarray, slope: float) -> np.ndarray:
+    """The cubic of R. Keys (1981), whose derivative at distance 1 is `slope`."""
+    near = ((slope + 2) * distance - (slope + 3)) * distance**2 + 1
+    return np.where(distance <= 1, near, slope * (distance - 1) * np.maximum(2 - distance, 0) ** 2)
+
+
+def interpolating(length: int, size: int, cubic: bool, align_corners: bool) -> Taps:
+    """Coordinates are exact fractions, so a tap that should weigh nothing does."""
+    outputs = np.arange(size)
+    if align_corners:
+        numerators, denominator = outputs * (length - 1), max(size - 1, 1)
+    else:
+        numerators, denominator = (2 * outputs + 1) * length - size, 2 * size
+    if not cubic:
+        numerators = numerators.clip(0, (length - 1) * denominator)
+    sources = numerators // denominator + np.arange(-int(cubic), 2 + cubic)[:, None]
+    distances = np.abs(sources * denominator - numerators) / denominator
+    weights = _keys(distances, -0.75) if cubic else _triangle(distances)
+    return Taps.from_entries(length, size, outputs, sources.clip(0, length - 1), weights)
+
+
+def antialiasing(length: int, size: int, cubic: bool) -> Taps:
+    """The filter widens with the reduction, and is cut off and rescaled at the borders."""
+    outputs, radius = np.arange(size), ceil_div(length, size) * (1 + cubic)
+    centres = (2 * outputs + 1) * length
+    sources = centres // (2 * size) + np.arange(-radius, radius + 1)[:, None]
+    distances = np.abs((2 * sources + 1) * size - centres) / (2 * max(length, size))
+    weights = (_keys(distances, -0.5) if cubic else _triangle(distances)) * ((sources >= 0) & (sources < length))
+    return Taps.from_entries(length, size, outputs, sources, weights / weights.sum(axis=0))

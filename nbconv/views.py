@@ -47,6 +47,23 @@ class View:
         dtype = np.dtype(f"{self.dtype.byteorder}f{self.dtype.itemsize // 2}")
         return replace(self, offset=self.offset + imaginary * dtype.itemsize, dtype=dtype)
 
+    def exact_parts(self) -> list["View"]:
+        """Real views that float64 holds exactly: the halves of complex numbers, and of 64-bit integers."""
+        if self.is_complex:
+            return [self.part(False), self.part(True)]
+        if self.dtype.kind == "f" or self.dtype.itemsize < 8:
+            return [self]
+        half = np.dtype(f"{self.dtype.byteorder}u4")
+        return [
+            replace(self, offset=self.offset + shift, dtype=half)
+            for shift in ((4, 0) if half.str[0] == ">" else (0, 4))
+        ]
+
+    def broadcast(self, shape: Shape) -> "View":
+        padded = self[(None,) * (len(shape) - self.ndim)]
+        strides = tuple(0 if size == 1 else stride for size, stride in zip(padded.shape, padded.strides, strict=True))
+        return replace(self, shape=shape, strides=strides)
+
     def transpose(self, *order: int) -> "View":
         return replace(self, shape=tuple(self.shape[i] for i in order), strides=tuple(self.strides[i] for i in order))
 

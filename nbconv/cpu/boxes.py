@@ -12,15 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from nbconv.cpu.compiler import Thread, inlined, kernel, routine
+from nbconv.cpu.microkernel import block_pitch
 from nbconv.cpu.operands import Operand, address_in
 from nbconv.cpu.records import Ints, Reals, Record
 from nbconv.cpu.simd import lane_count, store, zeros
 from nbconv.cpu.transfer import IN, OUT, clear, transfer
 from nbconv.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, round_up
 from nbconv.tables import border_source
+from nbconv.views import DType
 
 # Starting a new row of pixels costs about as much as copying this many.
 _ROW_START_PIXELS = 16
+_PIXEL_BOX_ELEMENTS = 16384
 
 
 class Cut(Record):
@@ -160,6 +163,14 @@ class Tiling:
             for cut, axis, extent, count in zip(self.grid.cuts, self.axes, self.extents, shape, strict=True)
         )
         return Footprint(len(spans), spans, math.prod(shape), pitch)
+
+
+def pixel_boxes(shape: Shape, real: DType) -> tuple[Grid, tuple[Footprint, ...]]:
+    """Cut an array `(N, C, *spatial)` into cache-sized boxes of whole pixels."""
+    axes, pitch = [Axis(size, size) for size in (shape[0], *shape[2:])], block_pitch(shape[1], real)
+    most_pixels = max(_PIXEL_BOX_ELEMENTS // pitch, 64)
+    tiling = Tiling(axes, choose_extents(axes, [1] * len(axes), lambda extents: math.prod(extents) <= most_pixels))
+    return tiling.grid, tuple(tiling.output_footprint(box, pitch) for box in tiling.shapes)
 
 
 _border_source = inlined(border_source)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbconv import tables
 from nbconv.backend import NO_EPILOGUE, Epilogue, Filter
-from nbconv.cpu import direct, winograd, winograd_plan
+from nbconv.cpu import direct, unrolled, winograd, winograd_plan
 from nbconv.cpu.combine import combine
 from nbconv.cpu.resample import resample
 from nbconv.cpu.steps import Steps
@@ -23,13 +23,15 @@ _ALL = slice(None)
 def choose_algorithm(geometry: ConvGeometry, real: DType, asked: str) -> str:
     """Winograd where it applies and is asked for, or is estimated to be clearly the faster."""
     kernel, stride = [axis.kernel for axis in geometry.axes], [axis.stride for axis in geometry.axes]
+    if asked == "im2col" and geometry.taps > 1:
+        return asked
     if asked == "direct" or not is_winograd(kernel, stride):
         return "direct"
     limit = math.inf if asked == "winograd" else 0.8 * direct.cycles(geometry, real)
     return "winograd" if winograd_plan.cycles(geometry, real) < limit else "direct"
 
 
-_ALGORITHMS = {"direct": direct, "winograd": winograd}
+_ALGORITHMS = {"direct": direct, "im2col": unrolled, "winograd": winograd}
 
 
 def _grouped(weights: View, groups: int) -> View:

@@ -20,14 +20,13 @@ from nbconv.cpu.boxes import (
 )
 from nbconv.cpu.compiler import Thread, Worker
 from nbconv.cpu.epilogue import SPARE, Output, finish, output
-from nbconv.cpu.microkernel import lanes_of, multiply, multiply_cycles, panel_width
+from nbconv.cpu.microkernel import block_pitch, lanes_of, multiply, multiply_cycles, panel_width
 from nbconv.cpu.operands import Operand, Place, ints_in, operand, place, reals_in
 from nbconv.cpu.records import Ints, Record, is_set
 from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.split import (
     WANTED_TASKS,
     Split,
-    block_pitch,
     even_chunk,
     filter_chunk,
     forward_split,

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from nbconv.cpu.compiler import inlined, routine
 from nbconv.cpu.records import WORD, Ints, Reals
 from nbconv.cpu.simd import FUSED, VectorType, emit_load, emit_prefetch, emit_splat, emit_store, lane_count
-from nbconv.cpu.target import TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
+from nbconv.cpu.target import CACHE_LINE, TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
 from nbconv.shapes import round_up
 from nbconv.views import DType
 
@@ -31,6 +31,12 @@ def lanes_of(real: DType) -> int:
 
 def panel_of(real: DType) -> int:
     return TILE_VECTORS * lanes_of(real)
+
+
+def block_pitch(channels: int, real: DType) -> int:
+    """Whole vectors, and never so round a number that pixels compete for the same cache sets."""
+    pitch = round_up(channels, lanes_of(real))
+    return pitch + (CACHE_LINE // real.itemsize if pitch * real.itemsize % 512 == 0 else 0)
 
 
 def multiply_cycles(depth: int, width: int, real: DType) -> float:

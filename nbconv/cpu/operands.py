@@ -18,6 +18,7 @@ from nbconv.cpu.records import WORD, Ints, Reals, Record, pointer_at
 from nbconv.views import DType, View
 
 _FLOAT, _SIGNED, _UNSIGNED, _BOOL = range(4)
+_INT64_SIGN = -(1 << 63)
 _KINDS = {"f": _FLOAT, "c": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOL}
 
 
@@ -144,13 +145,20 @@ def _to_half(value: float) -> int:
     return sign | (bits >> _HALF_SHIFT) - _HALF_REBIAS
 
 
+@inlined
+def read_bits(array: Operand, address: int) -> int:
+    """An element's bits; for an integer that fits in int64, its value."""
+    bits = int(_read_bits(address, array.size, array.swapped))
+    return bits & (1 << 8 * array.size) - 1 if array.kind == _UNSIGNED and array.size < 8 else bits
+
+
 @kernel
 def read_element(array: Operand, address: int) -> float:
-    bits = _read_bits(address, array.size, array.swapped)
+    bits = read_bits(array, address)
     if array.kind == _SIGNED:
         return float(bits)
     if array.kind == _UNSIGNED:
-        return float(np.uint64(bits) & np.uint64(0xFFFFFFFFFFFFFFFF) >> np.uint64(64 - 8 * array.size))
+        return float(np.uint64(bits))
     if array.kind == _BOOL:
         return 1.0 if bits else 0.0
     if array.size == 8:
@@ -161,9 +169,21 @@ def read_element(array: Operand, address: int) -> float:
 
 
 @kernel
+def read_rank(array: Operand, address: int) -> int:
+    """An integer that orders as the element does, exactly, with NaN above all."""
+    if array.kind in (_SIGNED, _UNSIGNED):
+        return read_bits(array, address) ^ (_INT64_SIGN if array.kind == _UNSIGNED else 0)
+    value = read_element(array, address)
+    magnitude = ~_INT64_SIGN if value != value else int(np.float64(abs(value)).view(np.int64))
+    return -magnitude if value < 0 else magnitude
+
+
+@kernel
 def write_element(array: Operand, address: int, value: float) -> None:
-    """Store into an array of floats."""
-    if array.size == 8:
+    """For an array of integers, the value must be one that it can hold."""
+    if array.kind != _FLOAT:
+        bits = int(value)
+    elif array.size == 8:
         bits = int(np.float64(value).view(np.int64))
     elif array.size == 4:
         bits = int(np.float32(value).view(np.int32))

@@ -61,16 +61,17 @@ class Job(Record):
 def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
     """As `blend`, for a source that vectors cannot read."""
     array = job.source.array
-    for i in range(pixels * job.depth):
-        offset = i // job.depth * job.source.pixel_stride + i % job.depth * array.channel_stride
-        total = -math.inf if job.take_max else 0.0
-        for tap in range(taps):
-            value = read_element(array, offsets[tap] + offset)
-            if not job.take_max:
-                total += weights[tap] * value
-            elif value > total or value != value:
-                total = value
-        blended[i] = total
+    for channel in range(job.depth):
+        for pixel in range(pixels):
+            offset = pixel * job.source.pixel_stride + channel * array.channel_stride
+            total = -math.inf if job.take_max else 0.0
+            for tap in range(taps):
+                value = read_element(array, offsets[tap] + offset)
+                if not job.take_max:
+                    total += weights[tap] * value
+                elif value > total or value != value:
+                    total = value
+            blended[pixel * job.depth + channel] = total
 
 
 @kernel
@@ -195,7 +196,7 @@ def _segment_reads(line: Taps, segment: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
-    if out.is_complex:
+    if x.is_complex:
         for imaginary in (False, True):
             resample(steps, x.part(imaginary), taps, out.part(imaginary))
         return

@@ -1,4 +1,4 @@
-"""A SIMD vector for Numba, with loads, stores, `+ - *` and a square transpose."""
+"""A SIMD vector for Numba, with loads, stores, arithmetic and a square transpose."""
 
 import operator
 from collections.abc import Callable
@@ -104,6 +104,20 @@ def load_first(_: Any, pointer: Any, count: Any) -> Any:
 
 
 @intrinsic
+def load_strided(_: Any, pointer: Any, step: Any) -> Any:
+    vector = VectorType(pointer.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        result = context.get_value_type(vector)(ir.Undefined)
+        for lane in range(vector.lanes):
+            element = builder.load(builder.gep(args[0], [builder.mul(args[1], WORD(lane))]))
+            result = builder.insert_element(result, element, _INT32(lane))
+        return result
+
+    return vector(pointer, types.int64), emit
+
+
+@intrinsic
 def store(_: Any, pointer: Any, vector: Any) -> Any:
     return types.void(pointer, vector), lambda context, builder, _, args: emit_store(builder, *args)
 
@@ -129,6 +143,36 @@ def maximum(_: Any, first: Any, second: Any) -> Any:
         return builder.select(builder.fcmp_unordered("uno", new, new), new, larger)
 
     return first(first, second), emit
+
+
+@intrinsic
+def where_larger(_: Any, new: Any, old: Any, if_so: Any, otherwise: Any) -> Any:
+    """Choose lane by lane on `new > old`, where NaN is larger than any number."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        larger = builder.and_(builder.fcmp_unordered(">", *args[:2]), builder.fcmp_ordered("ord", args[1], args[1]))
+        return builder.select(larger, *args[2:])
+
+    return new(new, old, if_so, otherwise), emit
+
+
+def _emit_math(builder: Any, name: str, vector: VectorType, *operands: Any) -> Any:
+    prototype = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
+    full_name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, prototype, full_name), operands)
+
+
+@intrinsic
+def sqrt(_: Any, vector: Any) -> Any:
+    return vector(vector), lambda context, builder, _, args: _emit_math(builder, "sqrt", vector, *args)
+
+
+@intrinsic
+def power(_: Any, vector: Any, exponent: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _emit_math(builder, "pow", vector, args[0], emit_splat(builder, args[1], vector.lanes))
+
+    return vector(vector, vector.dtype), emit
 
 
 @intrinsic
@@ -200,3 +244,4 @@ def _define_arithmetic(instruction: str, *operators: Callable[[Any, Any], Any]) 
 _define_arithmetic("fadd", operator.add, operator.iadd)
 _define_arithmetic("fsub", operator.sub)
 _define_arithmetic("fmul", operator.mul)
+_define_arithmetic("fdiv", operator.truediv)

@@ -5,10 +5,9 @@ import os
 
 from nbconv.cpu.boxes import Grid
 from nbconv.cpu.compiler import Thread, inlined
-from nbconv.cpu.microkernel import lanes_of, panel_of
+from nbconv.cpu.microkernel import panel_of
 from nbconv.cpu.records import Record
 from nbconv.cpu.steps import Steps
-from nbconv.cpu.target import CACHE_LINE
 from nbconv.shapes import ConvGeometry, ceil_div, round_up
 from nbconv.views import DType, View
 
@@ -37,12 +36,6 @@ class Split(Record):
     @property
     def tasks(self) -> int:
         return self.partitions * self.groups * self.channel_chunks * self.filter_chunks
-
-
-def block_pitch(channels: int, real: DType) -> int:
-    """Whole vectors, and never so round a number that pixels compete for the same cache sets."""
-    pitch = round_up(channels, lanes_of(real))
-    return pitch + (CACHE_LINE // real.itemsize if pitch * real.itemsize % 512 == 0 else 0)
 
 
 def even_chunk(count: int, most: int, unit: int) -> int:

@@ -1,6 +1,5 @@
 """A CPU program's skeleton: its buffers, its temporaries, and a list of steps that use them."""
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -41,17 +40,17 @@ class Steps:
         self._steps.insert(0, lambda frame: frame.place(slot, aligned_empty(shape, dtype)))
         return View.contiguous(slot, 0, shape, dtype)
 
-    def space(self, shape: Shape, dtype: DType) -> View:
+    def temporary(
+        self, shape: Shape, is_complex: bool = False, channels_last: bool = False, dtype: DType | None = None
+    ) -> View:
+        if dtype is None:
+            dtype = np.dtype(self.real.char.upper()) if is_complex else self.real
+        if channels_last:
+            return self.temporary((shape[0], *shape[2:], shape[1]), dtype=dtype).moveaxis(-1, 1)
         view = View.contiguous(self._arena, self._arena_used, shape, dtype)
-        self._arena_used += round_up(math.prod(shape) * dtype.itemsize, CACHE_LINE)
+        self._arena_used += round_up(view.size * dtype.itemsize, CACHE_LINE)
         self._arena_size = max(self._arena_size, self._arena_used)
         return view
-
-    def temporary(self, shape: Shape, is_complex: bool = False, channels_last: bool = False) -> View:
-        dtype = np.dtype(self.real.char.upper()) if is_complex else self.real
-        if channels_last:
-            return self.space((shape[0], *shape[2:], shape[1]), dtype).moveaxis(-1, 1)
-        return self.space(shape, dtype)
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -69,7 +68,7 @@ class Steps:
     def computed_once(self, key: Hashable | None, shape: Shape, fill: Callable[[View], None]) -> View:
         """Reals written by the steps that `fill` adds. With a key, they are kept from run to run."""
         if key is None:
-            view = self.space(shape, self.real)
+            view = self.temporary(shape)
             fill(view)
             return view
         key = key, self.real

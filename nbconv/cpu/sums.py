@@ -1,21 +1,17 @@
 """The sum of each channel: the gradient of a bias."""
 
-import math
-
 import numpy as np
 
-from nbconv.cpu.boxes import Footprint, Grid, Tiling, choose_extents, gather, shape_number
+from nbconv.cpu.boxes import Footprint, Grid, gather, pixel_boxes, shape_number
 from nbconv.cpu.compiler import Thread, Worker
 from nbconv.cpu.operands import Operand, Place, operand, place, reals_in
 from nbconv.cpu.records import Record
 from nbconv.cpu.runtime import Workload
 from nbconv.cpu.simd import lane_count, load, store, zeros
-from nbconv.cpu.split import block_pitch
 from nbconv.cpu.steps import Steps
-from nbconv.shapes import Axis, Shape, ceil_div
+from nbconv.shapes import Shape, ceil_div
 from nbconv.views import DType, View
 
-_BLOCK_ELEMENTS = 16384
 _SUMMED_PIXELS = 64
 _MOST_TASKS = 4096
 
@@ -50,14 +46,11 @@ def _sum_boxes(job: Job, thread: Thread, task: int) -> None:
             store(partial, load(partial) + total if number > task * plan.task_boxes else total)
 
 
-def _plan(sizes: Shape, channels: int, real: DType) -> tuple[Plan, Workload]:
-    axes, pitch = [Axis(size, size) for size in sizes], block_pitch(channels, real)
-    most_pixels = max(_BLOCK_ELEMENTS // pitch, _SUMMED_PIXELS)
-    tiling = Tiling(axes, choose_extents(axes, [1] * len(axes), lambda extents: math.prod(extents) <= most_pixels))
-    footprints = tuple(tiling.output_footprint(shape, pitch) for shape in tiling.shapes)
-    task_boxes, size = ceil_div(tiling.grid.boxes, _MOST_TASKS), footprints[0].pixels * pitch
-    load = Workload(ceil_div(tiling.grid.boxes, task_boxes), task_boxes * size, size, footprints[0].list_space)
-    return Plan(tiling.grid, footprints, channels, task_boxes), load
+def _plan(shape: Shape, real: DType) -> tuple[Plan, Workload]:
+    grid, footprints = pixel_boxes(shape, real)
+    task_boxes, size = ceil_div(grid.boxes, _MOST_TASKS), footprints[0].pixels * footprints[0].pitch
+    load = Workload(ceil_div(grid.boxes, task_boxes), task_boxes * size, size, footprints[0].list_space)
+    return Plan(grid, footprints, shape[1], task_boxes), load
 
 
 def _add_up(partials: np.ndarray, out: np.ndarray) -> None:
@@ -66,7 +59,7 @@ def _add_up(partials: np.ndarray, out: np.ndarray) -> None:
 
 
 def channel_sums(steps: Steps, x: View, out: View) -> None:
-    plan, load = _plan(x.shape[:1] + x.shape[2:], x.shape[1], steps.real)
+    plan, load = _plan(x.shape, steps.real)
     with steps.scope():
         partials = steps.temporary((load.tasks, plan.footprints[0].pitch))
         steps.launch(_sum_boxes, Job(plan, operand(x, steps.real), place(partials)), load)

@@ -195,7 +195,7 @@ def _packed(steps: Steps, w: Filter) -> View:
 
 def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
     plan, load, extents = forward_plan(geometry, steps.real)
-    packed, spoiled = _packed(steps, w), steps.space((load.tasks,), np.dtype(np.int64))
+    packed, spoiled = _packed(steps, w), steps.temporary((load.tasks,), dtype=np.dtype(np.int64))
     target = output(out, epilogue, steps.real)
     steps.launch(_forward, ForwardJob(plan, operand(x, steps.real), place(packed), target, place(spoiled)), load)
     # The transforms spread a NaN or inf over its tile; done again directly, it stays in its windows.

@@ -13,10 +13,10 @@ import numpy as np
 
 from nbconv.cpu.boxes import Footprint, Reach, Tiling, box_axes, choose_extents, outer_sum, reach, reach_length
 from nbconv.cpu.epilogue import SPARE
-from nbconv.cpu.microkernel import lanes_of, multiply_cycles, panel_of
+from nbconv.cpu.microkernel import block_pitch, lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.records import Ints, Record
 from nbconv.cpu.runtime import Regions, Workload
-from nbconv.cpu.split import WANTED_TASKS, Split, block_pitch, even_chunk, filter_chunk, forward_split, gradient_split
+from nbconv.cpu.split import WANTED_TASKS, Split, even_chunk, filter_chunk, forward_split, gradient_split
 from nbconv.cpu.target import CACHE_LINE
 from nbconv.cpu.winograd_transforms import POINTS, TILE
 from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div

@@ -20,6 +20,7 @@ class Convolver(NamedTuple):
     w: View
     spec: ConvSpec
     prepared: bool = False
+    conjugated: bool = False  # so that `input_gradient` is the plain transpose
 
     def forward(self, geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
         if geometry.batch:
@@ -55,8 +56,9 @@ class Convolver(NamedTuple):
         rows, columns = _parts(y), _parts(x)
         filters, channels, *kernel = self.spec.layout.shape_in(self.w.shape)
         spelled = self.program.temporary((filters * rows, channels * columns, *kernel))
+        sign = -1 if self.conjugated else 1
         return spelled, [
-            (spelled[row::rows, column::columns], row != column, -1 if column > row else 1)
+            (spelled[row::rows, column::columns], row != column, (row - column) * sign or 1)
             for row in range(rows)
             for column in range(columns)
         ]

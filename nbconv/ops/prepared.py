@@ -25,7 +25,7 @@ def _plain(option: Any) -> Any:
     """An immutable copy, in built-in types, of an option that has passed its checks."""
     if is_sequence(option):
         return tuple(map(_plain, option))
-    return str(option) if isinstance(option, str) else operator.index(option)
+    return None if option is None else str(option) if isinstance(option, str) else operator.index(option)
 
 
 class PreparedLayer:

@@ -7,7 +7,7 @@ from nbconv.options import Layout, Pads
 from nbconv.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, is_winograd
 
 CONV_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "layout", "algorithm")
-ALGORITHMS = ("auto", "direct", "winograd")
+ALGORITHMS = ("auto", "direct", "im2col", "winograd")
 
 
 class Window(NamedTuple):
@@ -46,19 +46,48 @@ class Window(NamedTuple):
             return total // 2, total - total // 2
         return self.padding[number]
 
-    def axis(self, name: str, number: int, length: int) -> Axis:
-        """Slide along spatial axis `number` of the array called `name`."""
-        if length < 1:
-            raise ValueError(f"{name} is empty along spatial axis {number}; only the batch may be empty")
+    def _axis(self, number: int, length: int, size: int) -> Axis:
         before, after = self.pads(number, length)
-        if before + length + after < self.extent(number):
+        mode = self.modes[number] if before or after else ZEROS
+        return Axis(length, size, self.kernel[number], self.stride[number], self.dilation[number], before, mode)
+
+    def axis(self, name: str, number: int, length: int, ceil_mode: bool = False) -> Axis:
+        """Slide along spatial axis `number` of the array called `name`."""
+        _check_not_empty(name, number, length)
+        (before, after), stride = self.pads(number, length), self.stride[number]
+        room = before + length + after - self.extent(number)
+        size = room // stride + 1
+        if ceil_mode:
+            size = ceil_div(room, stride) + 1
+            size -= (size - 1) * stride >= before + length
+        if size < 1:
             raise ValueError(
                 f"{name} has length {length} along spatial axis {number}, {before + length + after} with padding, "
                 f"but the dilated kernel needs {self.extent(number)}; pad more or use a smaller kernel"
             )
-        size = (before + length + after - self.extent(number)) // self.stride[number] + 1
-        mode = self.modes[number] if before or after else ZEROS
-        return Axis(length, size, self.kernel[number], self.stride[number], self.dilation[number], before, mode)
+        return self._axis(number, length, size)
+
+    def transposed_size(self, number: int, length: int) -> int:
+        """The usual size of an axis along which there are `length` windows."""
+        _check_not_empty("x", number, length)
+        if self.padding == "same":
+            return length * self.stride[number]
+        return (length - 1) * self.stride[number] + self.extent(number) - sum(self.pads(number, length))
+
+    def transposed_axis(self, number: int, length: int, size: int, allowed: range) -> Axis:
+        """An axis of `size` elements with `length` windows along it."""
+        if size < 1:
+            raise ValueError(f"the result would have size {size} along spatial axis {number}; use less padding")
+        if size not in allowed:
+            raise ValueError(
+                f"output_size must be from {allowed.start} to {allowed.stop - 1} along spatial axis {number}, got {size}"
+            )
+        return self._axis(number, size, length)
+
+
+def _check_not_empty(name: str, number: int, length: int) -> None:
+    if length < 1:
+        raise ValueError(f"{name} is empty along spatial axis {number}; only the batch may be empty")
 
 
 class ConvSpec(NamedTuple):

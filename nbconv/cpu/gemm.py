@@ -1,0 +1,160 @@
+"""Batched matrix products on the microkernel. Operands of any strides and type are packed block by block."""
+
+import math
+
+import numpy as np
+
+from nbconv.cpu.boxes import outer_sum
+from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.microkernel import block_pitch, multiply, multiply_cycles, panel_of, panel_width
+from nbconv.cpu.operands import Operand, address_in, operand
+from nbconv.cpu.records import Ints, Reals, Record
+from nbconv.cpu.runtime import Regions, Workload
+from nbconv.cpu.simd import lane_count, load, store
+from nbconv.cpu.split import WANTED_TASKS, even_chunk
+from nbconv.cpu.steps import Steps
+from nbconv.cpu.transfer import IN, OUT, clear, transfer
+from nbconv.shapes import ceil_div
+from nbconv.views import View
+
+_BLOCK_DEPTH = 256
+_BLOCK_ROWS = 192
+_BLOCK_COLUMNS = 512
+_LEAST_BLOCK = 48
+
+
+class Matrices(Record):
+    """A stack of matrices. Their columns are the operand's channels."""
+
+    array: Operand
+    starts: Ints
+
+
+class Job(Record):
+    a: Matrices
+    b: Matrices
+    c: Matrices
+    out: Matrices
+    factors: Reals  # alpha, beta
+    summed: int  # products that are added into each result
+    rows: int
+    columns: int
+    depth: int
+    block_rows: int
+    block_columns: int
+    block_depth: int
+    row_blocks: int
+    column_blocks: int
+    a_pitch: int
+    pitch: int
+    a_rows: Ints
+    a_columns: Ints
+    b_at: int
+    sums_at: int
+    c_at: int
+
+
+@kernel
+def _copy(
+    direction: int,
+    matrices: Matrices,
+    number: int,
+    row: int,
+    rows: int,
+    column: int,
+    columns: int,
+    block: Reals,
+    pitch: int,
+    thread: Thread,
+) -> None:
+    array, offsets, slots = matrices.array, thread.ints, thread.ints + rows
+    for i in range(rows):
+        offsets[i], slots[i] = (row + i) * array.strides[0], i * pitch
+    address = address_in(thread, array.place) + matrices.starts[number]
+    transfer(direction, array, address, column, columns, block, offsets, slots, rows, slots + rows)
+
+
+@Worker
+def _multiply_block(job: Job, thread: Thread, task: int) -> None:
+    a, b, sums, c = thread.reals, thread.reals + job.b_at, thread.reals + job.sums_at, thread.reals + job.c_at
+    panel, alpha, beta = panel_width(a), job.factors[0], job.factors[1]
+    number = task // (job.row_blocks * job.column_blocks)
+    row, column = (
+        task // job.column_blocks % job.row_blocks * job.block_rows,
+        task % job.column_blocks * job.block_columns,
+    )
+    rows, columns = min(job.block_rows, job.rows - row), min(job.block_columns, job.columns - column)
+
+    for term in range(job.summed):
+        for k in range(0, job.depth, job.block_depth):
+            depth = min(job.block_depth, job.depth - k)
+            _copy(IN, job.a, number * job.summed + term, row, rows, k, depth, a, job.a_pitch, thread)
+            for j in range(0, columns, panel):
+                if columns - j < panel:
+                    clear(b, depth * panel)
+                _copy(
+                    IN,
+                    job.b,
+                    number * job.summed + term,
+                    k,
+                    depth,
+                    column + j,
+                    min(panel, columns - j),
+                    b,
+                    panel,
+                    thread,
+                )
+                multiply(a, job.a_rows, rows, job.a_columns, depth, b, panel, sums + j, job.pitch, term + k > 0)
+
+    if beta != 0:
+        _copy(IN, job.c, number, row, rows, column, columns, c, job.pitch, thread)
+    if beta != 0 or alpha != 1:
+        for i in range(rows):
+            for j in range(i * job.pitch, i * job.pitch + columns, lane_count(a)):
+                scaled = alpha * load(sums + j)
+                store(sums + j, scaled + beta * load(c + j) if beta != 0 else scaled)
+    _copy(OUT, job.out, number, row, rows, column, columns, sums, job.pitch, thread)
+
+
+def _matrices(view: View, steps: Steps) -> Matrices:
+    starts = outer_sum(np.arange(size) * stride for size, stride in zip(view.shape[:-2], view.strides, strict=False))
+    return Matrices(operand(view[(0,) * (view.ndim - 2)], steps.real), starts)
+
+
+def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta: float) -> None:
+    real, panel = steps.real, panel_of(steps.real)
+    if out.shape[-1] < min(out.shape[-2], panel):
+        # Vectors run along a result's rows, so make those the longer side.
+        a, b, c, out = (view.moveaxis(-1, -2) for view in (b, a, c, out))
+    (rows, columns), depth, results = out.shape[-2:], a.shape[-1], math.prod(out.shape[:-2])
+    block_rows, block_columns = even_chunk(rows, _BLOCK_ROWS, 1), even_chunk(columns, _BLOCK_COLUMNS, panel)
+    while results * ceil_div(rows, block_rows) * ceil_div(columns, block_columns) < WANTED_TASKS:
+        if block_columns >= max(block_rows, 2 * _LEAST_BLOCK):
+            block_columns = even_chunk(block_columns, ceil_div(block_columns, 2), panel)
+        elif block_rows >= 2 * _LEAST_BLOCK:
+            block_rows = ceil_div(block_rows, 2)
+        else:
+            break
+    block_depth, summed = min(depth, _BLOCK_DEPTH), math.prod(a.shape[:-2]) // results
+    a_pitch, pitch, regions = block_pitch(block_depth, real), block_pitch(block_columns, real), Regions()
+    _, *places = map(
+        regions.reserve, (block_rows * a_pitch, block_depth * panel, block_rows * pitch, block_rows * pitch)
+    )
+    blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
+    sizes = summed, rows, columns, depth, block_rows, block_columns, block_depth, *blocks, a_pitch, pitch
+    tables = np.arange(block_rows, dtype=np.int64) * a_pitch, np.arange(block_depth, dtype=np.int64)
+    job = Job(
+        *(_matrices(view, steps) for view in (a, b, c, out)), np.array([alpha, beta], real), *sizes, *tables, *places
+    )
+    cycles = (block_rows + 8) * multiply_cycles(summed * depth, block_columns, real)
+    load = Workload(results * math.prod(blocks), cycles, regions.size, 3 * max(block_rows, block_depth))
+    steps.launch(_multiply_block, job, load)
+
+
+def integer_gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: int, beta: int) -> None:
+    def product(a: np.ndarray, b: np.ndarray, c: np.ndarray, out: np.ndarray) -> None:
+        total = np.matmul(a, b, dtype=out.dtype.newbyteorder("="))
+        total = total if alpha == 1 else total * alpha
+        out[...] = total + (c if beta == 1 else c.astype(total.dtype) * beta) if beta else total
+
+    steps.on_host(product, a, b, c, out)

@@ -1,0 +1,193 @@
+"""im2col and col2im, each the transpose of the other."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from nbconv import arrays
+from nbconv.backend import Array, Program
+from nbconv.calls import call
+from nbconv.ops.convolver import gradient_for
+from nbconv.ops.separable import matching_parts, spatial_lengths
+from nbconv.ops.windows import Window
+from nbconv.options import Layout, Padding, PerAxis, integer, layout_named, per_axis, sizes_argument
+from nbconv.shapes import Axis, Shape
+from nbconv.views import View
+
+
+class _Unrolling(NamedTuple):
+    layout: Layout
+    batch: int
+    groups: int
+    channels: int  # in each group
+    axes: list[Axis]
+
+    @property
+    def image_shape(self) -> Shape:
+        return self.layout.shape_out((self.batch, self.groups * self.channels, *(axis.length for axis in self.axes)))
+
+    @property
+    def columns_shape(self) -> Shape:
+        height = self.groups * self.channels * math.prod(axis.kernel for axis in self.axes)
+        shape = (self.batch, height, *(axis.size for axis in self.axes))
+        return shape[1:] if self.layout.bare else self.layout.shape_out(shape)
+
+    def image(self, view: View) -> View:
+        return self.layout.view_in(view).split(1, (self.groups, self.channels))
+
+    def columns(self, view: View) -> View:
+        kernel = [axis.kernel for axis in self.axes]
+        if self.layout.channels_last:
+            return (
+                self.layout.view_in(view).split(1, (self.groups, *kernel, self.channels)).moveaxis(2 + len(kernel), 2)
+            )
+        return (view[None] if self.layout.bare else view).split(1, (self.groups, self.channels, *kernel))
+
+    def unroll(self, program: Program, image: View, columns: View) -> None:
+        for source, target in matching_parts(program, self.image(image), self.columns(columns)) if self.batch else ():
+            program.im2col(self.axes, source, target)
+
+    def add_up(self, program: Program, columns: View, image: View) -> None:
+        for source, target in matching_parts(program, self.columns(columns), self.image(image)) if self.batch else ():
+            program.col2im(self.axes, source, target)
+
+
+def _unrolling(
+    name: str,
+    shape: Shape,
+    kernel_size: Any,
+    layout: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    mode: Any,
+) -> _Unrolling:
+    """For an image of this shape."""
+    order, groups = layout_named(layout), integer("groups", groups, 1, None)
+    lengths, (batch, channels) = spatial_lengths(name, shape, order), order.shape_in(shape)[:2]
+    window = Window.parse(per_axis("kernel_size", kernel_size, len(lengths)), stride, padding, dilation, mode)
+    if channels % groups:
+        raise ValueError(f"groups must divide the {channels} channels, got {groups}")
+    return _Unrolling(
+        order, batch, groups, channels // groups, [window.axis(name, *axis) for axis in enumerate(lengths)]
+    )
+
+
+def _rolling(cols: View, output_size: Any, kernel_size: Any, layout: Any, *options: Any) -> _Unrolling:
+    """For the image that these columns came from."""
+    order = layout_named(layout)
+    rank = len(spatial_lengths("cols, less its first axis," if order.bare else "cols", cols.shape[order.bare :], order))
+    batch, height = (1, cols.shape[0]) if order.bare else order.shape_in(cols.shape)[:2]
+    taps = math.prod(per_axis("kernel_size", kernel_size, rank))
+    if height % taps or not height:
+        raise ValueError(f"cols must have a multiple of the kernel's {taps} taps in each column, got {height}")
+    shape = order.shape_out((batch, height // taps, *sizes_argument("output_size", output_size, rank)))
+    plan = _unrolling("output_size", shape, kernel_size, layout, *options)
+    if plan.columns_shape != cols.shape:
+        raise ValueError(f"cols must have shape {plan.columns_shape} for this output_size and kernel, got {cols.shape}")
+    return plan
+
+
+def _plan_im2col(program: Program, x: View, out: View | None, *options: Any) -> list[View]:
+    plan = _unrolling("x", x.shape, *options)
+    cols = arrays.result_or_out(program, out, plan.columns_shape, arrays.result_type(x))
+    plan.unroll(program, x, cols)
+    return [cols]
+
+
+def _plan_im2col_backward(program: Program, x: View, dy: View, *options: Any) -> list[View]:
+    plan, dx = _unrolling("x", x.shape, *options), gradient_for(program, x)
+    plan.add_up(program, arrays.check_gradient("dy", dy, plan.columns_shape, dx.dtype), dx)
+    return [dx]
+
+
+def _plan_col2im(program: Program, cols: View, out: View | None, *options: Any) -> list[View]:
+    plan = _rolling(cols, *options)
+    image = arrays.result_or_out(program, out, plan.image_shape, arrays.result_type(cols))
+    plan.add_up(program, cols, image)
+    return [image]
+
+
+def _plan_col2im_backward(program: Program, cols: View, dy: View, *options: Any) -> list[View]:
+    plan, dcols = _rolling(cols, *options), gradient_for(program, cols)
+    plan.unroll(program, arrays.check_gradient("dy", dy, plan.image_shape, dcols.dtype), dcols)
+    return [dcols]
+
+
+def im2col(
+    x: Array,
+    kernel_size: PerAxis,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+    out: Array | None = None,
+) -> Array:
+    """Copy each window into a column, so that a convolution becomes a matrix product.
+
+    Columns are `(N, C * K, *sizes)`, ordered `(C, *kernel)`. Channels last, they are
+    `(N, *sizes, K * C)`, ordered `(groups, *kernel, C / groups)`. A bare image gives `(K, *sizes)`.
+    """
+    return call(
+        _plan_im2col, {"x": x, "out": out}, (kernel_size, layout, stride, padding, dilation, groups, padding_mode)
+    )[0]
+
+
+def im2col_backward(
+    dy: Array,
+    x: Array,
+    kernel_size: PerAxis,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+) -> Array:
+    """The gradient of `im2col`. `x` may be a shape tuple."""
+    operands = {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy}
+    return call(
+        _plan_im2col_backward, operands, (kernel_size, layout, stride, padding, dilation, groups, padding_mode)
+    )[0]
+
+
+def col2im(
+    cols: Array,
+    output_size: PerAxis,
+    kernel_size: PerAxis,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+    out: Array | None = None,
+) -> Array:
+    """Add columns back into an image of the spatial size `output_size`: the transpose of `im2col`."""
+    options = (output_size, kernel_size, layout, stride, padding, dilation, groups, padding_mode)
+    return call(_plan_col2im, {"cols": cols, "out": out}, options)[0]
+
+
+def col2im_backward(
+    dy: Array,
+    cols: Array,
+    output_size: PerAxis,
+    kernel_size: PerAxis,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+) -> Array:
+    """The gradient of `col2im`. `cols` may be a shape tuple."""
+    operands = {"cols": arrays.array_or_stand_in("cols", cols, dy), "dy": dy}
+    options = (output_size, kernel_size, layout, stride, padding, dilation, groups, padding_mode)
+    return call(_plan_col2im_backward, operands, options)[0]

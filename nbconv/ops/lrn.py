@@ -1,0 +1,62 @@
+"""Local response normalisation across channels."""
+
+from typing import Any
+
+from nbconv import arrays
+from nbconv.backend import Array, Normalisation, Program
+from nbconv.calls import call
+from nbconv.ops.convolver import gradient_for
+from nbconv.ops.separable import spatial_lengths
+from nbconv.options import Layout, integer, layout_named, real_number
+from nbconv.views import View
+
+
+def _checked(x: View, size: Any, alpha: Any, beta: Any, k: Any, layout: Any) -> tuple[Normalisation, Layout]:
+    arrays.require_real("x", x)
+    order = layout_named(layout)
+    spatial_lengths("x", x.shape, order)
+    return Normalisation(
+        integer("size", size, 1), real_number("alpha", alpha), real_number("beta", beta), real_number("k", k)
+    ), order
+
+
+def _plan_forward(program: Program, x: View, out: View | None, *options: Any) -> list[View]:
+    rule, order = _checked(x, *options)
+    y = arrays.result_or_out(program, out, x.shape, arrays.result_type(x))
+    program.lrn(rule, order.view_in(x), None, order.view_in(y))
+    return [y]
+
+
+def _plan_backward(program: Program, x: View, dy: View, *options: Any) -> list[View]:
+    rule, order = _checked(x, *options)
+    dy, dx = arrays.check_gradient("dy", dy, x.shape, arrays.result_type(x)), gradient_for(program, x)
+    program.lrn(rule, order.view_in(x), order.view_in(dy), order.view_in(dx))
+    return [dx]
+
+
+def lrn(
+    x: Array,
+    size: int,
+    *,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    layout: str = "channels_first",
+    out: Array | None = None,
+) -> Array:
+    """`x * (k + alpha / size * sum(x ** 2)) ** -beta`, summed over channels `c - size // 2` to `c + (size - 1) // 2`."""
+    return call(_plan_forward, {"x": x, "out": out}, (size, alpha, beta, k, layout))[0]
+
+
+def lrn_backward(
+    dy: Array,
+    x: Array,
+    size: int,
+    *,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    layout: str = "channels_first",
+) -> Array:
+    """The gradient of `lrn`."""
+    return call(_plan_backward, {"x": x, "dy": dy}, (size, alpha, beta, k, layout))[0]

@@ -1,0 +1,185 @@
+"""Max pooling, its indices, and unpooling by them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from nbconv import arrays
+from nbconv.backend import Array, Move, Program
+from nbconv.calls import call
+from nbconv.ops.convolver import gradient_for
+from nbconv.ops.pool import adaptive_windows, pool_windows
+from nbconv.ops.separable import Build, fitted, matching_parts, spatial_lengths
+from nbconv.options import Layout, Padding, PerAxis, flag, layout_named, sizes_argument
+from nbconv.shapes import Shape
+from nbconv.views import View
+
+_INDEX = np.dtype(np.int64)
+_CHUNK_ELEMENTS = 1 << 20
+
+
+def _chunks(view: View) -> Iterator[tuple[slice, slice]]:
+    """Whole channels, few enough at a time that their temporaries stay small."""
+    batch, channels = view.shape[:2]
+    planes = max(1, _CHUNK_ELEMENTS // math.prod(view.shape[2:]))
+    samples = max(1, planes // channels)
+    for sample in range(0, batch, samples):
+        for channel in range(0, channels, planes):
+            yield slice(sample, sample + samples), slice(channel, channel + planes)
+
+
+def _index_space(program: Program, like: View, layout: Layout) -> View:
+    return program.temporary(like.shape, channels_last=layout.channels_last, dtype=_INDEX)
+
+
+def _plan_forward(
+    program: Program, x: View, out: View | None, return_indices: Any, build: Build, layout: Any, *options: Any
+) -> list[View]:
+    arrays.require_real("x", x)
+    order, windows, shape = fitted(x, layout, build, options)
+    results = [arrays.result_or_out(program, out, shape, x.dtype.newbyteorder("="))]
+    x, y = order.view_in(x), order.view_in(results[0])
+    if flag("return_indices", return_indices):
+        results.append(program.result(shape, _INDEX))
+        program.argmax(x, windows, order.view_in(results[1]))
+    if len(x.exact_parts()) == 1:
+        program.resample(x, windows, y, take_max=True)
+        return results
+    for part in _chunks(y):
+        with program.scope():
+            indices = _index_space(program, y[part], order)
+            program.argmax(x[part], windows, indices)
+            for source, target in zip(x[part].exact_parts(), y[part].exact_parts(), strict=True):
+                program.move_indexed(Move.TAKE, target, indices, source)
+    return results
+
+
+def _checked_indices(program: Program, indices: View | None, shape: Shape, plane: Shape, layout: Layout) -> View:
+    indices = arrays.required("indices", indices)
+    if indices.dtype.kind not in "iu":
+        raise TypeError(f"indices must be integers, got {indices.dtype}")
+    if indices.shape != shape:
+        raise ValueError(f"indices must have the pooled shape {shape}, got {indices.shape}")
+    program.check_indices(indices, math.prod(plane))
+    return layout.view_in(indices)
+
+
+def _plan_backward(
+    program: Program, x: View, dy: View, indices: View | None, build: Build, layout: Any, *options: Any
+) -> list[View]:
+    arrays.require_real("x", x)
+    order, windows, shape = fitted(x, layout, build, options)
+    dy, result = order.view_in(arrays.check_gradient("dy", dy, shape, arrays.result_type(x))), gradient_for(program, x)
+    x, dx = order.view_in(x), order.view_in(result)
+    given = _checked_indices(program, indices, shape, x.shape[2:], order) if indices else None
+    for part in _chunks(dy):
+        with program.scope():
+            found = given[part] if given else _index_space(program, dy[part], order)
+            if not given:
+                program.argmax(x[part], windows, found)
+            # A float16 gradient is summed in float32, and rounded once.
+            sums = (
+                dx[part] if dx.dtype == program.real else program.temporary(dx[part].shape, False, order.channels_last)
+            )
+            program.move_indexed(Move.ADD, dy[part], found, sums)
+            if dx.dtype != program.real:
+                program.combine(dx[part], [(1, sums)])
+    return [result]
+
+
+def _unpooled(
+    program: Program, x: View, indices: View | None, output_size: Any, layout: Any
+) -> tuple[Layout, View, Shape]:
+    order = layout_named(layout)
+    sizes = sizes_argument("output_size", output_size, len(spatial_lengths("x", x.shape, order)))
+    shape = order.shape_out((*order.shape_in(x.shape)[:2], *sizes))
+    return order, _checked_indices(program, indices, x.shape, sizes, order), shape
+
+
+def _plan_unpool(program: Program, x: View, indices: View, out: View | None, *options: Any) -> list[View]:
+    order, indices, shape = _unpooled(program, x, indices, *options)
+    y = arrays.result_or_out(program, out, shape, arrays.result_type(x))
+    for source, target in matching_parts(program, order.view_in(x), order.view_in(y)):
+        program.move_indexed(Move.PUT, source, indices, target)
+    return [y]
+
+
+def _plan_unpool_backward(program: Program, x: View, dy: View, indices: View, *options: Any) -> list[View]:
+    order, indices, shape = _unpooled(program, x, indices, *options)
+    dy, dx = arrays.check_gradient("dy", dy, shape, arrays.result_type(x)), gradient_for(program, x)
+    for source, target in matching_parts(program, order.view_in(dy), order.view_in(dx)):
+        program.move_indexed(Move.TAKE_ONCE, target, indices, source)
+    return [dx]
+
+
+def _backward(dy: Array, x: Array, indices: Array | None, *options: Any) -> Array:
+    if indices is None and arrays.is_shape(x):
+        raise TypeError("finding the maxima needs the array x, not its shape")
+    return call(_plan_backward, {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy, "indices": indices}, options)[0]
+
+
+def max_pool(
+    x: Array,
+    kernel_size: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    layout: str = "channels_first",
+    out: Array | None = None,
+) -> Array:
+    """The largest element of each window, in the type of `x`. `stride` defaults to the kernel.
+
+    With `return_indices`, returns `(y, indices)`: int64 positions, flat within one channel. The
+    first maximum wins a tie, and the first NaN is the maximum.
+    """
+    options = (return_indices, pool_windows, layout, kernel_size, stride, padding, dilation, ceil_mode)
+    results = call(_plan_forward, {"x": x, "out": out}, options)
+    return tuple(results) if return_indices else results[0]
+
+
+def max_pool_backward(
+    dy: Array,
+    x: Array,
+    kernel_size: PerAxis,
+    *,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    layout: str = "channels_first",
+    indices: Array | None = None,
+) -> Array:
+    """The gradient of `max_pool`. Its `indices` spare the search, and then `x` may be a shape tuple."""
+    return _backward(dy, x, indices, pool_windows, layout, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def adaptive_max_pool(
+    x: Array, output_size: PerAxis, *, layout: str = "channels_first", out: Array | None = None
+) -> Array:
+    """Maxima of windows that share out the input evenly. `output_size=1` is global pooling."""
+    return call(_plan_forward, {"x": x, "out": out}, (False, adaptive_windows, layout, output_size))[0]
+
+
+def adaptive_max_pool_backward(dy: Array, x: Array, output_size: PerAxis, *, layout: str = "channels_first") -> Array:
+    """The gradient of `adaptive_max_pool`."""
+    return _backward(dy, x, None, adaptive_windows, layout, output_size)
+
+
+def max_unpool(
+    x: Array, indices: Array, output_size: PerAxis, *, layout: str = "channels_first", out: Array | None = None
+) -> Array:
+    """Put each element at its index, among zeros of the spatial size `output_size`. Of repeated indices the last wins."""
+    return call(_plan_unpool, {"x": x, "indices": indices, "out": out}, (output_size, layout))[0]
+
+
+def max_unpool_backward(
+    dy: Array, x: Array, indices: Array, output_size: PerAxis, *, layout: str = "channels_first"
+) -> Array:
+    """The gradient of `max_unpool`. `x` may be a shape tuple."""
+    operands = {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy, "indices": indices}
+    return call(_plan_unpool_backward, operands, (output_size, layout))[0]

@@ -1,0 +1,62 @@
+"""Plans for operators that are one map along each spatial axis: pools, unpooling and interpolation.
+
+Such an operator is a `build(lengths, *options)` that checks its options and returns the maps.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from nbconv import arrays
+from nbconv.backend import Array, Program
+from nbconv.calls import call
+from nbconv.ops.convolver import gradient_for
+from nbconv.options import Layout, layout_named
+from nbconv.shapes import Shape
+from nbconv.tables import Taps
+from nbconv.views import View
+
+Build = Callable[..., list[Taps]]
+
+
+def spatial_lengths(name: str, shape: tuple[Any, ...], layout: Layout) -> tuple[Any, ...]:
+    layout.rank_of(name, shape)
+    if 0 in layout.shape_in(shape)[1:]:
+        raise ValueError(f"{name} has shape {shape}, but only the batch may be empty")
+    return layout.shape_in(shape)[2:]
+
+
+def fitted(x: View, layout: Any, build: Build, options: Sequence[Any]) -> tuple[Layout, list[Taps], Shape]:
+    """The layout, the maps, and the result's shape in that layout."""
+    order = layout_named(layout)
+    taps = build(spatial_lengths("x", x.shape, order), *options)
+    return order, taps, order.shape_out((*order.shape_in(x.shape)[:2], *(axis.size for axis in taps)))
+
+
+def _plan_forward(program: Program, x: View, out: View | None, build: Build, layout: Any, *options: Any) -> list[View]:
+    order, taps, shape = fitted(x, layout, build, options)
+    y = arrays.result_or_out(program, out, shape, arrays.result_type(x))
+    program.resample(order.view_in(x), taps, order.view_in(y))
+    return [y]
+
+
+def _plan_backward(program: Program, x: View, dy: View, build: Build, layout: Any, *options: Any) -> list[View]:
+    order, taps, shape = fitted(x, layout, build, options)
+    dy, dx = arrays.check_gradient("dy", dy, shape, arrays.result_type(x)), gradient_for(program, x)
+    for source, target in matching_parts(program, order.view_in(dy), order.view_in(dx)):
+        program.resample(source, [axis.transposed for axis in taps], target)
+    return [dx]
+
+
+def matching_parts(program: Program, source: View, target: View) -> list[tuple[View, View]]:
+    """The real views that a real linear map joins. The imaginary part of a target that no source has is zeroed."""
+    if target.is_complex and not source.is_complex:
+        program.combine(target.part(True), [])
+    return [(source.part(imaginary), target.part(imaginary)) for imaginary in (False, True)[: 1 + source.is_complex]]
+
+
+def forward(x: Array, out: Array | None, build: Build, layout: Any, *options: Any) -> Array:
+    return call(_plan_forward, {"x": x, "out": out}, (build, layout, *options))[0]
+
+
+def backward(dy: Array, x: Array, build: Build, layout: Any, *options: Any) -> Array:
+    return call(_plan_backward, {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy}, (build, layout, *options))[0]
