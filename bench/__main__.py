@@ -40,24 +40,27 @@ def best_time(contender):
 
 def run_group(name, rounds):
     group, ratios = GROUPS[name], []
-    print(f"\n{name:44}{'fastest peer':>30}{'channels first':>21}{'channels last':>21}")
+    print(f"\n{name:46}{'channels first: time, ratio, peer':40}channels last")
     for race in group.races():
         check_agreement(race)
         everyone = race.peers | race.ours
         table = np.array([[best_time(contender) for contender in everyone.values()] for _ in range(rounds)])
         times = dict(zip(everyone, table.T, strict=True))
-        peer = min(race.peers, key=lambda name: np.median(times[name]))
-        line = f"  {race.name:42}{peer:>19} {np.median(times[peer]) * 1e3:7.2f} ms"
+        line = f"  {race.name:44}"
         for layout in race.ours:
+            barred = (
+                {"channels_first": "torch last", "channels_last": "torch first"}[layout] if race.same_layout else None
+            )
+            peer = min(race.peers.keys() - {barred}, key=lambda name: np.median(times[name]))
             # A shared machine changes pace from second to second, so compare within each round.
             ratios.append(np.median(times[peer] / times[layout]))
-            line += f"{np.median(times[layout]) * 1e3:10.2f} ms {ratios[-1]:6.2f}x"
-        print(line, flush=True)
+            line += f"{np.median(times[layout]) * 1e3:8.3f} ms {ratios[-1]:6.2f}x {peer:20}"
+        print(line.rstrip(), flush=True)
     mean, worst = statistics.geometric_mean(ratios), min(ratios)
     met = mean >= group.mean_target and worst >= group.worst_target
     print(
-        f"  geometric mean {mean:.2f}x (target {group.mean_target}x), "
-        f"worst {worst:.2f}x (target {group.worst_target}x): {'met' if met else 'MISSED'}"
+        f"  geometric mean {mean:.2f}x (target {group.mean_target:.3g}x), "
+        f"worst {worst:.2f}x (target {group.worst_target:.3g}x): {'met' if met else 'MISSED'}"
     )
     return met
 

@@ -17,6 +17,7 @@ class Race(NamedTuple):
     ours: dict[str, Contender]  # by layout
     peers: dict[str, Contender]
     comparable: bool = True  # whether all compute the same thing
+    same_layout: bool = False  # whether PyTorch must use our layout: for work that is bound by memory
 
 
 class Group(NamedTuple):
@@ -43,7 +44,8 @@ def _ours(prepare, *arguments):
 
 
 def _prepared_conv(layer, x, w):
-    return _ours(lambda layout, x, w: partial(nbconv.Conv(w, layout=layout, **layer.options), x), x, w)
+    prepare = nbconv.ConvTranspose if layer.transposed else nbconv.Conv
+    return _ours(lambda layout, x, w: partial(prepare(w, layout=layout, **layer.options), x), x, w)
 
 
 def _function(function, layer, *arguments):
@@ -61,11 +63,27 @@ def _octave_training(layout, inputs, weights, dy):
     )
 
 
-def prepared(table):
+def prepared(table, same_layout=False):
     for layer in table:
         x, w, _ = layer.data()
+        others = peers.torch_conv(layer, x, w) | peers.onnx_conv(layer, x, w)
+        yield Race(str(layer), _prepared_conv(layer, x, w), others, same_layout=same_layout)
+
+
+def filters():
+    for layer in layers.FILTERS:
+        x, w, _ = layer.data()
+        yield Race(str(layer), _function(nbconv.conv, layer, x, w), peers.image_filters(x, w))
+
+
+def streams():
+    for stream in layers.STREAMS:
+        x = stream.data()
         yield Race(
-            str(layer), _prepared_conv(layer, x, w), peers.torch_conv(layer, x, w) | peers.onnx_conv(layer, x, w)
+            str(stream),
+            _function(getattr(nbconv, stream.operator), stream, x),
+            peers.torch_stream(stream, x),
+            same_layout=True,
         )
 
 
@@ -112,4 +130,12 @@ GROUPS = {
     "octave-saving": Group(octave_saving, 1.5, 1.3),
     "stateless3": Group(partial(stateless, layers.THREE_BY_THREE), 1.8, 1.0),
     "backward3": Group(partial(backward, layers.THREE_BY_THREE), 1.8, 1.2),
+    "dense": Group(partial(prepared, layers.OTHER_DENSE + layers.TRANSPOSED), 1.0, 0.85),
+    "thin": Group(partial(prepared, layers.THIN, same_layout=True), 1.5, 1.0),
+    "backward": Group(partial(backward, layers.OTHER_DENSE + layers.THIN), 1.3, 0.9),
+    "double": Group(partial(stateless, layers.THREE_BY_THREE + layers.OTHER_DENSE + layers.THIN, np.float64), 4.0, 1.5),
+    "filter": Group(filters, 1.2, 0.9),
+    "stream": Group(streams, 2.0, 0.9),
+    "tiny": Group(partial(stateless, layers.TINY), 1 / 1.5, 1 / 1.5),
+    "sweep": Group(partial(stateless, layers.random_layers(100)), 0.7, 0.7),
 }

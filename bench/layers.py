@@ -19,24 +19,30 @@ class Layer(NamedTuple):
     stride: int = 1
     dilation: int = 1
     groups: int = 1
+    transposed: bool = False
 
     def __str__(self):
         extras = {"s": self.stride, "d": self.dilation, "g": self.groups}
         suffix = "".join(f" {key}{value}" for key, value in extras.items() if value > 1)
-        return f"{self.batch}x{self.channels}->{self.filters} {'x'.join(map(str, self.size))} k{self.kernel}{suffix}"
+        return (
+            f"{self.batch}x{self.channels}->{self.filters} {'x'.join(map(str, self.size))} k{self.kernel}{suffix}"
+            + " transposed" * self.transposed
+        )
 
     @property
     def options(self):
-        padding = self.dilation * (self.kernel // 2)
+        padding = (self.kernel - self.stride) // 2 if self.transposed else self.dilation * (self.kernel // 2)
         return {"stride": self.stride, "padding": padding, "dilation": self.dilation, "groups": self.groups}
 
     def data(self, dtype=np.float32):
         """`x`, `w` and `dy`, channels first."""
         rng = np.random.default_rng(0)
         x = rng.standard_normal((self.batch, self.channels, *self.size), dtype)
-        w = rng.standard_normal((self.filters, self.channels // self.groups, *[self.kernel] * len(self.size)), dtype)
+        first, second = (self.channels, self.filters) if self.transposed else (self.filters, self.channels)
+        w = rng.standard_normal((first, second // self.groups, *[self.kernel] * len(self.size)), dtype)
         w /= math.sqrt(w[0].size)
-        return x, w, rng.standard_normal(nbconv.conv_shape(x.shape, w.shape, **self.options), dtype)
+        shape = nbconv.conv_transpose_shape if self.transposed else nbconv.conv_shape
+        return x, w, rng.standard_normal(shape(x.shape, w.shape, **self.options), dtype)
 
     def octave_data(self):
         """Two bands of input, weights and two bands of `dy`, with half of the channels in each band."""
@@ -47,6 +53,40 @@ class Layer(NamedTuple):
             return high.copy(), low[:, :, ::2, ::2].copy()
 
         return bands(x), nbconv.OctaveWeights.split(w), bands(dy)
+
+
+class Stream(NamedTuple):
+    """An operator that is bound by memory."""
+
+    operator: str
+    shape: tuple[int, ...]
+    options: dict
+
+    def __str__(self):
+        return " ".join(
+            [self.operator, "x".join(map(str, self.shape)), *(f"{k[0]}{v}" for k, v in self.options.items())]
+        )
+
+    def data(self):
+        return np.random.default_rng(0).standard_normal(self.shape, np.float32)
+
+
+def random_layers(count):
+    """Layers off the tables, of 10 million to 1 billion multiplications."""
+    rng, found = np.random.default_rng(0), []
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    while len(found) < count:
+        rank, groups = pick(1, 2, 2, 2, 3), pick(1, 1, 1, 1, 1, 2, 8, 48)
+        size = tuple(int(2 ** rng.uniform(*[(7, 14), (3, 8), (3, 6)][rank - 1])) for _ in range(rank))
+        channels, filters = (groups * int(2 ** rng.uniform(0, 9 - math.log2(groups))) for _ in range(2))
+        kernel, stride, dilation = pick(1, 3, 3, 3, 5, 7), pick(1, 1, 1, 2), pick(1, 1, 1, 1, 2)
+        layer = Layer(pick(1, 2, 3, 8), channels, filters, size, kernel, stride, dilation, groups)
+        if 1e7 < layer.batch * math.prod(size) * channels * filters / groups * (kernel / stride) ** rank < 1e9:
+            found.append(layer)
+    return found
 
 
 def arranged(layout, value):
@@ -66,3 +106,30 @@ THREE_BY_THREE = (
     Layer(1, 32, 32, (48, 48, 48)),
 )
 OCTAVE = (Layer(8, 64, 64, (56, 56)), Layer(8, 128, 128, (28, 28)), Layer(1, 64, 64, (256, 256)))
+OTHER_DENSE = (
+    Layer(8, 3, 64, (224, 224), 7, stride=2),
+    Layer(8, 256, 64, (56, 56), 1),
+    Layer(8, 1024, 256, (14, 14), 1),
+    Layer(8, 128, 128, (56, 56), stride=2),
+    Layer(1, 128, 128, (64, 64), dilation=4),
+    Layer(8, 64, 64, (8192,), 7),
+)
+TRANSPOSED = (Layer(8, 128, 64, (32, 32), 4, 2, transposed=True), Layer(1, 64, 32, (24, 24, 24), 2, 2, transposed=True))
+THIN = (
+    Layer(8, 144, 144, (56, 56), groups=144),
+    Layer(8, 96, 96, (56, 56), 7, groups=96),
+    Layer(8, 128, 128, (56, 56), groups=32),
+    Layer(1, 1, 1, (64, 256, 256)),
+)
+FILTERS = (Layer(1, 1, 1, (2048, 2048), 5), Layer(1, 1, 1, (1024, 1024), 11), Layer(1, 1, 1, (1024, 1024), 63))
+TINY = (Layer(1, 4, 4, (16, 16)),)
+STREAMS = (
+    Stream("max_pool", (8, 64, 112, 112), {"kernel_size": 3, "stride": 2, "padding": 1}),
+    Stream("avg_pool", (8, 64, 112, 112), {"kernel_size": 2}),
+    Stream("max_pool", (1, 16, 64, 64, 64), {"kernel_size": 2}),
+    Stream("avg_pool", (1, 16, 64, 64, 64), {"kernel_size": 3, "stride": 1, "padding": 1}),
+    Stream("unpool", (8, 64, 56, 56), {"kernel_size": 2}),
+    Stream("interpolate", (8, 64, 56, 56), {"scale_factor": 2}),
+    Stream("interpolate", (1, 16, 32, 32, 32), {"scale_factor": 2}),
+    Stream("lrn", (8, 96, 55, 55), {"size": 5}),
+)

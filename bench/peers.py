@@ -5,20 +5,25 @@ A contender is timed on `call`, and `result` turns what that returns into channe
 
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import ncnn
 import numba
 import numpy as np
 import onnx
 import onnxruntime
+import scipy.fft
+import scipy.signal
 import torch
 import torch.nn.functional as F
 
 # Starting Numba's pool resets PyTorch's thread count, so start it first.
 THREADS = numba.get_num_threads()
 torch.set_num_threads(THREADS)
+cv2.setNumThreads(THREADS)
 
 
 class Contender(NamedTuple):
@@ -44,7 +49,7 @@ def in_torch(function, *arrays, requires_grad=False):
 
 
 def torch_conv(layer, x, w):
-    convolve = getattr(F, f"conv{len(layer.size)}d")
+    convolve = getattr(F, f"conv{'_transpose' * layer.transposed}{len(layer.size)}d")
     return in_torch(lambda x, w: convolve(x, w, **layer.options), x, w)
 
 
@@ -53,6 +58,34 @@ def torch_conv_backward(layer, x, w, dy):
     options = [[layer.options[name]] * rank for name in ("stride", "padding", "dilation")]
     rest = (None, *options, False, [0] * rank, layer.groups, [True, True, False])
     return in_torch(lambda x, w, dy: torch.ops.aten.convolution_backward(dy, x, w, *rest)[:2], x, w, dy)
+
+
+def torch_stream(stream, x):
+    rank, options = x.ndim - 2, stream.options
+    if stream.operator == "unpool":
+        function = partial(F.interpolate, scale_factor=options["kernel_size"])
+    elif stream.operator == "interpolate":
+        function = partial(F.interpolate, mode=("bilinear", "trilinear")[rank - 2], **options)
+    else:
+        function = partial(
+            getattr(F, "local_response_norm" if stream.operator == "lrn" else f"{stream.operator}{rank}d"), **options
+        )
+    return in_torch(function, x)
+
+
+def image_filters(x, w):
+    """For one image of one channel."""
+    image, kernel, flipped = x[0, 0], w[0, 0], np.flip(w[0, 0]).copy()
+    calls = {
+        "cv2.filter2D": lambda: cv2.filter2D(image, -1, kernel, borderType=cv2.BORDER_CONSTANT),
+        "fftconvolve": lambda: _threaded_fftconvolve(image, flipped),
+    }
+    return {name: Contender(call, lambda y: [y[None, None]]) for name, call in calls.items()}
+
+
+def _threaded_fftconvolve(image, kernel):
+    with scipy.fft.set_workers(THREADS):
+        return scipy.signal.fftconvolve(image, kernel, "same")
 
 
 def _octave(x_h, x_l, hh, hl, lh, ll):
@@ -94,7 +127,7 @@ def _onnx_session(nodes, inputs, constants, outputs):
 def _onnx_conv(layer, source, weights, target):
     rank = len(layer.size)
     return onnx.helper.make_node(
-        "Conv",
+        "ConvTranspose" if layer.transposed else "Conv",
         [source, weights],
         [target],
         strides=[layer.stride] * rank,

@@ -112,7 +112,7 @@ class Program(Protocol):
     def col2im(self, axes: Sequence[Axis], columns: View, x: View) -> None: ...
 
     def gemm(self, a: View, b: View, c: View, out: View, alpha: float, beta: float) -> None:
-        """On real, non-empty stacks of matrices. Leading axes of `a` and `b` that `out` lacks come last, and are summed."""
+        """On real, non-empty stacks. Leading axes of `a` and `b` that `out` lacks come last, and are summed."""
 
     def integer_gemm(self, a: View, b: View, c: View, out: View, alpha: int, beta: int) -> None:
         """Exact, in the type of `out`. All four have the same leading axes."""

@@ -30,7 +30,7 @@ def _frozen(value: Any) -> Hashable:
     if type(value) in _PLAIN:
         return cast(Hashable, value)
     if isinstance(value, np.ndarray | np.generic):
-        return type(value), value.dtype, _frozen(value.tolist())
+        return type(value).__name__, value.dtype.str, _frozen(value.tolist())
     if type(value) in (list, tuple, range):
         return "sequence", *map(_frozen, value)
     return (type(value), value) if type(value) in (bool, float, complex) else object()

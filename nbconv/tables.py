@@ -73,7 +73,6 @@ def halving(length: int) -> Taps:
     )
 
 
-@_remembered
 def nearest_doubling(size: int) -> Taps:
     outputs = np.arange(size)
     return Taps.from_entries(ceil_div(size, 2), size, outputs, outputs // 2, 1)
@@ -157,11 +156,11 @@ def nearest(length: int, size: int, centred: bool) -> Taps:
     return Taps.from_entries(length, size, outputs, (2 * outputs + centred) * length // (2 * size), 1)
 
 
-def _triangle(distance: np.ndarray) -> np.ndarray:
+def _triangle(distance: np.ndarray) -> Any:
     return np.maximum(1 - distance, 0)
 
 
-def _keys(distance: np.ndarray, slope: float) -> np.ndarray:
+def _keys(distance: np.ndarray, slope: float) -> Any:
     """The cubic of R. Keys (1981), whose derivative at distance 1 is `slope`."""
     near = ((slope + 2) * distance - (slope + 3)) * distance**2 + 1
     return np.where(distance <= 1, near, slope * (distance - 1) * np.maximum(2 - distance, 0) ** 2)

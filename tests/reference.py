@@ -1,5 +1,9 @@
 """Plain, slow operators, in float64 or complex128 and channels first. They share no code with nbconv."""
 
+import itertools
+import math
+from fractions import Fraction
+
 import numpy as np
 
 NUMPY_MODES = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
@@ -124,3 +128,94 @@ def octave_conv(x_h, x_l, weights, stride=1, groups=1, upsample="nearest", **opt
         sum(terms) + _per_channel(bias, x_h.ndim - 2) if terms else None
         for terms, bias in ((high, bias_h), (low, bias_l))
     )
+
+
+def im2col(x, kernel_size, **options):
+    """`(N, C, K, *sizes)`."""
+    return np.stack([read for _, read in Windows(x.shape[2:], kernel_size, **options).read(wide(x))], 2)
+
+
+def pool_windows(shape, kernel_size, stride, padding, dilation, ceil_mode):
+    """For each output, the flat indices that it pools; and how many of its taps are inside the padded input."""
+    axes = []
+    for length, size, step, (before, after), spacing in zip(
+        shape[2:], kernel_size, stride, padding, dilation, strict=True
+    ):
+        last = length + after - spacing * (size - 1) - 1
+        origins = list(range(-before, last + (step if ceil_mode else 1), step))
+        if ceil_mode and origins and origins[-1] >= length:
+            origins.pop()
+        axes.append(
+            [[p for p in range(origin, origin + spacing * size, spacing) if p < length + after] for origin in origins]
+        )
+    return _window_products(shape, axes)
+
+
+def adaptive_windows(shape, sizes):
+    pairs = zip(shape[2:], sizes, strict=True)
+    return _window_products(
+        shape, [[range(o * n // m, math.ceil((o + 1) * n / m)) for o in range(m)] for n, m in pairs]
+    )
+
+
+def _window_products(shape, axes):
+    windows = np.empty([len(axis) for axis in axes], object)
+    for output in np.ndindex(windows.shape):
+        taps = list(itertools.product(*(axis[o] for axis, o in zip(axes, output, strict=True))))
+        inside = [tap for tap in taps if all(0 <= p < n for p, n in zip(tap, shape[2:], strict=True))]
+        windows[output] = np.array([np.ravel_multi_index(tap, shape[2:]) for tap in inside], int), len(taps)
+    return windows
+
+
+def _each_window(x, windows, function):
+    planes = x.reshape(*x.shape[:2], -1)
+    return np.stack([function(planes[..., taps], taps, count) for taps, count in windows.flat], -1).reshape(
+        *x.shape[:2], *windows.shape
+    )
+
+
+def avg_pool(x, windows, count_include_pad=False):
+    return _each_window(
+        wide(x), windows, lambda values, taps, count: values.sum(-1) / (count if count_include_pad else len(taps))
+    )
+
+
+def max_pool(x, windows):
+    indices = _each_window(x, windows, lambda values, taps, _: taps[values.argmax(-1)])
+    return _each_window(x, windows, lambda values, *_: values.max(-1)), indices
+
+
+def _cubic(t, a):
+    t = abs(t)
+    return (a + 2) * t**3 - (a + 3) * t**2 + 1 if t <= 1 else a * (t**3 - 5 * t**2 + 8 * t - 4) if t < 2 else 0
+
+
+def interpolate(x, size, mode, align_corners=False, antialias=False):
+    def weight(distance):
+        return _cubic(distance, -0.5 if antialias else -0.75) if mode == "cubic" else max(1 - abs(distance), 0)
+
+    def matrix(length, size):
+        rows, scale = np.zeros((size, length)), Fraction(length, size)
+        for o, row in enumerate(rows):
+            centre = (
+                Fraction(o * (length - 1), max(size - 1, 1))
+                if align_corners
+                else (o + Fraction(1, 2)) * scale - Fraction(1, 2)
+            )
+            if mode.startswith("nearest"):
+                row[int((o + Fraction(mode == "nearest-exact", 2)) * scale)] = 1
+            elif antialias:
+                row[:] = [weight(float((i - centre) / max(scale, 1))) for i in range(length)]
+                row /= row.sum()
+            else:
+                for i in range(-3, length + 3):
+                    row[min(max(i, 0), length - 1)] += weight(float(i - centre))
+        return rows
+
+    return along(map(matrix, x.shape[2:], size), wide(x))
+
+
+def lrn(x, size, alpha, beta, k):
+    x = wide(x)
+    sums = [(x[:, max(c - size // 2, 0) : c + (size - 1) // 2 + 1] ** 2).sum(1) for c in range(x.shape[1])]
+    return x * (k + alpha / size * np.stack(sums, 1)) ** -beta

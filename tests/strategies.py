@@ -33,3 +33,34 @@ def convolutions(draw):
     batch, groups = draw(st.integers(1, 3)), draw(st.sampled_from([1, 1, 2, 3, 10] if len(lengths) < 4 else [1, 2]))
     channels, filters = draw(counts), draw(counts)
     return (batch, groups * channels, *lengths), (groups * filters, channels, *kernel), options | {"groups": groups}
+
+
+@st.composite
+def images(draw, lengths=None):
+    """A shape `(N, C, *spatial)`."""
+    if lengths is None:
+        rank = draw(st.sampled_from([1, 2, 2, 2, 3, 4, 5]))
+        lengths = draw(st.lists(st.integers(1, [70, 24, 7, 4, 3][rank - 1]), min_size=rank, max_size=rank))
+    return (draw(st.integers(1, 3)), draw(st.sampled_from([1, 2, 3, 4, 9, 17, 35])), *lengths)
+
+
+@st.composite
+def resizings(draw):
+    """A shape, and another spatial size of the same rank."""
+    shape = draw(images())
+    return shape, [draw(st.integers(1, 2 * length + 2)) for length in shape[2:]]
+
+
+@st.composite
+def pools(draw):
+    """A shape, and options with explicit padding that is mostly, but not always, narrower than the kernel."""
+    lengths, kernel, options = draw(windows())
+    padding = [(draw(st.integers(0, size // 2)), draw(st.integers(0, size - 1))) for size in kernel]
+    lengths = [max(n, d * (k - 1)) for n, k, d in zip(lengths, kernel, options["dilation"], strict=True)]
+    shared = {name: options[name] for name in ("stride", "dilation")}
+    return draw(images(lengths)), {
+        "kernel_size": kernel,
+        "padding": padding,
+        "ceil_mode": draw(st.booleans()),
+        **shared,
+    }

@@ -9,7 +9,7 @@ import nbconv
 from tests import reference, strategies
 from tests.helpers import assert_close, in_layout, inner, normal
 
-algorithms = pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+algorithms = pytest.mark.parametrize("algorithm", ["direct", "im2col", "winograd"])
 
 
 def check(rng, layout, dtype, x_shape, w_shape, algorithm="auto", **options):
@@ -79,10 +79,21 @@ def test_border_gradient_in_slabs(rng, layout, mode, monkeypatch):
     check(rng, layout, np.float64, (3, 4, 14, 11), (5, 4, 3, 2), **options)
 
 
-@given(strategies.convolutions(), strategies.layouts, st.sampled_from(["f4", "f8", "c16"]), strategies.seeds)
-def test_any_convolution_matches_the_reference(case, layout, dtype, seed):
+def test_im2col_in_many_tiles(rng, layout, monkeypatch):
+    monkeypatch.setattr("nbconv.cpu.unrolled._TILE_BYTES", 3000)
+    check(rng, layout, np.float64, (3, 4, 13, 10), (6, 2, 3, 2), "im2col", groups=2, padding=2, padding_mode="circular")
+
+
+@given(
+    strategies.convolutions(),
+    strategies.layouts,
+    st.sampled_from(["f4", "f8", "c16"]),
+    st.sampled_from(["auto", "auto", "direct", "im2col"]),
+    strategies.seeds,
+)
+def test_any_convolution_matches_the_reference(case, layout, dtype, algorithm, seed):
     x_shape, w_shape, options = case
-    check(np.random.default_rng(seed), layout, dtype, x_shape, w_shape, **options)
+    check(np.random.default_rng(seed), layout, dtype, x_shape, w_shape, algorithm, **options)
 
 
 @given(strategies.convolutions(), strategies.layouts, strategies.seeds)

@@ -2,12 +2,14 @@
 
 import functools
 import json
+import pkgutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nbconv
+from nbconv.compat import cuda_convnet
 
 FOLDER = Path(__file__).parent / "recordings"
 TOLERANCE = {2: 2e-3, 4: 2e-5, 8: 1e-11}  # of the largest value, by bytes in a real number
@@ -15,7 +17,6 @@ CASES = [
     pytest.param(file.stem, case, id=f"{file.stem}-{number}-{case['call']}")
     for file in sorted(FOLDER.glob("*.json"))
     for number, case in enumerate(json.loads(file.read_text())["cases"])
-    if case["call"] in nbconv.__all__
 ]
 
 
@@ -53,9 +54,16 @@ def assert_matches(got, want):
         assert got == want
 
 
+def run_checkpoint(case, x):
+    net = cuda_convnet.translate(cuda_convnet.load(FOLDER / case["checkpoint"]))
+    return [net(x), *net.features(x, case["features"]).values()]
+
+
 @pytest.mark.parametrize(("name", "case"), CASES)
 def test_recording(name, case):
-    function = getattr(nbconv, case["call"])
+    function = pkgutil.resolve_name(f"nbconv.{case['call']}")
+    if "checkpoint" in case:
+        function = functools.partial(run_checkpoint, case)
     call = functools.partial(function, *decoded(name, case["args"]), **decoded(name, case.get("kwargs", {})))
     if case.get("raises"):
         with pytest.raises(ValueError, match=r"\w"):

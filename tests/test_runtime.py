@@ -15,7 +15,7 @@ from nbconv.cpu.target import VECTOR_BYTES
 from tests.helpers import normal
 
 ROOT = Path(__file__).parent.parent
-KERNEL_TESTS = ["tests/test_conv_kernels.py", "tests/test_octave.py"]
+KERNEL_TESTS = ["tests/test_conv_kernels.py", "tests/test_octave.py", "tests/test_operators.py"]
 
 
 def python(*arguments, **environment):
@@ -96,7 +96,9 @@ def test_importing_does_not_load_numba():
 
 
 def test_public_names():
-    assert set(nbconv.__all__) == {
-        *("conv", "conv_backward", "conv_shape", "Conv", "ConvGrads"),
-        *("octave_conv", "octave_conv_backward", "OctaveConv", "OctaveGrads", "OctaveWeights"),
-    }
+    differentiable = "conv conv_transpose octave_conv im2col col2im gemm max_pool avg_pool adaptive_max_pool"
+    differentiable += " adaptive_avg_pool unpool max_unpool interpolate lrn"
+    others = "conv_shape conv_transpose_shape pool_shape Conv ConvTranspose OctaveConv OctaveWeights"
+    others += " ConvGrads OctaveGrads GemmGrads"
+    backwards = [f"{name}_backward" for name in differentiable.split()]
+    assert sorted(nbconv.__all__) == sorted([*differentiable.split(), *backwards, *others.split()])

@@ -47,7 +47,7 @@ def extend_taps(
 
 
 @inlined
-def _merge(take_max: bool, total: Vector, weight: float, value: Vector) -> Vector:
+def merge(take_max: bool, total: Vector, weight: float, value: Vector) -> Vector:
     return maximum(total, value) if take_max else total + weight * value
 
 
@@ -62,7 +62,7 @@ def blend(take_max: bool, address: int, offsets: Ints, weights: Reals, taps: int
         for first in range(0, taps, _TAPS_PER_SUM):
             piece = start
             for tap in range(first, min(first + _TAPS_PER_SUM, taps)):
-                piece = _merge(
+                piece = merge(
                     take_max, piece, weights[tap], load_first(pointer_at(address + offsets[tap], target), length)
                 )
             total = maximum(total, piece) if take_max else total + piece
@@ -74,8 +74,8 @@ def blend(take_max: bool, address: int, offsets: Ints, weights: Reals, taps: int
         v0 = v1 = v2 = v3 = done0 = done1 = done2 = done3 = start
         for tap in range(taps):
             source, weight = pointer_at(address + offsets[tap], target), weights[tap]
-            v0, v1 = _merge(take_max, v0, weight, load(source + i0)), _merge(take_max, v1, weight, load(source + i1))
-            v2, v3 = _merge(take_max, v2, weight, load(source + i2)), _merge(take_max, v3, weight, load(source + i3))
+            v0, v1 = merge(take_max, v0, weight, load(source + i0)), merge(take_max, v1, weight, load(source + i1))
+            v2, v3 = merge(take_max, v2, weight, load(source + i2)), merge(take_max, v3, weight, load(source + i3))
             if tap & _TAPS_PER_SUM - 1 == _TAPS_PER_SUM - 1 and not take_max:
                 done0, done1, done2, done3 = done0 + v0, done1 + v1, done2 + v2, done3 + v3
                 v0 = v1 = v2 = v3 = start

@@ -8,7 +8,7 @@ from nbconv import tables
 from nbconv.cpu.blend import blend, extend_taps
 from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.operands import read_element, write_element
-from nbconv.cpu.records import Ints, Reals, item_size, pointer_at
+from nbconv.cpu.records import Ints, Reals, as_item, item_size, pointer_at
 from nbconv.cpu.runs import Advance, Entries, Walk, plan_walk, start_row
 from nbconv.cpu.runtime import Workload
 from nbconv.cpu.simd import lane_count
@@ -22,9 +22,9 @@ def _sum_run(walk: Walk, offsets: Ints, ones: Reals, taps: int, address: int, le
     size = item_size(ones)
     if not (walk.source.native and walk.target.native):
         for i in range(length):
-            total = 0.0
+            total = as_item(0, ones)
             for tap in range(taps):
-                total += read_element(walk.source, offsets[tap] + i * walk.source_step)
+                total += as_item(read_element(walk.source, offsets[tap] + i * walk.source_step), ones)
             write_element(walk.target, address + i * walk.target_step, total)
     elif walk.source_step == size and walk.target_step == size and length >= lane_count(ones):
         blend(False, 0, offsets, ones, taps, length, pointer_at(address, ones))
@@ -34,7 +34,7 @@ def _sum_run(walk: Walk, offsets: Ints, ones: Reals, taps: int, address: int, le
             pointer_at(address + i * target_step, ones)[0] = pointer_at(first + i * source_step, ones)[0]
     else:
         for i in range(length):
-            total = 0.0
+            total = as_item(0, ones)
             for tap in range(taps):
                 total += pointer_at(offsets[tap] + i * walk.source_step, ones)[0]
             pointer_at(address + i * walk.target_step, ones)[0] = total

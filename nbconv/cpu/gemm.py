@@ -143,9 +143,8 @@ def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta:
     blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
     sizes = summed, rows, columns, depth, block_rows, block_columns, block_depth, *blocks, a_pitch, pitch
     tables = np.arange(block_rows, dtype=np.int64) * a_pitch, np.arange(block_depth, dtype=np.int64)
-    job = Job(
-        *(_matrices(view, steps) for view in (a, b, c, out)), np.array([alpha, beta], real), *sizes, *tables, *places
-    )
+    stacks = _matrices(a, steps), _matrices(b, steps), _matrices(c, steps), _matrices(out, steps)
+    job = Job(*stacks, np.array([alpha, beta], real), *sizes, *tables, *places)
     cycles = (block_rows + 8) * multiply_cycles(summed * depth, block_columns, real)
     load = Workload(results * math.prod(blocks), cycles, regions.size, 3 * max(block_rows, block_depth))
     steps.launch(_multiply_block, job, load)

@@ -120,7 +120,7 @@ def move_indexed(steps: Steps, move: Move, pooled: View, indices: View, full: Vi
     batch, channels = pooled.shape[:2]
     chunk = min(channels, _CHANNELS_AT_ONCE) if abs(full.strides[1]) < abs(full.strides[-1]) else 1
     chunks, plane = ceil_div(channels, chunk), math.prod(full.shape[2:])
-    job = Job(int(move), *(_planes(view, steps) for view in (pooled, indices, full)), channels, chunk, chunks)
+    job = Job(int(move), _planes(pooled, steps), _planes(indices, steps), _planes(full, steps), channels, chunk, chunks)
     bitmap = plane * chunk // 64 + 1 if move is Move.TAKE_ONCE else 0
     if batch:
         steps.launch(_move, job, Workload(batch * chunks, chunk * (plane + 8 * math.prod(pooled.shape[2:])), 0, bitmap))

@@ -131,6 +131,12 @@ def address_value(_: Any, pointer: Any) -> Any:
 
 
 @intrinsic
+def as_item(_: Any, value: Any, like: Any) -> Any:
+    """Convert a number to the type that `like` points to."""
+    return like.dtype(like.dtype, like), lambda context, builder, _, args: args[0]
+
+
+@intrinsic
 def item_size(_: Any, pointer: Any) -> Any:
     return types.int64(pointer), lambda *_: WORD(pointer.dtype.bitwidth // 8)
 

@@ -11,13 +11,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from nbconv.cpu.blend import BLEND_VECTORS, AxisTaps, axis_taps, blend, extend_taps
+from nbconv.cpu.blend import BLEND_VECTORS, AxisTaps, axis_taps, blend, extend_taps, merge
 from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.microkernel import lanes_of
 from nbconv.cpu.operands import Operand, address_in, operand, read_element, write_element
 from nbconv.cpu.records import Ints, Reals, Record, address_value, item_size, pointer_at
 from nbconv.cpu.runtime import Regions, Workload
-from nbconv.cpu.simd import lane_count, transpose
+from nbconv.cpu.simd import lane_count, load, store, transpose, zeros
 from nbconv.cpu.steps import Steps
 from nbconv.shapes import ceil_div, round_up
 from nbconv.tables import Taps, identity
@@ -59,19 +59,19 @@ class Job(Record):
 
 @kernel
 def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
-    """As `blend`, for a source that vectors cannot read."""
-    array = job.source.array
-    for channel in range(job.depth):
-        for pixel in range(pixels):
-            offset = pixel * job.source.pixel_stride + channel * array.channel_stride
-            total = -math.inf if job.take_max else 0.0
-            for tap in range(taps):
-                value = read_element(array, offsets[tap] + offset)
-                if not job.take_max:
-                    total += weights[tap] * value
-                elif value > total or value != value:
-                    total = value
-            blended[pixel * job.depth + channel] = total
+    """As `blend`, and with the same rounding, for a source that must first be copied element by element."""
+    array, row, length = job.source.array, blended + (job.results_at - job.blended_at), pixels * job.depth
+    for i in range(0, length, lane_count(row)):
+        store(blended + i, zeros(row) - math.inf if job.take_max else zeros(row))
+    for tap in range(taps):
+        for channel in range(job.depth):
+            for pixel in range(pixels):
+                address = offsets[tap] + pixel * job.source.pixel_stride + channel * array.channel_stride
+                row[pixel * job.depth + channel] = (
+                    pointer_at(address, row)[0] if array.native else read_element(array, address)
+                )
+        for i in range(0, length, lane_count(row)):
+            store(blended + i, merge(job.take_max, load(blended + i), weights[tap], load(row + i)))
 
 
 @kernel

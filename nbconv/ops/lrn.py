@@ -44,7 +44,7 @@ def lrn(
     layout: str = "channels_first",
     out: Array | None = None,
 ) -> Array:
-    """`x * (k + alpha / size * sum(x ** 2)) ** -beta`, summed over channels `c - size // 2` to `c + (size - 1) // 2`."""
+    """`x * (k + alpha / size * sum(x ** 2)) ** -beta`, over channels `c - size // 2` to `c + (size - 1) // 2`."""
     return call(_plan_forward, {"x": x, "out": out}, (size, alpha, beta, k, layout))[0]
 
 

@@ -173,7 +173,7 @@ def adaptive_max_pool_backward(dy: Array, x: Array, output_size: PerAxis, *, lay
 def max_unpool(
     x: Array, indices: Array, output_size: PerAxis, *, layout: str = "channels_first", out: Array | None = None
 ) -> Array:
-    """Put each element at its index, among zeros of the spatial size `output_size`. Of repeated indices the last wins."""
+    """Put each element at its index, among zeros of size `output_size`. Of repeated indices the last wins."""
     return call(_plan_unpool, {"x": x, "indices": indices, "out": out}, (output_size, layout))[0]
 
 

@@ -80,7 +80,7 @@ class Window(NamedTuple):
             raise ValueError(f"the result would have size {size} along spatial axis {number}; use less padding")
         if size not in allowed:
             raise ValueError(
-                f"output_size must be from {allowed.start} to {allowed.stop - 1} along spatial axis {number}, got {size}"
+                f"output_size must be from {allowed[0]} to {allowed[-1]} along spatial axis {number}, got {size}"
             )
         return self._axis(number, size, length)
 

@@ -1,0 +1,11 @@
+from typing import Any
+
+import numpy as np
+
+from nbconv.arrays import is_shape
+from nbconv.shapes import Shape
+
+
+def shape_of(value: Any) -> Shape:
+    """The shape of an array, or the shape tuple that stands in for one."""
+    return value if is_shape(value) else tuple(np.shape(value))

@@ -1,0 +1,91 @@
+"""Joins translated layers into a net."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from nbconv.arrays import floating, intake, known_shape
+from nbconv.backend import Array
+from nbconv.compat.cuda_convnet._layers import TRANSLATORS, Layer, only
+from nbconv.options import choice, integer
+from nbconv.shapes import Shape
+
+
+class _Node(NamedTuple):
+    function: Callable[[Array], Array]
+    source: str | None  # None for the net's input
+    shape: Shape
+
+
+class Net:
+    """Made by `translate`. `net(x)` runs it on `(N, H, W, C)` and returns the last layer's result."""
+
+    def __init__(self, nodes: dict[str, _Node], input_shape: Shape) -> None:
+        self._nodes, self._input_shape = nodes, input_shape
+
+    def __call__(self, x: Array) -> Array:
+        last = next(reversed(self._nodes))
+        return self.features(x, [last])[last]
+
+    def features(self, x: Array, names: str | Iterable[str]) -> dict[str, Array]:
+        """The results of the named layers: `(N, H, W, C)`, or `(N, n)` from the first `fc` on."""
+        wanted = [choice("each name", name, self._nodes) for name in ([names] if isinstance(names, str) else names)]
+        x = intake("x", x)
+        if x.shape[1:] != self._input_shape:
+            raise ValueError(
+                f"x must be a batch of {self._input_shape}, got {x.shape}; translate takes another input_shape"
+            )
+        last_reader: dict[str | None, str] = {}
+        for name, node in reversed(self._nodes.items()):
+            if name in wanted or name in last_reader:
+                last_reader.setdefault(node.source, name)
+        results: dict[str | None, Array] = {None: x.astype(floating(x.dtype), copy=False)}
+        for name, node in self._nodes.items():
+            if name in wanted or name in last_reader:
+                results[name] = node.function(results[node.source])
+                if last_reader[node.source] == name and node.source not in wanted:
+                    del results[node.source]
+        return {name: results[name] for name in wanted}
+
+
+@contextmanager
+def _naming(number: int, layer: Layer) -> Iterator[None]:
+    name = repr(layer["name"]) if "name" in layer else f"number {number}"
+    try:
+        yield
+    except KeyError as missing:
+        raise ValueError(f"layer {name}: the field {missing} is missing") from missing
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"layer {name}: {error}") from error
+
+
+def translate(layers: Sequence[Layer], input_shape: Sequence[int] | None = None) -> Net:
+    """Make a net of the layers that `load` returns, for inputs `(H, W, C)`: by default, of the trained size."""
+    if not isinstance(layers, list | tuple) or not all(isinstance(layer, dict) for layer in layers):
+        raise TypeError("layers must be a list of dicts, as load returns")
+    shape = None if input_shape is None else known_shape("input_shape", input_shape)
+    nodes: dict[str, _Node] = {}
+    data_layer = None
+    for number, layer in enumerate(layers):
+        with _naming(number, layer):
+            kind, name = layer["type"], layer["name"]
+            if kind == "data" or str(kind).startswith("cost"):
+                continue
+            if kind not in TRANSLATORS:
+                raise ValueError(f"its type {kind!r} is not one of {', '.join(TRANSLATORS)}; see register_translator")
+            if name in nodes:
+                raise ValueError("an earlier layer has the same name")
+            source = layers[integer("its input", only(layer, "inputs"), 0, number - 1)]
+            if source["type"] == "data":
+                data_layer = data_layer or source
+            if source is not data_layer and source["name"] not in nodes:
+                raise ValueError(f"its input {source['name']!r} is a cost layer or a second data layer")
+            if shape is None:
+                size = integer("imgSize", only(layer, "imgSize"), 1)
+                shape = size, size, integer("channels", only(layer, "channels"), 1)
+            reads = None if source is data_layer else source["name"]
+            function, made = TRANSLATORS[kind](layer, shape if reads is None else nodes[reads].shape)
+            nodes[name] = _Node(function, reads, tuple(made))
+    if not nodes or shape is None:
+        raise ValueError("layers holds nothing but data and cost layers")
+    return Net(nodes, shape)
