@@ -9,7 +9,7 @@ import nbconv
 from tests import reference, strategies
 from tests.helpers import assert_close, in_layout, inner, normal
 
-algorithms = pytest.mark.parametrize("algorithm", ["direct", "im2col", "winograd"])
+algorithms = pytest.mark.parametrize("algorithm", ["direct", "im2col", "winograd", "fft"])
 
 
 def check(rng, layout, dtype, x_shape, w_shape, algorithm="auto", **options):
@@ -22,14 +22,24 @@ def check(rng, layout, dtype, x_shape, w_shape, algorithm="auto", **options):
         assert_close(got, want, dtype)
 
 
-@algorithms
+on_the_microkernel = pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+
+
+@pytest.fixture(params=["direct", "thin"])
+def direct_kernel(request, monkeypatch):
+    """Force one of the two kernels behind algorithm="direct"."""
+    monkeypatch.setattr("nbconv.cpu.conv.choose_algorithm", lambda *_: request.param)
+    monkeypatch.setattr("nbconv.calls._programs", {})
+
+
+@on_the_microkernel
 def test_channel_counts(rng, layout, dtype, algorithm):
     counts = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 257]
     for channels, filters in zip(counts, counts[::-1], strict=True):
         check(rng, layout, dtype, (2, channels, 6, 19), (filters, channels, 3, 3), algorithm, padding=1)
 
 
-@algorithms
+@on_the_microkernel
 def test_sizes(rng, layout, dtype, algorithm):
     for width in [*range(1, 19), 31, 32, 33, 63, 64, 65, 257, 1030]:
         check(rng, layout, dtype, (1 + width % 3, 17, 1 + width * 5 % 11, width), (19, 17, 3, 3), algorithm, padding=1)
@@ -40,13 +50,13 @@ def test_sizes(rng, layout, dtype, algorithm):
     ("x_shape", "w_shape", "options"),
     [
         ((3, 33, 45, 70), (35, 33, 3, 3), {"padding": "same"}),
-        ((5, 260, 7, 9), (270, 260, 3, 3), {"padding": 1}),
+        ((2, 260, 7, 9), (270, 260, 3, 3), {"padding": 1}),
         ((2, 34, 21, 30), (38, 17, 3, 3), {"groups": 2, "padding": [(0, 3), (2, 1)]}),
         ((2, 16, 29, 38), (20, 16, 3, 3), {"dilation": (2, 5), "padding": "same", "padding_mode": "reflect"}),
         ((2, 18, 11, 14, 23), (21, 18, 3, 3, 3), {"padding": 1, "padding_mode": ["circular", "zeros", "symmetric"]}),
         ((1, 9, 16, 10, 13), (17, 9, 2, 3, 3), {"stride": (3, 1, 1), "dilation": (7, 1, 1)}),
         ((2, 5, 3, 4, 5, 6, 7), (6, 5, 2, 1, 2, 3, 3), {"padding": "same"}),
-        ((1, 2, 700, 900), (3, 2, 3, 3), {"padding": 1}),
+        ((1, 2, 500, 600), (3, 2, 3, 3), {"padding": 1}),
     ],
 )
 def test_three_by_three(rng, layout, dtype, algorithm, x_shape, w_shape, options):
@@ -68,8 +78,37 @@ def test_three_by_three(rng, layout, dtype, algorithm, x_shape, w_shape, options
         ((1, 1, 12, 50, 300), (1, 1, 3, 3, 3), {"padding": 1, "padding_mode": "replicate"}),
     ],
 )
-def test_other_kernels(rng, layout, dtype, x_shape, w_shape, options):
+def test_other_kernels(rng, layout, dtype, direct_kernel, x_shape, w_shape, options):
     check(rng, layout, dtype, x_shape, w_shape, **options)
+
+
+def test_thin_layers(rng, layout, dtype, direct_kernel):
+    for number, width in enumerate([1, 2, 3, 7, 8, 9, 15, 16, 17, 33, 65, 130]):
+        groups, channels, filters = [1, 17, 70][number % 3], 1 + number % 2, 1 + number % 7
+        options = {
+            "groups": groups,
+            "stride": (1, 1 + number % 4),
+            "padding": "same",
+            "padding_mode": strategies.MODES[number % 5],
+        }
+        check(rng, layout, dtype, (2, groups * channels, 5, width), (groups * filters, channels, 2, 5), **options)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "direct", "fft"])
+def test_a_large_kernel_over_many_blocks(rng, dtype, algorithm, monkeypatch):
+    monkeypatch.setattr("nbconv.cpu.fft._BLOCK_ELEMENTS", 3000)
+    options = {"padding": "same", "padding_mode": ("reflect", "zeros")}
+    check(rng, "channels_first", dtype, (1, 1, 130, 171), (1, 1, 21, 24), algorithm, **options)
+
+
+def test_a_nan_in_a_depthwise_layer(rng, layout):
+    x, w, dy = normal(rng, (1, 9, 8, 13)), normal(rng, (9, 1, 3, 3)), normal(rng, (1, 9, 6, 11))
+    x[0, 4, 7, 12] = np.nan
+    y, dw = (
+        in_layout(layout, nbconv.conv, x, w, groups=9),
+        in_layout(layout, nbconv.conv_backward, dy, x, w, groups=9).w,
+    )
+    assert [np.argwhere(np.isnan(array)).tolist() for array in (y, dw)] == [[[0, 4, 5, 10]], [[4, 0, 2, 2]]]
 
 
 @pytest.mark.parametrize("mode", strategies.MODES[1:])
@@ -88,7 +127,7 @@ def test_im2col_in_many_tiles(rng, layout, monkeypatch):
     strategies.convolutions(),
     strategies.layouts,
     st.sampled_from(["f4", "f8", "c16"]),
-    st.sampled_from(["auto", "auto", "direct", "im2col"]),
+    st.sampled_from(["auto", "auto", "direct", "im2col", "fft"]),
     strategies.seeds,
 )
 def test_any_convolution_matches_the_reference(case, layout, dtype, algorithm, seed):

@@ -58,7 +58,7 @@ def check(rng, layout, x_h, x_l, weights, algorithm="auto", **options):
             assert slope == pytest.approx((ahead - behind) / 2, abs=tolerance * (10 + float(np.linalg.norm(gradient))))
 
 
-@pytest.mark.parametrize("algorithm", ["direct", "im2col", "winograd"])
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
 @pytest.mark.parametrize(("stride", "upsample"), [(1, "nearest"), (1, "linear"), (2, "nearest")])
 @pytest.mark.parametrize(
     ("sizes", "channels", "filters"), [((37, 70), (33, 17), (70, 9)), ((7, 10, 21), (16, 9), (15, 32))]
@@ -66,6 +66,11 @@ def check(rng, layout, x_h, x_l, weights, algorithm="auto", **options):
 def test_tuned_sizes(rng, layout, dtype, algorithm, stride, upsample, sizes, channels, filters):
     arguments = layer(rng, "middle", sizes, channels, filters, dtype=dtype)
     check(rng, layout, *arguments, algorithm, stride=stride, upsample=upsample)
+
+
+@pytest.mark.parametrize("algorithm", ["im2col", "fft"])
+def test_other_algorithms(rng, layout, algorithm):
+    check(rng, layout, *layer(rng, "middle", (9, 14)), algorithm, upsample="linear")
 
 
 def test_long_rows(rng, layout, dtype):

@@ -173,7 +173,7 @@ def pixel_boxes(shape: Shape, real: DType) -> tuple[Grid, tuple[Footprint, ...]]
     return tiling.grid, tuple(tiling.output_footprint(box, pitch) for box in tiling.shapes)
 
 
-_border_source = inlined(border_source)
+border_position = inlined(border_source)
 
 
 @kernel
@@ -204,7 +204,7 @@ def _list_pixels(array: Operand, footprint: Footprint, box: int, lists: Ints) ->
         start = span_start(span, box)
         found = 0
         for i in range(span.count):
-            source = _border_source(start + span.reach[i], span.length, span.mode)
+            source = border_position(start + span.reach[i], span.length, span.mode)
             if source >= 0:
                 axis_offsets[found] = source * array.strides[axis]
                 axis_slots[found] = i * footprint.pitch
@@ -219,20 +219,26 @@ def _list_pixels(array: Operand, footprint: Footprint, box: int, lists: Ints) ->
     return count
 
 
-@routine
-def gather(
-    array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
-) -> None:
-    """Fill a block, whose pitch is whole vectors. Padding and the spare lanes of the last vector are zero."""
-    lists, address = thread.ints, address_in(thread, array.place)
-    count = _list_pixels(array, footprint, box, lists)
-    slots = lists + footprint.pixels
+@kernel
+def list_and_pad(array: Operand, footprint: Footprint, box: int, block: Reals, lists: Ints) -> int:
+    """As `_list_pixels`, and zero the other pixels of the block."""
+    count, slots = _list_pixels(array, footprint, box, lists), lists + footprint.pixels
     if count < footprint.pixels:
         filled = 0
         for p in range(count):
             clear(block + filled, slots[p] - filled)
             filled = slots[p] + footprint.pitch
         clear(block + filled, footprint.pixels * footprint.pitch - filled)
+    return count
+
+
+@routine
+def gather(
+    array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
+) -> None:
+    """Fill a block, whose pitch is whole vectors. Padding and the spare lanes of the last vector are zero."""
+    lists, address = thread.ints, address_in(thread, array.place)
+    count, slots = list_and_pad(array, footprint, box, block, lists), lists + footprint.pixels
     ragged = channels % lane_count(block)
     if ragged:
         for p in range(count):

@@ -8,30 +8,38 @@ import numpy as np
 
 from nbconv import tables
 from nbconv.backend import NO_EPILOGUE, Epilogue, Filter
-from nbconv.cpu import direct, unrolled, winograd, winograd_plan
+from nbconv.cpu import direct, fft, thin, thin_plan, unrolled, winograd, winograd_plan
 from nbconv.cpu.combine import combine
 from nbconv.cpu.resample import resample
 from nbconv.cpu.steps import Steps
 from nbconv.shapes import Axis, ConvGeometry, is_winograd, stride_phases
 from nbconv.tables import Taps
-from nbconv.views import DType, View
+from nbconv.views import DType, View, any_complex
 
 _SLAB_BYTES = 8 << 20
+_LEAST_FFT_TAPS = 32
 _ALL = slice(None)
 
 
-def choose_algorithm(geometry: ConvGeometry, real: DType, asked: str) -> str:
-    """Winograd where it applies and is asked for, or is estimated to be clearly the faster."""
+def choose_algorithm(geometry: ConvGeometry, real: DType, asked: str, is_plain: bool = True) -> str:
+    """Of what `asked` allows, the one estimated to be fastest. `is_plain` means real arrays and no addend."""
     kernel, stride = [axis.kernel for axis in geometry.axes], [axis.stride for axis in geometry.axes]
-    if asked == "im2col" and geometry.taps > 1:
+    if asked == "fft" or (asked == "im2col" and geometry.taps > 1):
         return asked
-    if asked == "direct" or not is_winograd(kernel, stride):
-        return "direct"
-    limit = math.inf if asked == "winograd" else 0.8 * direct.cycles(geometry, real)
-    return "winograd" if winograd_plan.cycles(geometry, real) < limit else "direct"
+    cycles = {"direct": direct.cycles(geometry, real)}
+    if is_plain:
+        cycles["thin"] = thin_plan.cycles(geometry, real)
+    # The other two give up exactness, so they must win clearly.
+    if asked != "direct" and is_winograd(kernel, stride):
+        cycles["winograd"] = 1.2 * winograd_plan.cycles(geometry, real)
+        if asked == "winograd" and math.isfinite(cycles["winograd"]):
+            return asked
+    if asked == "auto" and geometry.taps > _LEAST_FFT_TAPS:
+        cycles["fft"] = 1.2 * fft.cycles(geometry, real)
+    return min(cycles, key=cycles.__getitem__)
 
 
-_ALGORITHMS = {"direct": direct, "im2col": unrolled, "winograd": winograd}
+_ALGORITHMS = {"direct": direct, "thin": thin, "im2col": unrolled, "winograd": winograd, "fft": fft}
 
 
 def _grouped(weights: View, groups: int) -> View:
@@ -42,8 +50,17 @@ def _grouped(weights: View, groups: int) -> View:
 def _correlate(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
+    chosen = choose_algorithm(geometry, steps.real, algorithm, not (any_complex(x, out) or epilogue.addend))
     with steps.scope():
-        _ALGORITHMS[choose_algorithm(geometry, steps.real, algorithm)].forward(steps, geometry, x, w, out, epilogue)
+        if chosen == "fft" and epilogue.addend:
+            sums, addend = (steps.temporary(out.shape, out.is_complex, True) for _ in range(2))
+            _correlate(steps, geometry, x, w, sums, NO_EPILOGUE, chosen)
+            resample(steps, *epilogue.addend, addend)
+            _finish(steps, [sums, addend], epilogue, out)
+            return
+        _ALGORITHMS[chosen].forward(steps, geometry, x, w, out, epilogue)
+        if chosen == "fft":
+            steps.on_alarm(lambda redo: _correlate(redo, geometry, x, w, out, epilogue, "direct"))
 
 
 def conv(
@@ -53,9 +70,11 @@ def conv(
 
 
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
+    chosen = choose_algorithm(geometry, steps.real, algorithm, not any_complex(x, dy))
     with steps.scope():
-        chosen = _ALGORITHMS[choose_algorithm(geometry, steps.real, algorithm)]
-        chosen.weight_gradient(steps, geometry, x, dy, _grouped(out, geometry.groups))
+        _ALGORITHMS[chosen].weight_gradient(steps, geometry, x, dy, _grouped(out, geometry.groups))
+        if chosen == "fft":
+            steps.on_alarm(lambda redo: conv_weight_gradient(redo, geometry, x, dy, out, "direct"))
 
 
 def conv_input_gradient(

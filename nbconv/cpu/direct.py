@@ -160,13 +160,15 @@ def _plan(geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split) -> 
     regions = Regions()
     regions.reserve(source.pixels * source.pitch)
     plan = Plan(split, boxes, geometry.taps, regions.reserve(result.pixels * result.pitch + SPARE))
-    box_cycles = result.pixels * _pixel_cycles(split.channel_chunk * geometry.taps, split.filter_chunk, real)
+    box_cycles = result.pixels * _pixel_cycles(split.channel_chunk, geometry.taps, split.filter_chunk, real)
     ints = max(source.list_space, result.list_space, SPARE)
     return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
 
 
-def _pixel_cycles(depth: int, filters: int, real: DType) -> float:
-    return multiply_cycles(depth, filters, real) + 10
+def _pixel_cycles(channels: int, taps: int, filters: int, real: DType) -> float:
+    """Channels that fill no vector are copied one by one."""
+    copying = sum(count * (2 if count < lanes_of(real) else 0.5) for count in (channels, filters))
+    return multiply_cycles(channels * taps, filters, real) + copying + 15
 
 
 @lru_cache(maxsize=256)
@@ -187,7 +189,7 @@ def _gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]
 def cycles(geometry: ConvGeometry, real: DType) -> float:
     """The estimated time of one group."""
     pixels = geometry.batch * math.prod(axis.size for axis in geometry.axes)
-    return pixels * _pixel_cycles(geometry.channels * geometry.taps, geometry.filters, real)
+    return pixels * _pixel_cycles(geometry.channels, geometry.taps, geometry.filters, real)
 
 
 def forward(

@@ -88,6 +88,9 @@ class Frame:
     def place(self, slot: int, buffer: np.ndarray) -> None:
         self.buffers[slot], self._words[slot + 1] = buffer, address_of(buffer)
 
+    def raise_alarm(self) -> None:
+        self._words[0] = 1
+
     def take_alarm(self) -> int:
         raised, self._words[0] = self._words[0], 0
         return raised

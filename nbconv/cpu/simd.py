@@ -176,6 +176,18 @@ def power(_: Any, vector: Any, exponent: Any) -> Any:
 
 
 @intrinsic
+def sum_of_lanes(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        total = args[0]
+        while (half := total.type.count // 2) > 0:
+            halves = (_shuffle(builder, total, total, list(range(start, start + half))) for start in (0, half))
+            total = builder.fadd(*halves)
+        return builder.extract_element(total, _INT32(0))
+
+    return vector.dtype(vector), emit
+
+
+@intrinsic
 def any_nan(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_unordered("uno", args[0], args[0]), ir.IntType(vector.lanes))

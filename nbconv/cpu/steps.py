@@ -61,9 +61,14 @@ class Steps:
     def launch(self, worker: Worker[Job], job: Job, load: Workload) -> None:
         self._steps.append(Launch(worker, job, load, self.real).run)
 
-    def on_host(self, function: Callable[..., None], *views: View) -> None:
-        """Call a NumPy function on the views' arrays."""
-        self._steps.append(lambda frame: function(*(_as_array(view, frame) for view in views)))
+    def on_host(self, function: Callable[..., bool | None], *views: View) -> None:
+        """Call a NumPy function on the views' arrays. By returning True, it raises the alarm."""
+
+        def call(frame: Frame) -> None:
+            if function(*(_as_array(view, frame) for view in views)):
+                frame.raise_alarm()
+
+        self._steps.append(call)
 
     def computed_once(self, key: Hashable | None, shape: Shape, fill: Callable[[View], None]) -> View:
         """Reals written by the steps that `fill` adds. With a key, they are kept from run to run."""
@@ -88,7 +93,7 @@ class Steps:
         return view
 
     def on_alarm(self, plan: Callable[["Steps"], None]) -> None:
-        """If a launch before this raises the alarm, run the steps that `plan` adds. They are planned only then."""
+        """If a step before this raises the alarm, run the steps that `plan` adds. They are planned only then."""
 
         @cache
         def fallback() -> Steps:

@@ -37,13 +37,13 @@ def transfer(
     """
     lanes = lane_count(block)
     if not array.native:
-        for channel in range(channels):
-            plane = address + channel_offset(array, first_channel + channel)
-            for p in range(count):
+        for p in range(count):
+            for channel in range(channels):
+                element = address + offsets[p] + channel_offset(array, first_channel + channel)
                 if direction == IN:
-                    block[slots[p] + channel] = read_element(array, plane + offsets[p])
+                    block[slots[p] + channel] = read_element(array, element)
                 else:
-                    write_element(array, plane + offsets[p], block[slots[p] + channel])
+                    write_element(array, element, block[slots[p] + channel])
         return
 
     address += first_channel * array.channel_stride
@@ -84,11 +84,11 @@ def transfer(
                 transpose(pointer_at(plane + offsets[p], block), plane_step, block + channel, slots + p)
             else:
                 transpose(block + channel, slots + p, pointer_at(plane + offsets[p], block), plane_step)
-        for lane in range(width):
-            line, lane_plane = block + (channel + lane), plane + lane * array.channel_stride
-            for i in range(1, singles + 1):
-                p = spare[count - i]
-                if direction == IN:
-                    line[slots[p]] = pointer_at(lane_plane + offsets[p], block)[0]
-                else:
-                    pointer_at(lane_plane + offsets[p], block)[0] = line[slots[p]]
+        for i in range(1, singles + 1):
+            p = spare[count - i]
+            source, target = pointer_at(plane + offsets[p], block), block + (slots[p] + channel)
+            source_step, target_step = plane_step, 1
+            if direction == OUT:
+                source, target, source_step, target_step = target, source, 1, plane_step
+            for lane in range(width):
+                target[lane * target_step] = source[lane * source_step]

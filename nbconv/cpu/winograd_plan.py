@@ -88,7 +88,10 @@ def _all_tiles(geometry: ConvGeometry) -> int:
 
 
 def _tile_cycles(channels: int, outer_taps: int, filters: int, real: DType) -> float:
-    vectors = ceil_div(channels, lanes_of(real)) + ceil_div(filters, lanes_of(real))
+    # Channels that fill no vector are copied one by one.
+    vectors = sum(
+        ceil_div(count, lanes_of(real)) if count >= lanes_of(real) else 2 + count / 3 for count in (channels, filters)
+    )
     return POINTS * multiply_cycles(channels * outer_taps, filters, real) + _TRANSFORM_CYCLES * vectors
 
 

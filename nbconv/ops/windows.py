@@ -7,7 +7,7 @@ from nbconv.options import Layout, Pads
 from nbconv.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, is_winograd
 
 CONV_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "layout", "algorithm")
-ALGORITHMS = ("auto", "direct", "im2col", "winograd")
+ALGORITHMS = ("auto", "direct", "im2col", "winograd", "fft")
 
 
 class Window(NamedTuple):

@@ -1,0 +1,217 @@
+"""Convolution by overlap-save on `scipy.fft`, for large kernels.
+
+Each block is transformed by one thread, so the bits do not depend on how many there are.
+"""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+
+from nbconv import tables
+from nbconv.backend import Epilogue, Filter
+from nbconv.cpu.steps import Steps
+from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div
+from nbconv.views import DType, View
+
+_BLOCK_ELEMENTS = 1 << 17  # of one channel, to stay near the cache
+_SPECTRA_BYTES = 8 << 20  # of a block's channels, and of the filters that are held at once
+
+
+class _Block(NamedTuple):
+    sample: int
+    outputs: tuple[slice, ...]
+
+
+def _fast_length(least: int) -> int:
+    """The next even length with no prime factor above 5."""
+    powers = (3**threes * 5**fives for threes in range(4) for fives in range(3))
+    return min(odd << max(1, (ceil_div(least, odd) - 1).bit_length()) for odd in powers)
+
+
+def _step(axis: Axis, length: int) -> int:
+    """The outputs that a transform of this length gives."""
+    return (length - axis.window) // axis.stride + 1
+
+
+def _block_shape(geometry: ConvGeometry, real: DType) -> Shape:
+    axes, counts = geometry.axes, [1] * len(geometry.axes)
+    most = min(_BLOCK_ELEMENTS, _SPECTRA_BYTES // (geometry.channels * real.itemsize))
+
+    def length(number: int, count: int) -> int:
+        return _fast_length(axes[number]._replace(size=ceil_div(axes[number].size, count)).span)
+
+    while math.prod(shape := tuple(map(length, range(len(axes)), counts))) > most:
+        # Cutting a block to less than twice the window would cost more than any cache saves.
+        longest = max(range(len(axes)), key=lambda number: shape[number] / (axes[number].window + 1))
+        if shape[longest] <= 2 * axes[longest].window + 2:
+            break
+        counts[longest] += ceil_div(counts[longest], 4)
+    return shape
+
+
+def cycles(geometry: ConvGeometry, real: DType) -> float:
+    """The estimated time of one group."""
+    shape, channels, filters = _block_shape(geometry, real), geometry.channels, geometry.filters
+    blocks = geometry.batch * math.prod(
+        ceil_div(axis.size, _step(axis, n)) for axis, n in zip(geometry.axes, shape, strict=True)
+    )
+    size = math.prod(shape)
+    transform = size * (math.log2(size) * real.itemsize / 8 + 4)
+    return (
+        blocks * ((channels + filters) * transform + channels * filters * size * 2 + 200_000)
+        + channels * filters * transform * 2
+    )
+
+
+class _Blocks:
+    """The blocks of one convolution, and their transforms."""
+
+    def __init__(self, geometry: ConvGeometry, real: DType) -> None:
+        from scipy import fft  # Slow to import, and seldom needed.
+
+        self.geometry, self.real, self.shape = geometry, real, _block_shape(geometry, real)
+        self._fft, self._axes = fft, tuple(range(-len(self.shape), 0))
+        self.taps = (..., *(slice(0, axis.window, axis.dilation) for axis in geometry.axes))
+
+    def parts(self) -> Iterator[tuple[slice, slice]]:
+        """Runs of groups and of their filters, whose spectra fit the budget."""
+        _, groups, channels, filters, _ = self.geometry
+        held = max(1, _SPECTRA_BYTES // (channels * math.prod(self.shape) * self.real.itemsize))
+        together = max(1, held // filters)
+        for group, first in itertools.product(range(0, groups, together), range(0, filters, held)):
+            yield slice(group, min(group + together, groups)), slice(first, min(first + held, filters))
+
+    def each(self, function: Callable[[_Block], Any]) -> Iterator[Any]:
+        """The function's result for every block, in order, with only a few in memory at a time."""
+        steps = [_step(axis, length) for axis, length in zip(self.geometry.axes, self.shape, strict=True)]
+        cuts = (
+            [slice(i, min(i + step, axis.size)) for i in range(0, axis.size, step)]
+            for axis, step in zip(self.geometry.axes, steps, strict=True)
+        )
+        blocks = (_Block(sample, tuple(cut)) for sample, *cut in itertools.product(range(self.geometry.batch), *cuts))
+        threads = numba.get_num_threads()
+        with ThreadPoolExecutor(threads) as pool:
+            running = deque(pool.submit(function, block) for block in itertools.islice(blocks, 2 * threads))
+            while running:
+                yield running.popleft().result()
+                running.extend(pool.submit(function, block) for block in itertools.islice(blocks, 1))
+
+    def spectrum(self, values: np.ndarray, where: Any) -> np.ndarray:
+        """Of `(groups, channels or filters, ..., *sizes)`, placed among zeros."""
+        padded = np.zeros((*values.shape[: -len(self.shape)], *self.shape), self.real)
+        padded[where] = values
+        return np.asarray(self._fft.rfftn(padded, axes=self._axes))
+
+    def restored(self, spectrum: np.ndarray) -> np.ndarray:
+        return np.asarray(self._fft.irfftn(spectrum, self.shape, self._axes, overwrite_x=True))
+
+    def outputs(self, block: _Block) -> Any:
+        """Where a block's outputs lie in its transform."""
+        return (
+            ...,
+            *(
+                slice(0, (cut.stop - cut.start) * axis.stride, axis.stride)
+                for cut, axis in zip(block.outputs, self.geometry.axes, strict=True)
+            ),
+        )
+
+    def input_spectrum(self, x: np.ndarray, block: _Block, groups: slice) -> np.ndarray:
+        values, where, borders = _grouped(x[block.sample], self.geometry.groups)[groups], [], []
+        for number, (axis, cut) in enumerate(zip(self.geometry.axes, block.outputs, strict=True), 2):
+            part = axis._replace(size=cut.stop - cut.start, before=axis.before - cut.start * axis.stride)
+            first, stop = (
+                (0, part.span) if part.reads_border else np.clip([part.before, part.before + axis.length], 0, part.span)
+            )
+            where.append(slice(first, stop))
+            if part.reads_border:
+                borders.append((number, tables.padding(part).sources))
+            else:
+                values = values[(slice(None),) * number + (slice(first - part.before, stop - part.before),)]
+        if borders:
+            picks = [np.arange(size) for size in values.shape]
+            for number, sources in borders:
+                picks[number] = sources
+            values = values[np.ix_(*picks)]
+        return self.spectrum(_as_reals(values), (..., *where))
+
+
+def _grouped(channels: np.ndarray, groups: int) -> np.ndarray:
+    return channels.reshape(groups, -1, *channels.shape[1:])
+
+
+def _as_reals(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "c":
+        return values
+    return np.stack([values.real, values.imag], 2).reshape(len(values), -1, *values.shape[2:])
+
+
+def _channel_parts(values: np.ndarray, filters: slice) -> Sequence[tuple[np.ndarray, slice]]:
+    """Views of some real channels of `(groups, channels, ...)`, each with its place among them."""
+    if values.dtype.kind != "c":
+        return [(values[:, filters], slice(None))]
+    return [
+        (
+            part[:, (filters.start + 1 - imaginary) // 2 : (filters.stop + 1 - imaginary) // 2],
+            slice((filters.start + imaginary) % 2, None, 2),
+        )
+        for imaginary, part in enumerate((values.real, values.imag))
+    ]
+
+
+def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
+    """With no addend. Raises the alarm if a block is not finite."""
+    blocks, real = _Blocks(geometry, steps.real), steps.real
+
+    def convolve(x: np.ndarray, w: np.ndarray, out: np.ndarray, bias: np.ndarray | None = None) -> bool:
+        def store(groups: slice, filters: slice, spectra: np.ndarray, block: _Block) -> bool:
+            with np.errstate(all="ignore"):
+                products = blocks.input_spectrum(x, block, groups)[:, None] * spectra
+                y = blocks.restored(products.sum(2) if geometry.channels > 1 else products[:, :, 0])[
+                    blocks.outputs(block)
+                ]
+                is_finite = math.isfinite(y.sum())
+                if bias is not None:
+                    y += _as_reals(_grouped(bias, geometry.groups))[
+                        (groups, filters, *[None] * len(blocks.shape))
+                    ].astype(real)
+                target = _grouped(out[block.sample], geometry.groups)[(groups, slice(None), *block.outputs)]
+                for part, place in _channel_parts(target, filters):
+                    part[...] = np.maximum(y[:, place], 0) if epilogue.relu else y[:, place]
+            return is_finite
+
+        for groups, filters in blocks.parts():
+            spectra = blocks.spectrum(w[groups, filters], blocks.taps).conj()
+            if not all(blocks.each(partial(store, groups, filters, spectra))):
+                return True
+        return False
+
+    steps.on_host(convolve, x, w.weights, out, *filter(None, [epilogue.bias]))
+
+
+def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+    blocks = _Blocks(geometry, steps.real)
+
+    def correlate(x: np.ndarray, dy: np.ndarray, out: np.ndarray) -> bool:
+        def product(groups: slice, filters: slice, block: _Block) -> np.ndarray:
+            values = _grouped(dy[block.sample], geometry.groups)[(groups, slice(None), *block.outputs)]
+            with np.errstate(all="ignore"):
+                spectra = blocks.spectrum(_as_reals(values)[:, filters], blocks.outputs(block)).conj()
+                return np.asarray(blocks.input_spectrum(x, block, groups)[:, None] * spectra[:, :, None])
+
+        with np.errstate(all="ignore"):
+            for groups, filters in blocks.parts():
+                total = sum(blocks.each(partial(product, groups, filters)), np.zeros((), np.complex128))
+                gradient = blocks.restored(total)[blocks.taps]
+                if not math.isfinite(gradient.sum()):
+                    return True
+                out[groups, filters] = gradient
+        return False
+
+    steps.on_host(correlate, x, dy, out)

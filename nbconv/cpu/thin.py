@@ -1,0 +1,205 @@
+"""Direct convolution with vectors along space, for groups of too few filters to fill a vector."""
+
+import math
+
+from nbconv.backend import Epilogue, Filter
+from nbconv.cpu import direct, panels
+from nbconv.cpu.boxes import border_position, gather, list_and_pad, scatter, shape_number, span_start
+from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.epilogue import Output, output
+from nbconv.cpu.microkernel import panel_of, panel_width
+from nbconv.cpu.operands import Operand, Place, address_in, channel_offset, operand, place, read_element, reals_in
+from nbconv.cpu.records import Reals, Record, is_set
+from nbconv.cpu.runtime import raise_alarm
+from nbconv.cpu.simd import lane_count, load, relu, store, sum_of_lanes
+from nbconv.cpu.split import partition_count
+from nbconv.cpu.steps import Steps
+from nbconv.cpu.thin_plan import Box, Plan, Planned, make_plan
+from nbconv.cpu.thin_tiles import MOST_FILTERS, TILE_WIDTHS, filter_tile, gradient_tile
+from nbconv.cpu.transfer import IN, clear, transfer
+from nbconv.shapes import ZEROS, ConvGeometry
+from nbconv.views import View
+
+_PIECE_DEPTH = 512  # longer sums are done in pieces, to limit rounding error
+
+
+class Source(Record):
+    array: Operand  # its channels are a stride apart along the last axis
+    pixel_stride: int
+
+
+class ForwardJob(Record):
+    plan: Plan
+    x: Source
+    packed: Place
+    out: Output
+
+
+class GradientJob(Record):
+    plan: Plan
+    x: Source
+    dy: Operand
+    partials: Place
+    partitions: int
+    partition_size: int
+
+
+@kernel
+def _gather_rows(plan: Plan, x: Source, box: Box, number: int, thread: Thread) -> None:
+    footprint, block, offsets, lanes = box.source, thread.reals, thread.ints, lane_count(thread.reals)
+    slots, spare, address = (
+        offsets + footprint.pixels,
+        offsets + 2 * footprint.pixels,
+        address_in(thread, x.array.place),
+    )
+    count = list_and_pad(x.array, footprint, number, block, offsets)
+    for phase in range(plan.phase_count):
+        start, row = (
+            span_start(box.line, number) * plan.stride - plan.before + plan.phases[phase],
+            block + phase * box.stretch,
+        )
+        first = min(max(-(start // plan.stride), 0), box.stretch)
+        stop = max(min(-((start - plan.length) // plan.stride), box.stretch), first)
+        for p in range(count):
+            clear(row + slots[p], first)
+            clear(row + (slots[p] + stop // lanes * lanes), box.stretch - stop // lanes * lanes)
+        inside = address + (start + first * plan.stride) * x.pixel_stride
+        transfer(IN, x.array, inside, 0, stop - first, row + first, offsets, slots, count, spare)
+        for border in range(box.stretch - (stop - first) if plan.mode != ZEROS else 0):
+            i = border if border < first else border + stop - first
+            copied = address + border_position(start + i * plan.stride, plan.length, plan.mode) * x.pixel_stride
+            transfer(IN, x.array, copied, 0, 1, row + i, offsets, slots, count, spare)
+
+
+@Worker
+def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
+    plan, out, panel = job.plan, job.out, panel_width(thread.reals)
+    box = plan.boxes[shape_number(plan.grid, task)]
+    first_group, step = span_start(box.groups, task), box.result_filter_step
+    _gather_rows(plan, job.x, box, task, thread)
+    for group in range(box.groups.count):
+        source, result = (
+            thread.reals + group * box.source_group_step,
+            thread.reals + (plan.result_at + group * plan.filters * step),
+        )
+        for m in range(0, plan.filters, MOST_FILTERS):
+            filters = min(MOST_FILTERS, plan.filters - m)
+            weights = reals_in(thread, job.packed) + (
+                ((first_group + group) * plan.panels + m // panel) * plan.depth * panel + m % panel
+            )
+            for k in range(0, plan.depth, _PIECE_DEPTH):
+                piece, columns, depth = weights + k * panel, box.columns + k, min(_PIECE_DEPTH, plan.depth - k)
+                for p in range(0, box.count, TILE_WIDTHS[filters - 1]):
+                    filter_tile(
+                        filters,
+                        piece,
+                        panel,
+                        source,
+                        box.sources + p,
+                        columns,
+                        depth,
+                        result + m * step,
+                        step,
+                        box.results + p,
+                        k > 0,
+                    )
+        for m in range(plan.filters if is_set(out.bias) or out.relu else 0):
+            bias, channel = 0.0, (first_group + group) * plan.filters + m
+            if is_set(out.bias):
+                bias = read_element(
+                    out.bias[0], address_in(thread, out.bias[0].place) + channel_offset(out.bias[0], channel)
+                )
+            for p in range(box.count):
+                vector = result + (m * step + box.results[p])
+                store(vector, relu(load(vector) + bias) if out.relu else load(vector) + bias)
+    scatter(
+        out.array, box.result, task, span_start(box.line, task), box.line.count, thread.reals + plan.result_at, thread
+    )
+
+
+@kernel
+def _add_box_gradient(job: GradientJob, box: Box, first_group: int, partial: Reals, thread: Thread) -> None:
+    plan, panel, lanes = job.plan, panel_width(partial), lane_count(partial)
+    totals, step = thread.reals + plan.spare_at, box.result_filter_step
+    for group in range(box.groups.count):
+        source, dy = (
+            thread.reals + group * box.source_group_step,
+            thread.reals + (plan.result_at + group * plan.filters * step),
+        )
+        for m in range(0, plan.filters, MOST_FILTERS):
+            filters = min(MOST_FILTERS, plan.filters - m)
+            weights = partial + (((first_group + group) * plan.panels + m // panel) * plan.depth * panel + m % panel)
+            width = TILE_WIDTHS[filters - 1]
+            for k in range(0, plan.depth, width):
+                gradient_tile(
+                    filters, dy + m * step, step, box.results, source, box.sources, box.count, box.columns + k, totals
+                )
+                for j in range(min(width, plan.depth - k)):
+                    for i in range(filters):
+                        total = sum_of_lanes(load(totals + (j * filters + i) * lanes))
+                        weights[(k + j) * panel + i] += total
+                        if not math.isfinite(total):
+                            raise_alarm(thread)
+
+
+@Worker
+def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
+    """A task takes one run of groups, through one partition of the other axes' boxes."""
+    plan, cut = job.plan, job.plan.boxes[0].groups.cut
+    partition, others = task // cut.boxes, plan.grid.boxes // cut.boxes
+    partial, group_size = (
+        reals_in(thread, job.partials) + partition * job.partition_size,
+        plan.panels * plan.depth * panel_width(thread.reals),
+    )
+    first, stop = others * partition // job.partitions, others * (partition + 1) // job.partitions
+    for other in range(first, stop):
+        number = (other // cut.period * cut.boxes + task % cut.boxes) * cut.period + other % cut.period
+        box = plan.boxes[shape_number(plan.grid, number)]
+        first_group = span_start(box.groups, number)
+        if other == first:
+            clear(partial + first_group * group_size, box.groups.count * group_size)
+        _gather_rows(plan, job.x, box, number, thread)
+        gather(
+            job.dy,
+            box.result,
+            number,
+            span_start(box.line, number),
+            box.line.count,
+            thread.reals + plan.result_at,
+            thread,
+        )
+        _add_box_gradient(job, box, first_group, partial, thread)
+
+
+def _planned(steps: Steps, geometry: ConvGeometry, x: View, y: View) -> tuple[Planned, Source]:
+    channels_last = any(view.shape[1] > 1 and abs(view.strides[1]) < abs(view.strides[-1]) for view in (x, y))
+    planned = make_plan(geometry, steps.real, channels_last)
+    rows = x.transpose(*planned.order)
+    return planned, Source(operand(rows[:, :: geometry.axes[-1].stride], steps.real), rows.strides[1])
+
+
+def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
+    """For real arrays, and with no addend."""
+    (plan, load, order), source = _planned(steps, geometry, x, out)
+    target = output(out.transpose(*order), epilogue, steps.real)
+    steps.launch(_forward, ForwardJob(plan, source, place(panels.pack(steps, w)), target), load)
+
+
+def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+    (plan, load, order), source = _planned(steps, geometry, x, dy)
+    group_runs = plan.boxes[0].groups.cut.boxes
+    partitions = partition_count(geometry, steps.real, load.tasks // group_runs, group_runs)
+    partials = steps.temporary((partitions, geometry.groups * plan.panels, plan.depth * panel_of(steps.real)))
+    job = GradientJob(
+        plan,
+        source,
+        operand(dy.transpose(*order), steps.real),
+        place(partials),
+        partitions,
+        partials.size // partitions,
+    )
+    tasks = partitions * group_runs
+    steps.launch(_weight_gradient, job, load._replace(tasks=tasks, cycles=load.cycles * load.tasks / tasks))
+    panels.sum_and_unpack(steps, partials, out)
+    # Spare lanes multiply zeros by neighbouring inputs, which would spread a NaN or inf to other taps.
+    steps.on_alarm(lambda redo: direct.weight_gradient(redo, geometry, x, dy, out))

@@ -1,0 +1,146 @@
+"""Boxes and tables for thin convolution.
+
+Blocks here are rows: the last spatial axis takes the place that channels have in dense blocks, and
+the channels are one more axis of the box, along which each group is a window. Under a stride, a
+row is stored as one stretch for each phase, so that every tap reads consecutive elements.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nbconv.cpu.boxes import Footprint, Grid, Span, Tiling, choose_extents, outer_sum, reach, reach_length
+from nbconv.cpu.microkernel import lanes_of, panel_of
+from nbconv.cpu.records import Ints, Record
+from nbconv.cpu.runtime import Workload
+from nbconv.cpu.split import WANTED_TASKS, even_chunk
+from nbconv.cpu.thin_tiles import MOST_FILTERS, TILE_WIDTHS
+from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div, round_up
+from nbconv.views import DType
+
+_BLOCK_BYTES = 192 << 10
+_INTERLEAVED_CHANNELS = 64  # taken together when channels are last, so that whole cache lines are used
+_LARGEST_WINDOW = 1 << 20
+
+
+class Box(Record):
+    source: Footprint
+    result: Footprint
+    line: Span  # of the result
+    groups: Span
+    stretch: int  # the room for each phase of a source row
+    source_group_step: int
+    result_filter_step: int
+    count: int
+    sources: Ints  # where each vector of outputs lies in the two blocks, for the first group and filter
+    results: Ints
+    columns: Ints  # where each channel and tap lies from there
+
+
+class Plan(Record):
+    grid: Grid
+    boxes: tuple[Box, ...]
+    filters: int
+    panels: int
+    depth: int
+    length: int  # the last axis
+    stride: int
+    before: int
+    mode: int
+    phase_count: int
+    phases: Ints
+    result_at: int
+    spare_at: int
+
+
+class Planned(NamedTuple):
+    plan: Plan
+    load: Workload
+    order: Shape  # the arrays' axes as the plan takes them
+
+
+def cycles(geometry: ConvGeometry, real: DType) -> float:
+    """The estimated time of one group."""
+    *outer, line = geometry.axes
+    if geometry.channels * math.prod(axis.kernel for axis in outer) * line.window > _LARGEST_WINDOW:
+        return math.inf
+    vectors = ceil_div(line.size, lanes_of(real))
+    # A tile of one filter loads a vector, mostly unaligned, for each multiplication.
+    products = (
+        geometry.channels * geometry.taps * (0.55 * geometry.filters + 0.4 * ceil_div(geometry.filters, MOST_FILTERS))
+    )
+    strides = math.prod(axis.stride for axis in geometry.axes) * (3 if line.stride > 1 else 1)
+    row = vectors * products + (4 * vectors + 12) * (geometry.channels * strides + geometry.filters)
+    return geometry.batch * math.prod(axis.size for axis in outer) * row
+
+
+def _box(geometry: ConvGeometry, tiling: Tiling, shape: Shape, group_axis: int, phases: list[int], real: DType) -> Box:
+    lanes, line = lanes_of(real), tiling.axes[-1]
+    width = round_up(shape[-1], lanes)
+    stretch = width + round_up((line.window - 1) // line.stride, lanes)
+    reaches = [reach(axis, extent) for axis, extent in zip(tiling.axes, shape, strict=True)]
+    source = _rows(tiling.input_footprint(reaches, 1).spans[:-1], len(phases) * stretch)
+    *spans, line_span = tiling.output_footprint(shape, 1).spans
+    groups, count = spans[group_axis], geometry.filters
+    filters = np.arange(groups.count * count, dtype=np.int64)
+    spans[group_axis] = Span(
+        groups.cut, groups.length * count, groups.mode, 0, groups.advance * count, len(filters), filters
+    )
+    result = _rows(tuple(spans), width)
+
+    pixel_axes, vectors = [i for i in range(len(shape) - 1) if i != group_axis], np.arange(0, width, lanes)
+    sources = outer_sum(
+        [*(np.arange(shape[i]) * reaches[i].output_step * source.steps[i] for i in pixel_axes), vectors]
+    )
+    results = outer_sum([*(np.arange(shape[i]) * result.steps[i] for i in pixel_axes), vectors])
+    shifts, tap_phases = np.divmod(np.arange(line.kernel) * line.dilation, line.stride)
+    taps = (np.arange(tiling.axes[i].kernel) * reaches[i].tap_step * source.steps[i] for i in (group_axis, *pixel_axes))
+    columns = outer_sum([*taps, np.searchsorted(phases, tap_phases) * stretch + shifts])
+    # A short last tile repeats its last entry.
+    tables = (np.pad(table, (0, max(TILE_WIDTHS)), "edge") for table in (sources, results, columns))
+    steps = geometry.channels * source.steps[group_axis], result.steps[group_axis]
+    return Box(source, result, line_span, groups, stretch, *steps, len(sources), *tables)
+
+
+def _rows(spans: tuple[Span, ...], pitch: int) -> Footprint:
+    return Footprint(len(spans), spans, math.prod(span.count for span in spans), pitch)
+
+
+@lru_cache(maxsize=256)
+def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool) -> Planned:
+    """The workload has one task for each box."""
+    batch, groups, channels, filters, spatial = geometry
+    rank, line, lanes = len(spatial), spatial[-1], lanes_of(real)
+    axes, units, order = [Axis(batch, batch), *spatial], [1] * rank + [lanes], [0, rank + 1, *range(2, rank + 1)]
+    group_axis = rank if channels_last else 1
+    axes.insert(group_axis, Axis(groups * channels, groups, channels, channels))
+    units.insert(
+        group_axis,
+        even_chunk(groups, ceil_div(_INTERLEAVED_CHANNELS, channels), min(lanes, groups)) if channels_last else 1,
+    )
+    order.insert(group_axis + 1, 1)
+    total_cycles = groups * cycles(geometry, real)
+    outputs = math.prod(axis.size for axis in axes)
+    most_outputs = max(outputs // WANTED_TASKS, outputs * 50_000 / total_cycles)
+
+    def fits(extents: Shape) -> bool:
+        inputs = math.prod(reach_length(axis, extent) for axis, extent in zip(axes[:-1], extents, strict=False))
+        size = inputs * (extents[-1] * min(line.stride, line.kernel) + line.window) + math.prod(extents) * filters
+        return (
+            size * real.itemsize <= _BLOCK_BYTES
+            and math.prod(extents[:-1]) * min(extents[-1], line.size) <= most_outputs
+        )
+
+    tiling = Tiling(axes, choose_extents(axes, units, fits))
+    phases = sorted({tap * line.dilation % line.stride for tap in range(line.kernel)})
+    boxes = tuple(_box(geometry, tiling, shape, group_axis, phases, real) for shape in tiling.shapes)
+    source, result = boxes[0].source, boxes[0].result
+    result_at = source.pixels * source.pitch
+    spare_at = result_at + result.pixels * result.pitch
+    sizes = filters, ceil_div(filters, panel_of(real)), channels * geometry.taps
+    along = line.length, line.stride, line.before, line.mode, len(phases), tuple(phases)
+    ints = max(source.list_space, result.list_space)
+    load = Workload(tiling.grid.boxes, total_cycles / tiling.grid.boxes, spare_at + 12 * lanes, ints)
+    return Planned(Plan(tiling.grid, boxes, *sizes, *along, result_at, spare_at), load, tuple(order))
