@@ -154,15 +154,26 @@ class Tiling:
                 self.grid.cuts, self.axes, self.extents, reaches, strict=True
             )
         )
-        return Footprint(len(spans), spans, math.prod(span.count for span in spans), pitch)
+        return make_footprint(spans, pitch)
 
     def output_footprint(self, shape: Shape, pitch: int) -> Footprint:
         """`shape` may run past the output's end: such pixels read as zero and are not written."""
-        spans = tuple(
+        spans = (
             Span(cut, axis.size, ZEROS, 0, extent, count, np.arange(count, dtype=np.int64))
             for cut, axis, extent, count in zip(self.grid.cuts, self.axes, self.extents, shape, strict=True)
         )
-        return Footprint(len(spans), spans, math.prod(shape), pitch)
+        return make_footprint(spans, pitch)
+
+
+def make_footprint(spans: Iterable[Span], pitch: int) -> Footprint:
+    spans = tuple(spans)
+    return Footprint(len(spans), spans, math.prod(span.count for span in spans), pitch)
+
+
+def widened(span: Span, factor: int, length: int) -> Span:
+    """An output's span, where each position stands for `factor` neighbours in an array of this length."""
+    count = span.count * factor
+    return Span(span.cut, length, ZEROS, 0, span.advance * factor, count, np.arange(count, dtype=np.int64))
 
 
 def pixel_boxes(shape: Shape, real: DType) -> tuple[Grid, tuple[Footprint, ...]]:

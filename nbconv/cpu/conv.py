@@ -12,12 +12,13 @@ from nbconv.cpu import direct, fft, thin, thin_plan, unrolled, winograd, winogra
 from nbconv.cpu.combine import combine
 from nbconv.cpu.resample import resample
 from nbconv.cpu.steps import Steps
-from nbconv.shapes import Axis, ConvGeometry, is_winograd, stride_phases
+from nbconv.shapes import Axis, ConvGeometry, Phase, is_winograd, stride_phases
 from nbconv.tables import Taps
 from nbconv.views import DType, View, any_complex
 
 _SLAB_BYTES = 8 << 20
 _LEAST_FFT_TAPS = 32
+_MOST_INTERLEAVED = 4
 _ALL = slice(None)
 
 
@@ -42,6 +43,10 @@ def choose_algorithm(geometry: ConvGeometry, real: DType, asked: str, is_plain: 
 _ALGORITHMS = {"direct": direct, "thin": thin, "im2col": unrolled, "winograd": winograd, "fft": fft}
 
 
+def _choose(steps: Steps, geometry: ConvGeometry, x: View, y: View, epilogue: Epilogue, asked: str) -> str:
+    return choose_algorithm(geometry, steps.real, asked, not (any_complex(x, y) or epilogue.addend))
+
+
 def _grouped(weights: View, groups: int) -> View:
     """As the algorithms take weights: `(groups, filters, channels, *kernel)`."""
     return weights.split(0, (groups, weights.shape[0] // groups))
@@ -50,7 +55,7 @@ def _grouped(weights: View, groups: int) -> View:
 def _correlate(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
-    chosen = choose_algorithm(geometry, steps.real, algorithm, not (any_complex(x, out) or epilogue.addend))
+    chosen = _choose(steps, geometry, x, out, epilogue, algorithm)
     with steps.scope():
         if chosen == "fft" and epilogue.addend:
             sums, addend = (steps.temporary(out.shape, out.is_complex, True) for _ in range(2))
@@ -70,7 +75,7 @@ def conv(
 
 
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
-    chosen = choose_algorithm(geometry, steps.real, algorithm, not any_complex(x, dy))
+    chosen = _choose(steps, geometry, x, dy, NO_EPILOGUE, algorithm)
     with steps.scope():
         _ALGORITHMS[chosen].weight_gradient(steps, geometry, x, dy, _grouped(out, geometry.groups))
         if chosen == "fft":
@@ -89,11 +94,32 @@ def conv_input_gradient(
     if any(sum(phase.axis.size for phase in along) < axis.length for along, axis in zip(phases, axes, strict=True)):
         _finish(steps, [], epilogue, out)
     transposed = _grouped(w.weights, groups).moveaxis(1, 2)
-    for phase in itertools.product(*phases):
-        positions, taps, dense_axes = zip(*phase, strict=True)
-        weights = transposed[(_ALL, _ALL, _ALL, *(slice(along.start, None, along.step) for along in taps))]
-        dense, part = ConvGeometry(batch, groups, filters, channels, dense_axes), out[(_ALL, _ALL, *positions)]
-        _correlate(steps, dense, dy, Filter(weights, w.key and (w.key, taps)), part, epilogue, algorithm)
+
+    def dense(phase: Sequence[Phase]) -> ConvGeometry:
+        return ConvGeometry(batch, groups, filters, channels, tuple(along.axis for along in phase))
+
+    def weights(phase: Sequence[Phase]) -> Filter:
+        taps = tuple(slice(along.taps.start, None, along.taps.step) for along in phase)
+        return Filter(transposed[(_ALL, _ALL, _ALL, *taps)], w.key and (w.key, *(along.taps for along in phase)))
+
+    line, line_phases = axes[-1], sorted(phases[-1], key=lambda phase: phase.positions.start)
+    can_interleave = 1 < len(line_phases) == line.stride <= _MOST_INTERLEAVED and line.dilation == 1
+    for outer in itertools.product(*phases[:-1]):
+        rows = out[(_ALL, _ALL, *(along.positions for along in outer))]
+        if can_interleave and _choose(steps, dense([*outer, line_phases[0]]), dy, out, epilogue, algorithm) == "direct":
+            before = max(phase.axis.before for phase in line_phases)
+            taps = tuple(range(before - axis.before, before - axis.before + axis.kernel) for _, _, axis in line_phases)
+            window = line_phases[0].axis._replace(kernel=max(used.stop for used in taps), before=before)
+            shared, parts = (
+                dense([*outer, line_phases[0]._replace(axis=window)]),
+                [weights([*outer, p]) for p in line_phases],
+            )
+            with steps.scope():
+                direct.interleaved(steps, shared, dy, parts, rows, epilogue, direct.Interleaving(line.length, taps))
+            continue
+        for phase in line_phases:
+            part = rows[(*[_ALL] * (rows.ndim - 1), phase.positions)]
+            _correlate(steps, dense([*outer, phase]), dy, weights([*outer, phase]), part, epilogue, algorithm)
 
 
 def _fold_border(

@@ -1,7 +1,9 @@
 """Direct convolution and its weight gradient: gather a box, and multiply through offset tables."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +15,12 @@ from nbconv.cpu.boxes import (
     box_axes,
     choose_extents,
     gather,
+    make_footprint,
     outer_sum,
     reach,
     reach_length,
     shape_number,
+    widened,
 )
 from nbconv.cpu.compiler import Thread, Worker
 from nbconv.cpu.epilogue import SPARE, Output, finish, output
@@ -48,24 +52,35 @@ _MOST_PIXELS = 1024
 _GRADIENT_CHANNELS = 128
 
 
+class Interleaving(NamedTuple):
+    """Several filters whose results alternate along the last axis, which has `length` elements in all.
+
+    Each uses its own `taps` of the last axis' window.
+    """
+
+    length: int
+    taps: tuple[range, ...]
+
+
 class Box(Record):
     source: Footprint
     result: Footprint
     rows: Ints  # where each output's window starts in the source block
-    columns: Ints  # where each channel and tap lies within a window
+    columns: Ints  # where each channel and tap lies within a window, for one part after another
 
 
 class Plan(Record):
     split: Split
     boxes: tuple[Box, ...]
-    taps: int
+    parts: int  # interleaved filters
+    taps: Ints  # of each
     result_at: int
 
 
 class ForwardJob(Record):
     plan: Plan
     x: Operand
-    packed: Place
+    packed: tuple[Place, ...]
     out: Output
     only: tuple[Place, ...]  # if there is one, a flag for each task that is to be done
 
@@ -85,15 +100,19 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     number, group = task_partition(split, task)
     first_filter, filters = task_filters(split, task)
     box = plan.boxes[shape_number(split.grid, number)]
-    result, depth = source + plan.result_at, split.channels * plan.taps
+    result, columns, pitch = source + plan.result_at, box.columns, box.result.pitch
 
     if needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
-    for m in range(0, filters, panel):
-        weights = reals_in(thread, job.packed) + (group * split.panels * panel + first_filter + m) * depth
-        multiply(
-            source, box.rows, box.result.pixels, box.columns, depth, weights, panel, result + m, box.result.pitch, False
-        )
+    for part in range(plan.parts):
+        depth, pixels = split.channels * plan.taps[part], box.result.pixels // plan.parts
+        weights = reals_in(thread, job.packed[part]) + (group * split.panels * panel + first_filter) * depth
+        for m in range(0, filters, panel):
+            target = result + (part * pitch + m)
+            multiply(
+                source, box.rows, pixels, columns, depth, weights + m * depth, panel, target, plan.parts * pitch, False
+            )
+        columns += depth
     finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
 
 
@@ -104,12 +123,12 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
     first_channel, channels = task_channels(split, task)
     first_filter, filters = task_filters(split, task)
     first_box, last_box = partition_boxes(split, partition)
-    dy, depth = source + plan.result_at, split.channels * plan.taps
+    dy, taps, depth = source + plan.result_at, plan.taps[0], split.channels * plan.taps[0]
     partial = (
         reals_in(thread, job.partials)
         + ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
     )
-    partial += first_channel * plan.taps * panel
+    partial += first_channel * taps * panel
 
     for number in range(first_box, last_box):
         box = plan.boxes[shape_number(split.grid, number)]
@@ -119,7 +138,7 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
             multiply(
                 source,
                 box.columns,
-                channels * plan.taps,
+                channels * taps,
                 box.rows,
                 box.result.pixels,
                 dy + m,
@@ -145,22 +164,32 @@ def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int) ->
     return Tiling(axes, choose_extents(axes, [1] * len(axes), fits))
 
 
-def _plan(geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split) -> tuple[Plan, Workload]:
+def _plan(
+    geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split, interleaving: Interleaving | None = None
+) -> tuple[Plan, Workload]:
+    line = geometry.axes[-1]
+    length, line_taps = interleaving or (line.size, (range(line.kernel),))
+
     def box(shape: Shape) -> Box:
         reaches = [reach(axis, extent) for axis, extent in zip(tiling.axes, shape, strict=True)]
         source = tiling.input_footprint(reaches, block_pitch(split.channel_chunk, real))
         along = list(zip(tiling.axes, shape, reaches, source.steps, strict=True))
         rows = outer_sum(np.arange(extent) * part.output_step * step for _, extent, part, step in along)
-        taps = outer_sum(np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along)
-        result = tiling.output_footprint(shape, block_pitch(split.filter_chunk, real))
-        return Box(source, result, rows, outer_sum([np.arange(split.channel_chunk), taps]))
+        *outer_taps, taps = (np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along)
+        columns = np.concatenate(
+            [outer_sum([np.arange(split.channel_chunk), *outer_taps, taps[used]]) for used in line_taps]
+        )
+        *spans, last = tiling.output_footprint(shape, 1).spans
+        result = make_footprint([*spans, widened(last, len(line_taps), length)], block_pitch(split.filter_chunk, real))
+        return Box(source, result, rows, columns)
 
     boxes = tuple(map(box, tiling.shapes))
     source, result = boxes[0].source, boxes[0].result
     regions = Regions()
     regions.reserve(source.pixels * source.pitch)
-    plan = Plan(split, boxes, geometry.taps, regions.reserve(result.pixels * result.pitch + SPARE))
-    box_cycles = result.pixels * _pixel_cycles(split.channel_chunk, geometry.taps, split.filter_chunk, real)
+    taps = tuple(geometry.taps // line.kernel * len(used) for used in line_taps)
+    plan = Plan(split, boxes, len(taps), taps, regions.reserve(result.pixels * result.pitch + SPARE))
+    box_cycles = result.pixels * _pixel_cycles(split.channel_chunk, taps[0], split.filter_chunk, real)
     ints = max(source.list_space, result.list_space, SPARE)
     return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
 
@@ -172,10 +201,12 @@ def _pixel_cycles(channels: int, taps: int, filters: int, real: DType) -> float:
 
 
 @lru_cache(maxsize=256)
-def _forward_plan(geometry: ConvGeometry, real: DType, extents: Shape | None) -> tuple[Plan, Workload]:
-    filters = filter_chunk(geometry, real)
+def _forward_plan(
+    geometry: ConvGeometry, real: DType, extents: Shape | None, interleaving: Interleaving | None = None
+) -> tuple[Plan, Workload]:
+    filters = filter_chunk(geometry, real) * (len(interleaving.taps) if interleaving else 1)
     tiling = Tiling(box_axes(geometry), extents) if extents else _tiling(geometry, real, geometry.channels, filters)
-    return _plan(geometry, real, tiling, forward_split(geometry, real, tiling.grid))
+    return _plan(geometry, real, tiling, forward_split(geometry, real, tiling.grid), interleaving)
 
 
 @lru_cache(maxsize=256)
@@ -203,9 +234,26 @@ def forward(
 ) -> None:
     """`redo` is the extents of another algorithm's boxes, and flags for those of its tasks that are to be done."""
     plan, load = _forward_plan(geometry, steps.real, redo[0] if redo else None)
-    packed, only = place(panels.pack(steps, w)), (place(redo[1]),) if redo else ()
+    packed, only = (place(panels.pack(steps, w)),), (place(redo[1]),) if redo else ()
     steps.launch(
         _forward, ForwardJob(plan, operand(x, steps.real), packed, output(out, epilogue, steps.real), only), load
+    )
+
+
+def interleaved(
+    steps: Steps,
+    geometry: ConvGeometry,
+    x: View,
+    filters: Sequence[Filter],
+    out: View,
+    epilogue: Epilogue,
+    interleaving: Interleaving,
+) -> None:
+    """The input is gathered once for all filters, and the result is stored in whole rows."""
+    plan, load = _forward_plan(geometry, steps.real, None, interleaving)
+    packed = tuple(place(panels.pack(steps, w)) for w in filters)
+    steps.launch(
+        _forward, ForwardJob(plan, operand(x, steps.real), packed, output(out, epilogue, steps.real), ()), load
     )
 
 

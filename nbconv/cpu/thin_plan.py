@@ -11,7 +11,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbconv.cpu.boxes import Footprint, Grid, Span, Tiling, choose_extents, outer_sum, reach, reach_length
+from nbconv.cpu.boxes import (
+    Footprint,
+    Grid,
+    Span,
+    Tiling,
+    choose_extents,
+    make_footprint,
+    outer_sum,
+    reach,
+    reach_length,
+    widened,
+)
 from nbconv.cpu.microkernel import lanes_of, panel_of
 from nbconv.cpu.records import Ints, Record
 from nbconv.cpu.runtime import Workload
@@ -81,14 +92,11 @@ def _box(geometry: ConvGeometry, tiling: Tiling, shape: Shape, group_axis: int, 
     width = round_up(shape[-1], lanes)
     stretch = width + round_up((line.window - 1) // line.stride, lanes)
     reaches = [reach(axis, extent) for axis, extent in zip(tiling.axes, shape, strict=True)]
-    source = _rows(tiling.input_footprint(reaches, 1).spans[:-1], len(phases) * stretch)
+    source = make_footprint(tiling.input_footprint(reaches, 1).spans[:-1], len(phases) * stretch)
     *spans, line_span = tiling.output_footprint(shape, 1).spans
-    groups, count = spans[group_axis], geometry.filters
-    filters = np.arange(groups.count * count, dtype=np.int64)
-    spans[group_axis] = Span(
-        groups.cut, groups.length * count, groups.mode, 0, groups.advance * count, len(filters), filters
-    )
-    result = _rows(tuple(spans), width)
+    groups = spans[group_axis]
+    spans[group_axis] = widened(groups, geometry.filters, groups.length * geometry.filters)
+    result = make_footprint(spans, width)
 
     pixel_axes, vectors = [i for i in range(len(shape) - 1) if i != group_axis], np.arange(0, width, lanes)
     sources = outer_sum(
@@ -102,10 +110,6 @@ def _box(geometry: ConvGeometry, tiling: Tiling, shape: Shape, group_axis: int, 
     tables = (np.pad(table, (0, max(TILE_WIDTHS)), "edge") for table in (sources, results, columns))
     steps = geometry.channels * source.steps[group_axis], result.steps[group_axis]
     return Box(source, result, line_span, groups, stretch, *steps, len(sources), *tables)
-
-
-def _rows(spans: tuple[Span, ...], pitch: int) -> Footprint:
-    return Footprint(len(spans), spans, math.prod(span.count for span in spans), pitch)
 
 
 @lru_cache(maxsize=256)
