@@ -141,6 +141,13 @@ def test_gemm_in_place_and_unread_c(rng, dtype):
     assert_close(nbconv.gemm(a, b, np.full(70, np.nan, dtype), beta=0), a.astype("f8") @ b)
 
 
+def test_gemm_through_blas(rng, dtype):
+    a, b, c = (normal(rng, shape, dtype) for shape in [(3, 1500), (1400, 1500), (3, 1400)])
+    product, scaled = a.astype("f8") @ b.T, 3 * c.astype("f8")
+    assert_close(nbconv.gemm(a, b, trans_b=True), product)
+    assert_close(nbconv.gemm(a, b, c, alpha=-2, beta=3, trans_b=True, out=c), scaled - 2 * product)
+
+
 def test_gemm_promotes_as_numpy_does():
     big = np.array([[2**60 + 1]])
     np.testing.assert_array_equal(nbconv.gemm(big, [[2]], [[1]], beta=-3), [[2**61 - 1]], strict=True)

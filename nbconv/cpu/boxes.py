@@ -115,10 +115,13 @@ def choose_extents(axes: Sequence[Axis], units: Sequence[int], fits: Callable[[S
 
     def copying(number: int, extent: int) -> int:
         overhead = _ROW_START_PIXELS if number == len(axes) - 1 else 0
-        return ceil_div(axes[number].size, extent) * (reach_length(axes[number], extent) + overhead)
+        whole, rest = divmod(axes[number].size, extent)
+        return sum(
+            count * (reach_length(axes[number], n) + overhead) for count, n in ((whole, extent), (rest > 0, rest))
+        )
 
     def added_copying(number: int) -> float:
-        return copying(number, halved(number)) / copying(number, extents[number]) if number else 1.0
+        return copying(number, halved(number)) / copying(number, extents[number])
 
     extents = [round_up(axis.size, unit) for axis, unit in zip(axes, units, strict=True)]
     while not fits(tuple(extents)):

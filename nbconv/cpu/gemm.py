@@ -1,10 +1,11 @@
-"""Batched matrix products on the microkernel. Operands of any strides and type are packed block by block."""
+"""Batched matrix products. On the microkernel, operands of any strides and type are packed block by block."""
 
 import math
 
 import numpy as np
 
 from nbconv.cpu.boxes import outer_sum
+from nbconv.cpu.combine import combine
 from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.microkernel import block_pitch, multiply, multiply_cycles, panel_of, panel_width
 from nbconv.cpu.operands import Operand, address_in, operand
@@ -15,12 +16,17 @@ from nbconv.cpu.split import WANTED_TASKS, even_chunk
 from nbconv.cpu.steps import Steps
 from nbconv.cpu.transfer import IN, OUT, clear, transfer
 from nbconv.shapes import ceil_div
-from nbconv.views import View
+from nbconv.views import DType, View
 
 _BLOCK_DEPTH = 256
 _BLOCK_ROWS = 192
 _BLOCK_COLUMNS = 512
 _LEAST_BLOCK = 48
+# BLAS is faster on very large products and on narrow ones. But its idle threads spin after a call,
+# and slow our next ones, so it gets only those that are long enough to repay that.
+_LARGE_MULTIPLICATIONS = 1 << 32
+_NARROW_SIDE = 16
+_NARROW_ELEMENTS = 1 << 21
 
 
 class Matrices(Record):
@@ -121,8 +127,30 @@ def _matrices(view: View, steps: Steps) -> Matrices:
     return Matrices(operand(view[(0,) * (view.ndim - 2)], steps.real), starts)
 
 
+def _suits_blas(view: View, real: DType) -> bool:
+    (rows, columns), size = view.shape[-2:], real.itemsize
+    return view.dtype == real and view.aligned and view.strides[-2:] in ((columns * size, size), (size, rows * size))
+
+
+def _matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    with np.errstate(all="ignore"):
+        np.matmul(a, b, out=out)
+
+
 def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta: float) -> None:
     real, panel = steps.real, panel_of(steps.real)
+    shorter, longer = sorted(out.shape[-2:])
+    is_narrow = shorter <= _NARROW_SIDE and longer * a.shape[-1] >= _NARROW_ELEMENTS
+    is_large = shorter * longer * a.shape[-1] >= _LARGE_MULTIPLICATIONS
+    if (is_large or is_narrow) and a.ndim == out.ndim and _suits_blas(a, real) and _suits_blas(b, real):
+        if (alpha, beta) == (1, 0) and _suits_blas(out, real):
+            steps.on_host(_matmul, a, b, out)
+            return
+        if out.size <= _NARROW_ELEMENTS:
+            with steps.scope():
+                steps.on_host(_matmul, a, b, product := steps.temporary(out.shape))
+                combine(steps, out, [(alpha, product), (beta, c)][: 1 + bool(beta)])
+            return
     if out.shape[-1] < min(out.shape[-2], panel):
         # Vectors run along a result's rows, so make those the longer side.
         a, b, c, out = (view.moveaxis(-1, -2) for view in (b, a, c, out))

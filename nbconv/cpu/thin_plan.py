@@ -31,7 +31,7 @@ from nbconv.cpu.thin_tiles import MOST_FILTERS, TILE_WIDTHS
 from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div, round_up
 from nbconv.views import DType
 
-_BLOCK_BYTES = 192 << 10
+_BLOCK_BYTES = 256 << 10
 _INTERLEAVED_CHANNELS = 64  # taken together when channels are last, so that whole cache lines are used
 _LARGEST_WINDOW = 1 << 20
 

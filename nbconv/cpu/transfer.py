@@ -7,6 +7,7 @@ from nbconv.cpu.compiler import inlined, routine
 from nbconv.cpu.operands import Operand, channel_offset, read_element, write_element
 from nbconv.cpu.records import Ints, Reals, item_size, pointer_at
 from nbconv.cpu.simd import lane_count, load, store, transpose, zeros
+from nbconv.cpu.target import CACHE_LINE
 
 IN, OUT = 0, 1
 
@@ -14,7 +15,9 @@ IN, OUT = 0, 1
 @inlined
 def clear(block: Reals, count: int) -> None:
     """Zero `count` elements, rounded up to whole vectors."""
-    for i in range(0, count, lane_count(block)):
+    if count > 0:  # LLVM makes the loop a call to memset, too slow for the usual single vector.
+        store(block, zeros(block))
+    for i in range(lane_count(block), count, lane_count(block)):
         store(block + i, zeros(block))
 
 
@@ -58,37 +61,37 @@ def transfer(
             store(target + (channels - lanes), load(source + (channels - lanes)))
         return
 
-    # Runs of neighbouring pixels are moved as transposed squares, and the rest one by one.
-    # `spare` lists the squares from its start, and the single pixels from its end.
-    squares = singles = run_start = 0
-    for p in range(1, count + 1):
-        if p == count or offsets[p] != offsets[p - 1] + item_size(block):
-            if p - run_start >= lanes and channels >= lanes:
-                for square in range(run_start, p, lanes):
-                    spare[squares] = min(square, p - lanes)
-                    squares += 1
-            else:
-                for single in range(run_start, p):
-                    singles += 1
-                    spare[count - singles] = single
-            run_start = p
+    # Runs of neighbouring pixels are moved as transposed squares. The rest are listed, and moved one by one.
+    plane_step, singles, run_start = array.channel_stride // item_size(block), 0, 0
+    for stop in range(1, count + 1):
+        if stop < count and offsets[stop] == offsets[stop - 1] + item_size(block):
+            continue
+        if stop - run_start >= lanes and channels >= lanes:
+            for start in range(0, channels, lanes):
+                channel = min(start, channels - lanes)
+                for square in range(run_start, stop, lanes):
+                    p = min(square, stop - lanes)
+                    planes = pointer_at(address + offsets[p], block) + channel * plane_step
+                    if direction == IN:
+                        transpose(planes, plane_step, block + channel, slots + p)
+                    else:
+                        transpose(block + channel, slots + p, planes, plane_step)
+        else:
+            for p in range(run_start, stop):
+                spare[singles] = p
+                singles += 1
+        run_start = stop
 
-    plane_step = array.channel_stride // item_size(block)
-    for start in range(0, channels, lanes):
-        width = min(lanes, channels)
-        channel = min(start, channels - width)
-        plane = address + channel * array.channel_stride
-        for i in range(squares):
-            p = spare[i]
-            if direction == IN:
-                transpose(pointer_at(plane + offsets[p], block), plane_step, block + channel, slots + p)
-            else:
-                transpose(block + channel, slots + p, pointer_at(plane + offsets[p], block), plane_step)
-        for i in range(1, singles + 1):
-            p = spare[count - i]
-            source, target = pointer_at(plane + offsets[p], block), block + (slots[p] + channel)
+    # Far-apart channels would evict each other from the cache, so take few of them at a time.
+    width = channels if abs(array.channel_stride) < CACHE_LINE else 8
+    for channel in range(0, channels if singles else 0, width):
+        for i in range(singles):
+            source, target = (
+                pointer_at(address + offsets[spare[i]], block) + channel * plane_step,
+                block + (slots[spare[i]] + channel),
+            )
             source_step, target_step = plane_step, 1
             if direction == OUT:
                 source, target, source_step, target_step = target, source, 1, plane_step
-            for lane in range(width):
+            for lane in range(min(width, channels - channel)):
                 target[lane * target_step] = source[lane * source_step]
