@@ -5,17 +5,50 @@ import statistics
 import sys
 import time
 import timeit
+from typing import NamedTuple
 
 import numpy as np
 
-from bench.groups import GROUPS
+from bench import report
+from bench.groups import GROUPS, Group
+from bench.limits import Limits
 from bench.peers import THREADS
 
 PAUSE_SECONDS = 0.05
-CALLS_IN_A_ROW = 4
+CALLS_IN_A_ROW = 3
+SHORTEST_SECONDS = 0.005  # quick calls are repeated for at least this long
+OTHER_LAYOUT = {"channels_first": "last", "channels_last": "first"}
 
 
-def check_agreement(race):
+class Result(NamedTuple):
+    seconds: float
+    ratio: float
+    peer: str
+
+
+class Outcome(NamedTuple):
+    name: str
+    group: Group
+    rows: list[tuple[str, list[Result]]]
+
+    @property
+    def ratios(self):
+        return [result.ratio for _, results in self.rows for result in results]
+
+    @property
+    def mean(self):
+        return statistics.geometric_mean(self.ratios)
+
+    @property
+    def worst(self):
+        return min(self.ratios)
+
+    @property
+    def met(self):
+        return self.mean >= self.group.mean_target and self.worst >= self.group.worst_target
+
+
+def warm_up_and_compare(race):
     everyone = race.peers | race.ours
     (first, wanted), *others = ((name, each.result(each.call())) for name, each in everyone.items())
     for name, arrays in others if race.comparable else ():
@@ -35,49 +68,57 @@ def wait_until_idle():
 
 def best_time(contender):
     wait_until_idle()
-    return min(timeit.repeat(contender.call, number=1, repeat=CALLS_IN_A_ROW))
+    timer, times = timeit.Timer(contender.call), []
+    while len(times) < CALLS_IN_A_ROW or sum(times) < SHORTEST_SECONDS:
+        times.append(timer.timeit(1))
+    return min(times)
 
 
-def run_group(name, rounds):
-    group, ratios = GROUPS[name], []
-    print(f"\n{name:46}{'channels first: time, ratio, peer':40}channels last")
-    for race in group.races():
-        check_agreement(race)
-        everyone = race.peers | race.ours
-        table = np.array([[best_time(contender) for contender in everyone.values()] for _ in range(rounds)])
-        times = dict(zip(everyone, table.T, strict=True))
-        line = f"  {race.name:44}"
-        for layout in race.ours:
-            barred = (
-                {"channels_first": "torch last", "channels_last": "torch first"}[layout] if race.same_layout else None
-            )
-            peer = min(race.peers.keys() - {barred}, key=lambda name: np.median(times[name]))
-            # A shared machine changes pace from second to second, so compare within each round.
-            ratios.append(np.median(times[peer] / times[layout]))
-            line += f"{np.median(times[layout]) * 1e3:8.3f} ms {ratios[-1]:6.2f}x {peer:20}"
-        print(line.rstrip(), flush=True)
-    mean, worst = statistics.geometric_mean(ratios), min(ratios)
-    met = mean >= group.mean_target and worst >= group.worst_target
+def run_race(race, rounds):
+    warm_up_and_compare(race)
+    everyone = race.peers | race.ours
+    table = np.array([[best_time(contender) for contender in everyone.values()] for _ in range(rounds)])
+    times = dict(zip(everyone, table.T, strict=True))
+    for layout in race.ours:
+        allowed = [name for name in race.peers if not (race.same_layout and name.endswith(OTHER_LAYOUT[layout]))]
+        peer = min(allowed, key=lambda name: np.median(times[name]))
+        # A shared machine changes pace from second to second, so compare within each round.
+        yield Result(np.median(times[layout]), np.median(times[peer] / times[layout]), peer)
+
+
+def run_group(name, rounds, limits):
+    outcome = Outcome(name, GROUPS[name], [])
+    print(f"\n{name:48}{'channels first: time, ratio, share of limit, peer':50}channels last")
+    for race in outcome.group.races():
+        results, least = list(run_race(race, rounds)), limits.seconds(*race.work)
+        outcome.rows.append((race.name, results))
+        cells = (f"{r.seconds * 1e3:8.3f} ms {r.ratio:6.2f}x {least / r.seconds:5.0%} {r.peer:24}" for r in results)
+        print(f"  {race.name:46}{''.join(cells)}".rstrip(), flush=True)
     print(
-        f"  geometric mean {mean:.2f}x (target {group.mean_target:.3g}x), "
-        f"worst {worst:.2f}x (target {group.worst_target:.3g}x): {'met' if met else 'MISSED'}"
+        f"  geometric mean {outcome.mean:.2f}x (target {outcome.group.mean_target:.3g}x), "
+        f"worst {outcome.worst:.2f}x (target {outcome.group.worst_target:.3g}x): {'met' if outcome.met else 'MISSED'}"
     )
-    return met
+    return outcome
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}; by default, all")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--publish", action="store_true", help="write the results into docs/")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"no group named {', '.join(sorted(unknown))}")
-    print(
-        f"{THREADS} threads; medians over {arguments.rounds} interleaved rounds of the best of {CALLS_IN_A_ROW} calls"
+    limits = Limits.measure()
+    method = (
+        f"{THREADS} threads; medians over {arguments.rounds} interleaved rounds. Limits: "
+        f"{limits.multiplications / 1e9:.0f} G float32 multiply-adds and {limits.bandwidth / 1e9:.0f} GB a second."
     )
-    missed = [name for name in arguments.groups or GROUPS if not run_group(name, arguments.rounds)]
-    return f"\nMissed: {', '.join(missed)}" if missed else 0
+    print(method)
+    outcomes = [run_group(name, arguments.rounds, limits) for name in arguments.groups or GROUPS]
+    if arguments.publish:
+        report.publish(outcomes, method)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,6 +1,6 @@
 """The groups of races, and the ratio that each is meant to reach."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -8,12 +8,15 @@ import numpy as np
 
 import nbconv
 from bench import layers, peers
-from bench.layers import LAYOUTS, arranged
+from bench.layers import LAYOUTS, arranged, flat
 from bench.peers import Contender
+
+OCTAVE_SHARE = np.array([7 / 16, 5 / 8])  # of a plain layer's work
 
 
 class Race(NamedTuple):
     name: str
+    work: Sequence[float]  # multiply-adds done directly, and bytes moved
     ours: dict[str, Contender]  # by layout
     peers: dict[str, Contender]
     comparable: bool = True  # whether all compute the same thing
@@ -21,15 +24,11 @@ class Race(NamedTuple):
 
 
 class Group(NamedTuple):
+    description: str
     races: Callable[[], Iterator[Race]]
     mean_target: float
     worst_target: float
-
-
-def _flat(result):
-    if isinstance(result, tuple):
-        return [array for part in result for array in _flat(part)]
-    return [] if result is None else [result]
+    against_others: bool = True
 
 
 def _ours(prepare, *arguments):
@@ -38,7 +37,7 @@ def _ours(prepare, *arguments):
     def contender(layout):
         axis = -1 if layout == "channels_last" else 1
         call = prepare(layout, *arranged(layout, arguments))
-        return Contender(call, lambda result: [np.moveaxis(array, axis, 1) for array in _flat(result)])
+        return Contender(call, lambda result: [np.moveaxis(array, axis, 1) for array in flat(result)])
 
     return {layout: contender(layout) for layout in LAYOUTS}
 
@@ -67,75 +66,68 @@ def prepared(table, same_layout=False):
     for layer in table:
         x, w, _ = layer.data()
         others = peers.torch_conv(layer, x, w) | peers.onnx_conv(layer, x, w)
-        yield Race(str(layer), _prepared_conv(layer, x, w), others, same_layout=same_layout)
-
-
-def filters():
-    for layer in layers.FILTERS:
-        x, w, _ = layer.data()
-        yield Race(str(layer), _function(nbconv.conv, layer, x, w), peers.image_filters(x, w))
-
-
-def streams():
-    for stream in layers.STREAMS:
-        x = stream.data()
-        yield Race(
-            str(stream),
-            _function(getattr(nbconv, stream.operator), stream, x),
-            peers.torch_stream(stream, x),
-            same_layout=True,
-        )
+        yield Race(str(layer), layer.work(), _prepared_conv(layer, x, w), others, same_layout=same_layout)
 
 
 def against_ncnn():
     for layer in layers.THREE_BY_THREE:
         if len(layer.size) == 2:
             x, w, _ = layer.data()
-            yield Race(str(layer), _prepared_conv(layer, x, w), peers.ncnn_conv(layer, x, w))
+            yield Race(str(layer), layer.work(), _prepared_conv(layer, x, w), peers.ncnn_conv(layer, x, w))
 
 
-def stateless(table, dtype=np.float32):
+def stateless(table, dtype=np.float32, others=peers.torch_conv):
     for layer in table:
         x, w, _ = layer.data(dtype)
-        yield Race(str(layer), _function(nbconv.conv, layer, x, w), peers.torch_conv(layer, x, w))
+        yield Race(str(layer), layer.work(dtype), _function(nbconv.conv, layer, x, w), others(layer, x, w))
 
 
 def backward(table):
     for layer in table:
         x, w, dy = layer.data()
-        yield Race(
-            str(layer), _function(nbconv.conv_backward, layer, dy, x, w), peers.torch_conv_backward(layer, x, w, dy)
-        )
+        ours = _function(nbconv.conv_backward, layer, dy, x, w)
+        yield Race(str(layer), 2 * layer.work(), ours, peers.torch_conv_backward(layer, x, w, dy))
 
 
 def octave():
     for layer in layers.OCTAVE:
-        inputs, weights, dy = layer.octave_data()
+        (inputs, weights, dy), work = layer.octave_data(), layer.work() * OCTAVE_SHARE
         others = peers.torch_octave(inputs, weights) | peers.onnx_octave(layer, inputs, weights)
-        yield Race(f"{layer} forward", _prepared_octave(inputs, weights), others)
+        yield Race(f"{layer} forward", work, _prepared_octave(inputs, weights), others)
         others = peers.torch_octave_training(inputs, weights, dy)
-        yield Race(f"{layer} training", _ours(_octave_training, inputs, weights, dy), others)
+        yield Race(f"{layer} training", 3 * work, _ours(_octave_training, inputs, weights, dy), others)
 
 
 def octave_saving():
     for layer in layers.OCTAVE:
         plain = {f"Conv {layout}": conv for layout, conv in _prepared_conv(layer, *layer.data()[:2]).items()}
-        yield Race(str(layer), _prepared_octave(*layer.octave_data()[:2]), plain, comparable=False)
+        ours = _prepared_octave(*layer.octave_data()[:2])
+        yield Race(str(layer), layer.work() * OCTAVE_SHARE, ours, plain, comparable=False)
 
 
+def streams():
+    for stream in layers.STREAMS:
+        x, function = stream.data(), getattr(nbconv, stream.operator)
+        work = 0, x.nbytes + function(x, **stream.options).nbytes
+        yield Race(str(stream), work, _function(function, stream, x), peers.torch_stream(stream, x), same_layout=True)
+
+
+DENSE = layers.THREE_BY_THREE + layers.OTHER_DENSE
 GROUPS = {
-    "dense3": Group(partial(prepared, layers.THREE_BY_THREE), 2.0, 1.2),
-    "dense3-ncnn": Group(against_ncnn, 1.0, 1.0),
-    "octave": Group(octave, 2.0, 1.5),
-    "octave-saving": Group(octave_saving, 1.5, 1.3),
-    "stateless3": Group(partial(stateless, layers.THREE_BY_THREE), 1.8, 1.0),
-    "backward3": Group(partial(backward, layers.THREE_BY_THREE), 1.8, 1.2),
-    "dense": Group(partial(prepared, layers.OTHER_DENSE + layers.TRANSPOSED), 1.0, 0.85),
-    "thin": Group(partial(prepared, layers.THIN, same_layout=True), 1.5, 1.0),
-    "backward": Group(partial(backward, layers.OTHER_DENSE + layers.THIN), 1.3, 0.9),
-    "double": Group(partial(stateless, layers.THREE_BY_THREE + layers.OTHER_DENSE + layers.THIN, np.float64), 4.0, 1.5),
-    "filter": Group(filters, 1.2, 0.9),
-    "stream": Group(streams, 2.0, 0.9),
-    "tiny": Group(partial(stateless, layers.TINY), 1 / 1.5, 1 / 1.5),
-    "sweep": Group(partial(stateless, layers.random_layers(100)), 0.7, 0.7),
+    "dense3": Group("`Conv`, 3x3", partial(prepared, layers.THREE_BY_THREE), 2.0, 1.2),
+    "dense3-ncnn": Group("`Conv`, 3x3, against ncnn's Winograd", against_ncnn, 1.0, 1.0),
+    "octave": Group("`OctaveConv`; `octave_conv` with its backward", octave, 2.0, 1.5),
+    "octave-saving": Group("`OctaveConv` against our `Conv` of the same width", octave_saving, 1.5, 1.3, False),
+    "stateless3": Group("`conv`, 3x3, packing on every call", partial(stateless, layers.THREE_BY_THREE), 1.8, 1.0),
+    "backward3": Group("`conv_backward`, 3x3", partial(backward, layers.THREE_BY_THREE), 1.8, 1.2),
+    "dense": Group(
+        "Other dense layers, prepared", partial(prepared, layers.OTHER_DENSE + layers.TRANSPOSED), 1.0, 0.85
+    ),
+    "thin": Group("Depthwise and small groups, prepared", partial(prepared, layers.THIN, same_layout=True), 1.5, 1.0),
+    "backward": Group("`conv_backward`, other layers", partial(backward, layers.OTHER_DENSE + layers.THIN), 1.3, 0.9),
+    "double": Group("`conv` in float64", partial(stateless, DENSE + layers.THIN, np.float64), 4.0, 1.5),
+    "filter": Group("One-channel images", partial(stateless, layers.FILTERS, others=peers.image_filters), 1.2, 0.9),
+    "stream": Group("Pooling, unpooling, interpolation, LRN", streams, 2.0, 0.9),
+    "tiny": Group("A repeated tiny `conv`", partial(stateless, layers.TINY), 1 / 1.5, 1 / 1.5),
+    "sweep": Group("`conv` on 100 random layers", partial(stateless, layers.random_layers(100)), 0.7, 0.7),
 }

@@ -34,6 +34,14 @@ class Layer(NamedTuple):
         padding = (self.kernel - self.stride) // 2 if self.transposed else self.dilation * (self.kernel // 2)
         return {"stride": self.stride, "padding": padding, "dilation": self.dilation, "groups": self.groups}
 
+    def work(self, dtype=np.float32):
+        """Direct multiply-adds, in float32's time, and the bytes of input and output."""
+        rank, size = len(self.size), np.dtype(dtype).itemsize
+        inputs = self.batch * math.prod(self.size)
+        outputs = inputs * self.stride ** (rank if self.transposed else -rank)
+        multiplications = min(inputs, outputs) * self.channels * self.filters / self.groups * self.kernel**rank
+        return np.array([multiplications * size / 4, (inputs * self.channels + outputs * self.filters) * size])
+
     def data(self, dtype=np.float32):
         """`x`, `w` and `dy`, channels first."""
         rng = np.random.default_rng(0)
@@ -87,6 +95,12 @@ def random_layers(count):
         if 1e7 < layer.batch * math.prod(size) * channels * filters / groups * (kernel / stride) ** rank < 1e9:
             found.append(layer)
     return found
+
+
+def flat(result):
+    if isinstance(result, tuple):
+        return [array for part in result for array in flat(part)]
+    return [] if result is None else [result]
 
 
 def arranged(layout, value):

@@ -73,7 +73,7 @@ def torch_stream(stream, x):
     return in_torch(function, x)
 
 
-def image_filters(x, w):
+def image_filters(layer, x, w):
     """For one image of one channel."""
     image, kernel, flipped = x[0, 0], w[0, 0], np.flip(w[0, 0]).copy()
     calls = {

@@ -91,7 +91,8 @@ def array_or_stand_in(name: str, value: Any, *others: Array | None) -> Array:
     """Where a gradient is given a shape: zeros that take no memory, typed as the first of `others` implies."""
     if not is_shape(value):
         return value
-    first, *rest = (np.asarray(other).dtype for other in others if other is not None)
+    given = [np.asarray(other).dtype for other in others if other is not None]
+    first, *rest = [dtype for dtype in given if dtype.kind in _LARGEST_ITEM] or [_FLOAT64]
     dtype = np.result_type(floating(first), *(np.complex64 for dtype in rest if dtype.kind == "c"))
     return np.broadcast_to(np.zeros((), dtype), known_shape(name, value))
 

@@ -30,9 +30,8 @@ class _Block(NamedTuple):
 
 
 def _fast_length(least: int) -> int:
-    """The next even length with no prime factor above 5."""
-    powers = (3**threes * 5**fives for threes in range(4) for fives in range(3))
-    return min(odd << max(1, (ceil_div(least, odd) - 1).bit_length()) for odd in powers)
+    """The next even length that `scipy.fft` is quick on."""
+    return min(odd << max(1, (ceil_div(least, odd) - 1).bit_length()) for odd in (1, 3, 5, 9, 15, 25, 27, 45, 75, 135))
 
 
 def _step(axis: Axis, length: int) -> int:
@@ -122,6 +121,9 @@ class _Blocks:
             ),
         )
 
+    def outputs_in(self, y: np.ndarray, block: _Block, groups: slice) -> np.ndarray:
+        return _grouped(y[block.sample], self.geometry.groups)[groups][(..., *block.outputs)]
+
     def input_spectrum(self, x: np.ndarray, block: _Block, groups: slice) -> np.ndarray:
         values, where, borders = _grouped(x[block.sample], self.geometry.groups)[groups], [], []
         for number, (axis, cut) in enumerate(zip(self.geometry.axes, block.outputs, strict=True), 2):
@@ -178,10 +180,9 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
                 ]
                 is_finite = math.isfinite(y.sum())
                 if bias is not None:
-                    y += _as_reals(_grouped(bias, geometry.groups))[
-                        (groups, filters, *[None] * len(blocks.shape))
-                    ].astype(real)
-                target = _grouped(out[block.sample], geometry.groups)[(groups, slice(None), *block.outputs)]
+                    biases = _as_reals(_grouped(bias, geometry.groups))[groups, filters].astype(real)
+                    y += biases.reshape(*biases.shape, *[1] * len(blocks.shape))
+                target = blocks.outputs_in(out, block, groups)
                 for part, place in _channel_parts(target, filters):
                     part[...] = np.maximum(y[:, place], 0) if epilogue.relu else y[:, place]
             return is_finite
@@ -200,7 +201,7 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
 
     def correlate(x: np.ndarray, dy: np.ndarray, out: np.ndarray) -> bool:
         def product(groups: slice, filters: slice, block: _Block) -> np.ndarray:
-            values = _grouped(dy[block.sample], geometry.groups)[(groups, slice(None), *block.outputs)]
+            values = blocks.outputs_in(dy, block, groups)
             with np.errstate(all="ignore"):
                 spectra = blocks.spectrum(_as_reals(values)[:, filters], blocks.outputs(block)).conj()
                 return np.asarray(blocks.input_spectrum(x, block, groups)[:, None] * spectra[:, :, None])

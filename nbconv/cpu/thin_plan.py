@@ -132,10 +132,10 @@ def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool) -> Plann
     def fits(extents: Shape) -> bool:
         inputs = math.prod(reach_length(axis, extent) for axis, extent in zip(axes[:-1], extents, strict=False))
         size = inputs * (extents[-1] * min(line.stride, line.kernel) + line.window) + math.prod(extents) * filters
-        return (
-            size * real.itemsize <= _BLOCK_BYTES
-            and math.prod(extents[:-1]) * min(extents[-1], line.size) <= most_outputs
-        )
+        box_outputs = math.prod(extents[:-1]) * min(extents[-1], line.size)
+        # Outgrowing the cache costs less than gathering a halo many times the box's own size.
+        is_mostly_halo = size > 2 * box_outputs * (channels * math.prod(axis.stride for axis in spatial) + filters)
+        return box_outputs <= most_outputs and size * real.itemsize <= _BLOCK_BYTES * (8 if is_mostly_halo else 1)
 
     tiling = Tiling(axes, choose_extents(axes, units, fits))
     phases = sorted({tap * line.dilation % line.stride for tap in range(line.kernel)})
@@ -143,8 +143,8 @@ def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool) -> Plann
     source, result = boxes[0].source, boxes[0].result
     result_at = source.pixels * source.pitch
     spare_at = result_at + result.pixels * result.pitch
-    sizes = filters, ceil_div(filters, panel_of(real)), channels * geometry.taps
+    panels, depth = ceil_div(filters, panel_of(real)), channels * geometry.taps
     along = line.length, line.stride, line.before, line.mode, len(phases), tuple(phases)
     ints = max(source.list_space, result.list_space)
     load = Workload(tiling.grid.boxes, total_cycles / tiling.grid.boxes, spare_at + 12 * lanes, ints)
-    return Planned(Plan(tiling.grid, boxes, *sizes, *along, result_at, spare_at), load, tuple(order))
+    return Planned(Plan(tiling.grid, boxes, filters, panels, depth, *along, result_at, spare_at), load, tuple(order))

@@ -113,7 +113,7 @@ def gradient_tile(
     columns: Any,
     totals: Any,
 ) -> Any:
-    """Vector `j * filters + i` of `totals` gets the sum of `dy[i * filter_step + results[p]] * source[sources[p] + columns[j]]`."""
+    """Sums `dy[i * filter_step + results[p]] * source[sources[p] + columns[j]]` into vector `j * filters + i`."""
     vector = VectorType(source.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:

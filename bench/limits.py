@@ -1,0 +1,53 @@
+"""What this machine can do at best: multiply-adds and bytes a second, on all threads."""
+
+import timeit
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from nbconv.cpu.compiler import Thread, Worker
+from nbconv.cpu.microkernel import multiply, panel_of, panel_width
+from nbconv.cpu.records import Ints, Record
+from nbconv.cpu.runtime import Workload
+from nbconv.cpu.steps import Steps
+from nbconv.cpu.transfer import clear
+
+ROWS, DEPTH, REPEATS = 24, 96, 2000
+SCRATCH = 8192
+
+
+class Job(Record):
+    rows: Ints
+    columns: Ints
+
+
+@Worker
+def _multiply_in_cache(job: Job, thread: Thread, task: int) -> None:
+    left, panel = thread.reals, panel_width(thread.reals)
+    right = left + ROWS * DEPTH
+    clear(left, SCRATCH)
+    for _ in range(REPEATS):
+        multiply(left, job.rows, ROWS, job.columns, DEPTH, right, panel, right + DEPTH * panel, panel, False)
+
+
+class Limits(NamedTuple):
+    multiplications: float  # in float32
+    bandwidth: float
+
+    @classmethod
+    def measure(cls):
+        threads, real = numba.get_num_threads(), np.dtype(np.float32)
+        steps = Steps(0, real)
+        steps.launch(
+            _multiply_in_cache, Job(np.arange(ROWS) * DEPTH, np.arange(DEPTH)), Workload(4 * threads, 1e7, SCRATCH, 0)
+        )
+        multiplying = min(timeit.repeat(lambda: steps.run([], None), number=1, repeat=40))
+        source, target = np.ones((2, threads, (256 << 20) // threads), np.uint8)
+        with ThreadPoolExecutor(threads) as pool:
+            copying = min(timeit.repeat(lambda: list(pool.map(np.copyto, target, source)), number=1, repeat=8))
+        return cls(4 * threads * REPEATS * ROWS * DEPTH * panel_of(real) / multiplying, 2 * source.nbytes / copying)
+
+    def seconds(self, multiplications, size):
+        return max(multiplications / self.multiplications, size / self.bandwidth)
