@@ -40,8 +40,9 @@ def inlined(function: Function) -> Function:
 @cache
 def _fingerprint() -> str:
     """Numba's cache overlooks edits to helpers and our vector width, so both go into the cached name."""
+    folder = Path(__file__).parent
     digest = hashlib.sha256(repr((target.TRIPLE, target.CPU_NAME, target.FEATURES, target.VECTOR_BYTES)).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    for source in [*sorted(folder.glob("*.py")), folder.parent / "tables.py", folder.parent / "shapes.py"]:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 

@@ -22,21 +22,21 @@ _MOST_INTERLEAVED = 4
 _ALL = slice(None)
 
 
-def choose_algorithm(geometry: ConvGeometry, real: DType, asked: str, is_plain: bool = True) -> str:
-    """Of what `asked` allows, the one estimated to be fastest. `is_plain` means real arrays and no addend."""
+def choose_algorithm(geometry: ConvGeometry, real: DType, asked: str, is_complex: bool, has_addend: bool) -> str:
+    """Of what `asked` allows, the one estimated to be fastest."""
     kernel, stride = [axis.kernel for axis in geometry.axes], [axis.stride for axis in geometry.axes]
     if asked == "fft" or (asked == "im2col" and geometry.taps > 1):
         return asked
     cycles = {"direct": direct.cycles(geometry, real)}
-    if is_plain:
+    if not (is_complex or has_addend):
         cycles["thin"] = thin_plan.cycles(geometry, real)
-    # The other two give up exactness, so they must win clearly.
+
     if asked != "direct" and is_winograd(kernel, stride):
-        cycles["winograd"] = 1.2 * winograd_plan.cycles(geometry, real)
+        cycles["winograd"] = 1.2 * winograd_plan.cycles(geometry, real)  # It is less exact, so must win clearly.
         if asked == "winograd" and math.isfinite(cycles["winograd"]):
             return asked
-    if asked == "auto" and geometry.taps > _LEAST_FFT_TAPS:
-        cycles["fft"] = 1.2 * fft.cycles(geometry, real)
+    if asked == "auto" and geometry.taps > _LEAST_FFT_TAPS and not has_addend:
+        cycles["fft"] = fft.cycles(geometry, real)
     return min(cycles, key=cycles.__getitem__)
 
 
@@ -44,7 +44,7 @@ _ALGORITHMS = {"direct": direct, "thin": thin, "im2col": unrolled, "winograd": w
 
 
 def _choose(steps: Steps, geometry: ConvGeometry, x: View, y: View, epilogue: Epilogue, asked: str) -> str:
-    return choose_algorithm(geometry, steps.real, asked, not (any_complex(x, y) or epilogue.addend))
+    return choose_algorithm(geometry, steps.real, asked, any_complex(x, y), epilogue.addend is not None)
 
 
 def _grouped(weights: View, groups: int) -> View:

@@ -22,6 +22,7 @@ from nbconv.views import DType, View
 
 _BLOCK_ELEMENTS = 1 << 17  # of one channel, to stay near the cache
 _SPECTRA_BYTES = 8 << 20  # of a block's channels, and of the filters that are held at once
+_BLOCK_CYCLES = 400_000  # spent in Python
 
 
 class _Block(NamedTuple):
@@ -41,7 +42,7 @@ def _step(axis: Axis, length: int) -> int:
 
 def _block_shape(geometry: ConvGeometry, real: DType) -> Shape:
     axes, counts = geometry.axes, [1] * len(geometry.axes)
-    most = min(_BLOCK_ELEMENTS, _SPECTRA_BYTES // (geometry.channels * real.itemsize))
+    most = min(_BLOCK_ELEMENTS, _SPECTRA_BYTES // (geometry.channels * geometry.filters * real.itemsize))
 
     def length(number: int, count: int) -> int:
         return _fast_length(axes[number]._replace(size=ceil_div(axes[number].size, count)).span)
@@ -63,10 +64,14 @@ def cycles(geometry: ConvGeometry, real: DType) -> float:
     )
     size = math.prod(shape)
     transform = size * (math.log2(size) * real.itemsize / 8 + 4)
-    return (
-        blocks * ((channels + filters) * transform + channels * filters * size * 2 + 200_000)
-        + channels * filters * transform * 2
-    )
+    # Each part of the filters transforms the input anew.
+    parts = ceil_div(filters, _filters_held(geometry, shape, real))
+    block = (parts * channels + filters) * transform + channels * filters * size * real.itemsize + parts * _BLOCK_CYCLES
+    return blocks * block + channels * filters * transform * 2
+
+
+def _filters_held(geometry: ConvGeometry, shape: Shape, real: DType) -> int:
+    return max(1, _SPECTRA_BYTES // (geometry.channels * math.prod(shape) * real.itemsize))
 
 
 class _Blocks:
@@ -77,12 +82,12 @@ class _Blocks:
 
         self.geometry, self.real, self.shape = geometry, real, _block_shape(geometry, real)
         self._fft, self._axes = fft, tuple(range(-len(self.shape), 0))
-        self.taps = (..., *(slice(0, axis.window, axis.dilation) for axis in geometry.axes))
+        self.taps: Any = (..., *(slice(0, axis.window, axis.dilation) for axis in geometry.axes))
 
     def parts(self) -> Iterator[tuple[slice, slice]]:
         """Runs of groups and of their filters, whose spectra fit the budget."""
-        _, groups, channels, filters, _ = self.geometry
-        held = max(1, _SPECTRA_BYTES // (channels * math.prod(self.shape) * self.real.itemsize))
+        groups, filters = self.geometry.groups, self.geometry.filters
+        held = _filters_held(self.geometry, self.shape, self.real)
         together = max(1, held // filters)
         for group, first in itertools.product(range(0, groups, together), range(0, filters, held)):
             yield slice(group, min(group + together, groups)), slice(first, min(first + held, filters))
@@ -122,7 +127,7 @@ class _Blocks:
         )
 
     def outputs_in(self, y: np.ndarray, block: _Block, groups: slice) -> np.ndarray:
-        return _grouped(y[block.sample], self.geometry.groups)[groups][(..., *block.outputs)]
+        return _grouped(y[block.sample], self.geometry.groups)[(groups, slice(None), *block.outputs)]
 
     def input_spectrum(self, x: np.ndarray, block: _Block, groups: slice) -> np.ndarray:
         values, where, borders = _grouped(x[block.sample], self.geometry.groups)[groups], [], []

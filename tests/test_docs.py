@@ -1,0 +1,35 @@
+"""The manual's examples and the demo run."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from skimage import io
+
+import nbconv
+from examples import denoise
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = [
+    pytest.param(code, id=f"{page.stem}-{number}")
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+]
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_example(code, monkeypatch):
+    assert "assert " in code
+    monkeypatch.chdir(ROOT)
+    exec(code, {"np": np, "nbconv": nbconv})
+
+
+def test_a_short_demo_already_removes_noise(tmp_path, monkeypatch, capsys):
+    picture = tmp_path / "demo.png"
+    monkeypatch.setattr(sys, "argv", ["denoise", "--steps", "100", "--output", str(picture)])
+    denoise.main()
+    noisy, _, denoised = map(float, re.findall(r"PSNR ([\d.]+)", capsys.readouterr().out))
+    assert denoised > noisy + 4
+    assert io.imread(picture).shape == (512, 4 * 512, 3)
