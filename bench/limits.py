@@ -43,7 +43,8 @@ class Limits(NamedTuple):
         steps.launch(
             _multiply_in_cache, Job(np.arange(ROWS) * DEPTH, np.arange(DEPTH)), Workload(4 * threads, 1e7, SCRATCH, 0)
         )
-        multiplying = min(timeit.repeat(lambda: steps.run([], None), number=1, repeat=40))
+        # For some seconds, because new threads may start out sharing a core.
+        multiplying = min(timeit.repeat(lambda: steps.run([], None), number=1, repeat=400))
         source, target = np.ones((2, threads, (256 << 20) // threads), np.uint8)
         with ThreadPoolExecutor(threads) as pool:
             copying = min(timeit.repeat(lambda: list(pool.map(np.copyto, target, source)), number=1, repeat=8))
