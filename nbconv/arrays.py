@@ -4,8 +4,8 @@ from collections.abc import Collection
 from typing import Any, cast
 
 import numpy as np
-from array_api_compat import is_array_api_obj
 
+from nbconv import libraries
 from nbconv.backend import Array, Program
 from nbconv.options import integer, is_sequence
 from nbconv.shapes import Shape
@@ -37,9 +37,10 @@ def _convert(name: str, value: Any) -> np.ndarray:
         raise TypeError(
             f"{name} is a masked array, and its mask would be ignored; pass {name}.filled() with a fill value"
         )
-    foreign = not isinstance(value, np.ndarray | np.generic) and is_array_api_obj(value)
-    if value is None or foreign or hasattr(value, "__cuda_array_interface__"):
-        raise TypeError(f"{name} must be a NumPy array or a nested list, got {type(value).__name__}")
+    if libraries.is_foreign(value):
+        return libraries.as_numpy(name, value)
+    if value is None or hasattr(value, "__cuda_array_interface__"):
+        raise TypeError(f"{name} must be a host array or a nested list, got {type(value).__name__}")
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -60,8 +61,8 @@ def known_shape(name: str, shape: Any) -> Shape:
 
 
 def intake_out(out: Any) -> np.ndarray:
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be a NumPy array, got {type(out).__name__}")
+    if not (isinstance(out, np.ndarray) or libraries.is_foreign(out)):
+        raise TypeError(f"out must be an array, got {type(out).__name__}")
     return intake("out", out)
 
 
@@ -78,6 +79,8 @@ def require_real(name: str, view: View) -> None:
 
 def same_elements(first: Any, second: Any) -> bool:
     """Whether two values are the same elements in the same order."""
+    if first is second:
+        return first is not None
     if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)) or np.ma.isMaskedArray(first):
         return False
     return first.__array_interface__ == second.__array_interface__
@@ -87,14 +90,17 @@ def is_shape(value: Any) -> bool:
     return isinstance(value, tuple) and all(isinstance(size, int | np.integer) for size in value)
 
 
+class StandIn(np.ndarray):
+    """Takes the place of an array of which only the shape was given. It has no say in the results' array type."""
+
+
 def array_or_stand_in(name: str, value: Any, *others: Array | None) -> Array:
     """Where a gradient is given a shape: zeros that take no memory, typed as the first of `others` implies."""
     if not is_shape(value):
         return value
-    given = [np.asarray(other).dtype for other in others if other is not None]
-    first, *rest = [dtype for dtype in given if dtype.kind in _LARGEST_ITEM] or [_FLOAT64]
+    first, *rest = [intake("each array", other).dtype for other in others if other is not None] or [_FLOAT64]
     dtype = np.result_type(floating(first), *(np.complex64 for dtype in rest if dtype.kind == "c"))
-    return np.broadcast_to(np.zeros((), dtype), known_shape(name, value))
+    return np.broadcast_to(np.zeros((), dtype), known_shape(name, value)).view(StandIn)
 
 
 def require_values(name: str, value: Any, gradient: str, wanted: Collection[str]) -> None:

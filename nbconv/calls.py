@@ -6,7 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from nbconv.arrays import check_no_overlap, intake, intake_out, real_type
+from nbconv import libraries
+from nbconv.arrays import StandIn, check_no_overlap, intake, intake_out, real_type
 from nbconv.backend import Array, Backend, Kept, Program
 from nbconv.views import View
 
@@ -37,15 +38,16 @@ def _frozen(value: Any) -> Hashable:
 
 
 def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None = None) -> list[Array]:
-    """Precision follows the first of `arrays`. Any other may be None, and one named "out" is written."""
+    """Precision and array type follow the first of `arrays`. Any other may be None, and one named "out" is written."""
     arguments: list[Array] = []
     key: list[Hashable] = [planner]
+    converted = False
     for name, value in arrays.items():
         if value is None and arguments:
             key.append(None)
         else:
             if type(value) is not np.ndarray:
-                value = intake_out(value) if name == "out" else intake(name, value)
+                value, converted = intake_out(value) if name == "out" else intake(name, value), True
             key.append((value.shape, value.strides, value.dtype, value.flags.aligned))
         arguments.append(value)
     key += [option if type(option) in _PLAIN else _frozen(option) for option in options]
@@ -57,6 +59,12 @@ def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kep
     if out is not None:
         check_no_overlap(dict(zip(arrays, arguments, strict=True)))
     buffers = program.run(arguments, kept)
+    if converted:
+        libraries.note_written(out)
+        model = next((array for array in arrays.values() if not isinstance(array, StandIn | None)), None)
+        for slot in slots:
+            if slot is not None and slot >= len(arguments):
+                buffers[slot] = libraries.like(model, buffers[slot])
     return [None if slot is None else out if slot < len(arguments) else buffers[slot] for slot in slots]
 
 

@@ -198,7 +198,7 @@ def test_conv_shape():
         ({"w": None}, TypeError, "w must be an array"),
         ({"w": np.ones((0, 18, 3, 3))}, ValueError, "no empty axis"),
         ({"bias": np.ones(3)}, ValueError, r"bias must have shape \(20,\)"),
-        ({"out": [0]}, TypeError, "out must be a NumPy array"),
+        ({"out": [0]}, TypeError, "out must be an array"),
         ({"out": np.ones((2, 20, 7, 17), "f4")}, ValueError, r"out must have shape \(2, 20, 7, 18\)"),
         ({"out": np.ones((2, 20, 7, 18))}, TypeError, "out must have dtype float32"),
         ({"out": read_only(np.ones((2, 20, 7, 18), "f4"))}, ValueError, "read-only"),

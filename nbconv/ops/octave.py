@@ -4,7 +4,10 @@ import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from nbconv import arrays, options
+import numpy as np
+from array_api_compat import is_array_api_obj
+
+from nbconv import arrays, libraries, options
 from nbconv.backend import Array, Program
 from nbconv.calls import call, views_of
 from nbconv.ops.convolver import Convolver, bias_gradient, checked_bias, gradient_for
@@ -38,26 +41,26 @@ class OctaveWeights(NamedTuple):
         layout: str = "channels_first",
     ) -> "OctaveWeights":
         """Copy one ungrouped kernel into four. The low band gets the last `int(alpha * channels)` channels."""
-        order, w = options.layout_named(layout), arrays.intake("w", w)
+        order, w = options.layout_named(layout), _sliceable("w", w)
         order.rank_of("w", w.shape)
-        filters, channels = order.shape_in(w.shape)[:2]
+        filters, channels = order.shape_in(tuple(w.shape))[:2]
         inputs, outputs = _bands("alpha_in", alpha_in, channels), _bands("alpha_out", alpha_out, filters)
         if alpha_in == 1:
             raise ValueError("alpha_in must be below 1: an octave layer always has a high-frequency input")
         if bias is not None:
-            bias = arrays.intake("bias", bias)
-            checked_bias("bias", views_of({"bias": bias})[0], filters, order)
+            bias = _sliceable("bias", bias)
+            checked_bias("bias", View.contiguous(0, 0, tuple(bias.shape), np.dtype(bool)), filters, order)
+            bias = bias if bias.ndim else bias[None]
 
-        def kernel(source: int, target: int) -> Array:
-            if order.bare:
-                return w[None][outputs[target]][inputs[source]].reshape(-1, *w.shape[1:])
-            return (
-                w[outputs[target], ..., inputs[source]] if order.channels_last else w[outputs[target], inputs[source]]
-            )
+        def kernel(source: int, target: int) -> Array | None:
+            rows, columns = outputs[target], inputs[source]
+            if rows.start == rows.stop or columns.start == columns.stop:
+                return None
+            return w if order.bare else w[rows, ..., columns] if order.channels_last else w[rows, columns, ...]
 
-        biases = (None if bias is None else bias.reshape(-1)[band] for band in outputs)
+        biases = (None if bias is None or band.start == band.stop else bias[band] for band in outputs)
         parts = *(kernel(*bands) for bands in BANDS.values()), *biases
-        return cls(*(None if part is None or not part.size else part.copy() for part in parts))
+        return cls(*(None if part is None else libraries.copy_of(part) for part in parts))
 
 
 class OctaveGrads(NamedTuple):
@@ -74,7 +77,12 @@ def _bands(name: str, alpha: Any, channels: int) -> tuple[slice, slice]:
     if not 0 <= float(alpha) <= 1:
         raise ValueError(f"{name} must be from 0 to 1, got {alpha}")
     high = channels - int(float(alpha) * channels)
-    return slice(high), slice(high, None)
+    return slice(0, high), slice(high, channels)
+
+
+def _sliceable(name: str, value: Array) -> Array:
+    """Another library's array is cut by that library, so that the parts keep its type and its gradients."""
+    return value if is_array_api_obj(value) and libraries.is_foreign(value) else arrays.intake(name, value)
 
 
 _WEIGHT_NAMES = [f"weights.{field}" for field in OctaveWeights._fields]
