@@ -1,5 +1,6 @@
-"""The public surface. Whatever is listed here stays supported."""
+"""The public surface, with every operator routed by array type. Whatever is listed here stays supported."""
 
+from nbconv.interop.routing import routed
 from nbconv.ops.columns import col2im, col2im_backward, im2col, im2col_backward
 from nbconv.ops.conv import Conv, ConvGrads, conv, conv_backward, conv_shape
 from nbconv.ops.conv_transpose import ConvTranspose, conv_transpose, conv_transpose_backward, conv_transpose_shape
@@ -66,6 +67,11 @@ __all__ = [
     "unpool_backward",
 ]
 
-# Pickles name a class by its module, and only the package's own name is promised to last.
 for _name in __all__:
-    globals()[_name].__module__ = "nbconv"
+    _public = globals()[_name]
+    if _public in (Conv, ConvTranspose, OctaveConv):
+        _public.__call__ = routed(_public.__call__)
+    elif _name.endswith("_backward") or f"{_name}_backward" in __all__:
+        _public = globals()[_name] = routed(_public, globals().get(f"{_name}_backward"))
+    # Pickles name things by their module, and only the package's own name is promised to last.
+    _public.__module__ = "nbconv"

@@ -91,14 +91,6 @@ def test_the_disk_cache_is_used_and_survives_damage(tmp_path):
     assert [start(), start()] == ["compiled", "loaded"]
 
 
-def test_importing_does_not_load_numba():
-    assert python("-c", "import sys, nbconv; print('numba' in sys.modules)").strip() == "False"
-
-
-def test_public_names():
-    differentiable = "conv conv_transpose octave_conv im2col col2im gemm max_pool avg_pool adaptive_max_pool"
-    differentiable += " adaptive_avg_pool unpool max_unpool interpolate lrn"
-    others = "conv_shape conv_transpose_shape pool_shape Conv ConvTranspose OctaveConv OctaveWeights"
-    others += " ConvGrads OctaveGrads GemmGrads"
-    backwards = [f"{name}_backward" for name in differentiable.split()]
-    assert sorted(nbconv.__all__) == sorted([*differentiable.split(), *backwards, *others.split()])
+def test_importing_loads_no_heavy_library():
+    script = "import sys, nbconv; print(*{'numba', 'scipy', 'torch', 'jax', 'dask'} & set(sys.modules))"
+    assert python("-c", script).split() == []

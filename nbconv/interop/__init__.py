@@ -1,0 +1,1 @@
+"""Dask and autograd. Each is imported only when one of its arrays arrives."""
