@@ -1,0 +1,167 @@
+"""Cuts one axis of a result into blocks, and says which input positions each block needs.
+
+Windows are cut by arithmetic alone, so the work grows with the number of blocks and not with the axis' length.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbconv import tables
+from nbconv.interop.chunked.gather import Run, Runs, edges_of
+from nbconv.shapes import ZEROS, Axis, Shape, ceil_div
+from nbconv.tables import Taps
+
+
+class Block(NamedTuple):
+    """`size` outputs, which follow by `rule` from the positions in `reads`, once those are laid end to end."""
+
+    size: int
+    reads: Runs
+    rule: Any = None
+
+
+class Recipe(NamedTuple):
+    """A table that a task can build. Unlike `Taps` it compares by value, so like blocks share a plan."""
+
+    build: Callable[..., Taps]
+    arguments: tuple[Any, ...]
+
+
+def scaled(chunks: Shape, size: int, times: int = 1, over: int = 1) -> Shape:
+    """Chunks `times / over` as long, cut off or continued to fill `size`. Regular ones stay regular, for Zarr."""
+    edges = edges_of([ceil_div(chunk * times, over) for chunk in chunks if chunk])
+    if not size:
+        return (0,)
+    longest = max(stop - start for start, stop in pairwise(edges))
+    edges = [*(edge for edge in edges[:-2] if edge < size), *range(edges[-2], size, longest), size]
+    return tuple(stop - start for start, stop in pairwise(edges))
+
+
+def ranges(chunks: Shape) -> list[range]:
+    return [range(start, stop) for start, stop in pairwise(edges_of(chunks))]
+
+
+def _runs(spans: Iterable[range]) -> Runs:
+    return tuple(Run(span.start, len(span)) for span in spans if span)
+
+
+def aligned(chunks: Shape) -> list[Block]:
+    """Each output needs only the input at its own position."""
+    return [Block(len(block), _runs([block])) for block in ranges(scaled(chunks, sum(chunks)))]
+
+
+def grouped(groups: Shape, inputs: int, outputs: int) -> list[Block]:
+    """Channels, in blocks of so many whole groups, with so many inputs and outputs in each group."""
+    return [
+        Block(len(block) * outputs, (Run(block.start * inputs, len(block) * inputs),), len(block))
+        for block in ranges(groups)
+    ]
+
+
+def _under_windows(axis: Axis, block: range) -> tuple[list[range], Axis]:
+    """The padded positions under some windows, and the same windows on just those positions."""
+    first, reach = block.start * axis.stride - axis.before, (len(block) - 1) * axis.stride + 1
+    # Where the taps of a dilated kernel read stretches that do not touch, the gaps are closed.
+    local = Axis(0, len(block), axis.kernel, axis.stride, min(axis.dilation, reach))
+    spans = [range(first, first + local.span)]
+    if local.dilation < axis.dilation:
+        spans = [range(start, start + reach) for start in range(first, first + axis.window, axis.dilation)]
+    return spans, local._replace(length=local.span)
+
+
+def _clip(span: range, low: int, high: int) -> range:
+    return range(max(span.start, low), min(span.stop, high))
+
+
+def _border(positions: range, axis: Axis) -> Iterator[Run]:
+    run = None
+    for source in (tables.border_source(position, axis.length, axis.mode) for position in positions):
+        if run and run.length == 1 and abs(source - run.start) <= 1:
+            run = Run(run.start, 2, source - run.start)
+        elif run and source == run.start + run.length * run.step:
+            run = run._replace(length=run.length + 1)
+        else:
+            yield from [run] if run else []
+            run = Run(source, 1)
+    yield from [run] if run else []
+
+
+def _padded(span: range, axis: Axis) -> Runs:
+    if axis.mode == ZEROS:
+        return _runs([span])
+    before, after = _clip(span, span.start, 0), _clip(span, axis.length, span.stop)
+    return (*_border(before, axis), *_runs([_clip(span, 0, axis.length)]), *_border(after, axis))
+
+
+def sliding(axis: Axis, block: range) -> Block:
+    """Outputs of a convolution. The padding is read with the input, so the rule is an `Axis` that has none."""
+    spans, local = _under_windows(axis, block)
+    return Block(len(block), tuple(run for span in spans for run in _padded(span, axis)), local)
+
+
+def spreading(axis: Axis, block: range) -> Block:
+    """Inputs of a zero-padded convolution, as outputs of its transpose: they need the windows that hold them."""
+    start, stride = block.start + axis.before, axis.stride
+    # Between two taps of a dilated kernel, this many windows miss the block and are left out.
+    skipped = max((axis.dilation - len(block)) // stride, 0)
+    dilation = axis.dilation - skipped * stride
+    firsts = [ceil_div(start - tap * dilation, stride) for tap in range(axis.kernel)]
+    first, stop = min(firsts[-1], start // stride), (start + len(block) - 1) // stride + 1
+    spans = [range(first, stop)]
+    if skipped:
+        by_tap = enumerate(pairwise([stop, *firsts[:-1], first]))
+        spans = [range(low - tap * skipped, high - tap * skipped) for tap, (high, low) in by_tap][::-1]
+    local = Axis(len(block), stop - first, axis.kernel, stride, dilation, start - first * stride)
+    return Block(len(block), _runs(spans), local)
+
+
+def pooling(axis: Axis, counted: tuple[int, int], block: range) -> Block:
+    """Outputs of `tables.window_means(axis, counted)`."""
+    spans, local = _under_windows(axis, block)
+
+    def count(low: int, high: int) -> int:
+        return sum(len(_clip(span, low, high)) for span in spans)
+
+    local = local._replace(length=count(0, axis.length), before=count(-axis.before, 0))
+    counted_here = count(-counted[0], 0), count(axis.length, axis.length + counted[1])
+    inside = _runs(_clip(span, 0, axis.length) for span in spans)
+    return Block(len(block), inside, Recipe(tables.window_means, (local, counted_here)))
+
+
+def _unpack(length: int, starts: bytes, sources: bytes, weights: bytes) -> Taps:
+    return Taps(length, np.frombuffer(starts, np.int64), np.frombuffer(sources, np.int64), np.frombuffer(weights))
+
+
+def tabled(taps: Taps, input_chunks: Shape, chunks: Shape) -> list[Block]:
+    """Outputs of any table. A block reads one stretch from each input chunk that it uses."""
+    input_edges = np.array(edges_of(input_chunks))
+    recipes: dict[Recipe, Recipe] = {}
+    blocks = []
+    for block in ranges(chunks):
+        section = taps.section(slice(block.start, block.stop))
+        used = np.unique(section.sources)
+        stretches = np.split(used, np.flatnonzero(np.diff(np.searchsorted(input_edges, used, "right"))) + 1)
+        # Kernels take no empty input, so a block without taps reads a zero.
+        spans = [range(stretch[0], stretch[-1] + 1) for stretch in stretches if len(stretch)] or [range(-1, 0)]
+        read = positions(_runs(spans))
+        arrays = section.starts, np.searchsorted(read, section.sources).astype(np.int64), section.weights
+        recipe = Recipe(_unpack, (len(read), *(array.tobytes() for array in arrays)))
+        blocks.append(Block(len(block), _runs(spans), recipes.setdefault(recipe, recipe)))
+    return blocks
+
+
+def positions(runs: Sequence[Run]) -> np.ndarray:
+    return np.concatenate([run.start + run.step * np.arange(run.length) for run in runs])
+
+
+def in_two_stages(taps: Taps, chunks: Shape) -> tuple[Taps, Shape, Taps]:
+    """Factor a table: one that reduces within each chunk, its result's chunks, and one that joins those results."""
+    outputs = np.repeat(np.arange(taps.size), np.diff(taps.starts))
+    holders = np.searchsorted(edges_of(chunks), taps.sources, "right")
+    pairs, partials = np.unique(holders * taps.size + outputs, return_inverse=True)
+    within = Taps.from_entries(taps.length, len(pairs), partials, taps.sources, taps.weights)
+    joining = Taps.from_entries(len(pairs), taps.size, pairs % taps.size, np.arange(len(pairs)), 1)
+    return within, tuple(np.unique(pairs // taps.size, return_counts=True)[1].tolist()), joining

@@ -1,0 +1,55 @@
+"""Convolution, its gradients and its transpose, on Dask arrays."""
+
+from typing import Any
+
+from nbconv import arrays
+from nbconv.backend import Array
+from nbconv.interop.chunked.convolver import LazyConvolver, bias_gradient
+from nbconv.interop.chunked.grid import Builder
+from nbconv.interop.chunked.operands import lazy, lazy_or_stand_in, optional, view, views
+from nbconv.ops.conv import ConvGrads, _checked
+from nbconv.ops.conv_transpose import _OPTIONS as TRANSPOSE_OPTIONS
+from nbconv.ops.conv_transpose import _checked as _checked_transpose
+from nbconv.ops.prepared import wants_relu
+from nbconv.ops.windows import CONV_OPTIONS
+from nbconv.options import wanted_gradients
+
+
+def _convolver(x: Array, w: Array, bias: Array | None, options: dict[str, Any]) -> LazyConvolver:
+    w_view, bias_view = views(w, bias)
+    _, _, spec = _checked(w_view, bias_view, [options[name] for name in CONV_OPTIONS])
+    return LazyConvolver(Builder(spec.layout, arrays.real_type(x.dtype)), w, spec, spec.geometry("x", view(x).shape))
+
+
+def conv(x: Any, w: Any, bias: Any, activation: str | None = None, **options: Any) -> Array:
+    x, w, bias = lazy("x", x), optional("w", w), optional("bias", bias)
+    convolver, dtype = _convolver(x, w, bias, options), arrays.result_type(view(x), *views(w, bias))
+    return convolver.forward(x, dtype, None, bias, wants_relu(activation, dtype))
+
+
+def conv_backward(dy: Any, x: Any, w: Any, bias: Any, wrt: Any, **options: Any) -> ConvGrads:
+    wanted = wanted_gradients(wrt, ConvGrads._fields)
+    arrays.require_values("x", x, "w", wanted)
+    dy, w, bias = optional("dy", dy), optional("w", w), optional("bias", bias)
+    x = lazy_or_stand_in("x", x, dy, w)
+    convolver = _convolver(x, w, bias, options)
+    builder, shape = convolver.builder, convolver.spec.layout.shape_out(convolver.geometry.output_shape)
+    arrays.check_gradient("dy", views(dy)[0], shape, arrays.result_type(view(x), *views(w, bias)))
+    dx = None
+    if "x" in wanted:
+        dx = convolver.input_gradient(dy, arrays.floating(x.dtype), builder.chunks(x)[2:])
+        dx = builder.chunked_like(dx, x)
+    return ConvGrads(
+        dx,
+        convolver.weight_gradient(x, dy) if "w" in wanted else None,
+        bias_gradient(builder, bias, dy) if bias is not None and "bias" in wanted else None,
+    )
+
+
+def conv_transpose(x: Any, w: Any, bias: Any, activation: str | None = None, **options: Any) -> Array:
+    x, w, bias = lazy("x", x), optional("w", w), optional("bias", bias)
+    w_view, bias_view = views(w, bias)
+    _, _, spec = _checked_transpose(w_view, bias_view, [options[name] for name in TRANSPOSE_OPTIONS])
+    builder, dtype = Builder(spec.layout, arrays.real_type(x.dtype)), arrays.result_type(view(x), w_view, bias_view)
+    convolver = LazyConvolver(builder, w, spec.conv, spec.geometry(view(x).shape), conjugated=True)
+    return convolver.input_gradient(x, dtype, None, bias, wants_relu(activation, dtype))

@@ -1,0 +1,69 @@
+"""Intake of a call's arguments. Nothing here may compute a Dask array."""
+
+import math
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import is_dask_collection
+
+from nbconv import arrays
+from nbconv.backend import Array
+from nbconv.interop.chunked.axes import scaled
+from nbconv.views import View
+
+
+def _holds_dask(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_dask, value))
+    return not np.isscalar(value) and bool(is_dask_collection(value))
+
+
+def refuse_dask(name: str, value: Any) -> None:
+    if _holds_dask(value):
+        raise TypeError(f"{name} holds a Dask collection that would have to be computed now; compute it first")
+
+
+def lazy(name: str, value: Any) -> Array:
+    """A Dask array of known shape, with NumPy chunks. Other arrays are copied, as the caller may yet change them."""
+    if not isinstance(value, da.Array):
+        refuse_dask(name, value)
+        array = arrays.intake(name, value)
+        return da.from_array(array, chunks="auto" if array.size else -1)
+    if isinstance(value._meta, np.ma.MaskedArray):
+        raise TypeError(
+            f"{name} has masked chunks, and their masks would be ignored; pass dask.array.ma.filled({name})"
+        )
+    if not isinstance(value._meta, np.ndarray | np.generic):
+        kind = type(value._meta)
+        raise TypeError(f"{name} must have NumPy chunks, got chunks of type {kind.__module__}.{kind.__name__}")
+    if any(map(math.isnan, value.shape)):
+        raise ValueError(f"{name} has unknown chunk sizes (shape {value.shape}); call {name}.compute_chunk_sizes()")
+    arrays.intake(name, np.empty(0, value.dtype))
+    return value
+
+
+def optional(name: str, value: Any) -> Array | None:
+    return None if value is None else lazy(name, value)
+
+
+def lazy_or_stand_in(name: str, value: Any, *others: Array | None) -> Array:
+    """Where a gradient is given a shape: zeros that nothing reads, chunked as the first of `others` is."""
+    if not arrays.is_shape(value):
+        return lazy(name, value)
+    given = [other for other in others if other is not None]
+    zeros = arrays.array_or_stand_in(name, value, *(np.empty(0, other.dtype) for other in given))
+    chunks: Any = -1
+    if given and given[0].ndim == zeros.ndim and given[0].size:
+        lengths = zip(given[0].chunks, zeros.shape, strict=True)
+        chunks = tuple(scaled(along, length, length, sum(along)) for along, length in lengths)
+    return da.zeros(zeros.shape, dtype=zeros.dtype, chunks=chunks)
+
+
+def view(array: Array) -> View:
+    """What the operators' own checks need to know of an array."""
+    return View.contiguous(0, 0, tuple(map(int, array.shape)), array.dtype)
+
+
+def views(*operands: Array | None) -> list[View | None]:
+    return [None if array is None else view(array) for array in operands]

@@ -1,0 +1,182 @@
+"""Operators that are one map along each spatial axis, on Dask arrays: pools, unpooling and interpolation."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbconv import arrays, tables
+from nbconv.backend import Array, Move, Program
+from nbconv.interop.chunked import axes
+from nbconv.interop.chunked.axes import Block
+from nbconv.interop.chunked.grid import Builder, Grid, Job
+from nbconv.interop.chunked.operands import lazy, view
+from nbconv.ops.interpolate import _NEAREST, _resizing
+from nbconv.ops.pool import _pool_axis, _unpooling, _window, adaptive_windows
+from nbconv.ops.separable import spatial_lengths
+from nbconv.options import flag, layout_named
+from nbconv.shapes import Axis, Shape
+from nbconv.tables import Taps
+from nbconv.views import DType, View
+
+_INDEX = np.dtype(np.int64)
+# A window that is longer than this many chunks is first reduced within each of them.
+_MOST_CHUNKS_PER_WINDOW = 2
+
+
+class Pool(NamedTuple):
+    """Stands for `tables.window_means(axis, counted)`, which for a very long axis would not fit in memory."""
+
+    axis: Axis
+    counted: tuple[int, int] = (0, 0)
+
+    @property
+    def most(self) -> int:
+        return min(self.axis.kernel, self.axis.length)
+
+
+Map = Taps | Pool
+
+
+def unchanged(length: int) -> Pool:
+    return Pool(Axis(length, length))
+
+
+def _tables(job: Job) -> list[Taps]:
+    return [recipe.build(*recipe.arguments) for recipe in job.rules[2:]]
+
+
+def _blend(program: Program, job: Job, y: View, x: View) -> None:
+    program.resample(job.layout.view_in(x), _tables(job), job.layout.view_in(y))
+
+
+def _maximum(program: Program, job: Job, y: View, x: View) -> None:
+    x, y, windows = job.layout.view_in(x), job.layout.view_in(y), _tables(job)
+    parts = list(zip(x.exact_parts(), y.exact_parts(), strict=True))
+    if len(parts) == 1 or all(along.most == 1 for along in windows):
+        for source, target in parts:
+            program.resample(source, windows, target, take_max=True)
+        return
+    indices = program.temporary(y.shape, channels_last=job.layout.channels_last, dtype=_INDEX)
+    program.argmax(x, windows, indices)
+    for source, target in parts:
+        program.move_indexed(Move.TAKE, target, indices, source)
+
+
+def _argmax(program: Program, job: Job, indices: View, x: View) -> None:
+    program.argmax(job.layout.view_in(x), _tables(job), job.layout.view_in(indices))
+
+
+def _renumbered(lengths: Shape, indices: np.ndarray, blocks: Sequence[Block]) -> Any:
+    """From flat positions in what a block read, to flat positions in the whole array."""
+    read = [axes.positions(block.reads) for block in blocks if block.rule]
+    places = np.unravel_index(indices.ravel(), [len(along) for along in read])
+    flat = np.ravel_multi_index([along[place] for along, place in zip(read, places, strict=True)], lengths)
+    return np.asarray(flat, _INDEX).reshape(indices.shape)
+
+
+def _result_chunks(along: Map, chunks: Shape) -> Shape:
+    if isinstance(along, Pool):
+        return axes.scaled(chunks, along.axis.size, over=along.axis.stride)
+    return axes.scaled(chunks, along.size, along.size, along.length)
+
+
+def _grid(builder: Builder, x: Array, maps: Sequence[Map], chunks: Sequence[Shape] | None = None) -> Grid:
+    batch, channels, *inputs = builder.chunks(x)
+    spatial = [
+        [axes.pooling(*along, block) for block in axes.ranges(outputs)]
+        if isinstance(along, Pool)
+        else axes.tabled(along, sources, outputs)
+        for along, sources, outputs in zip(maps, inputs, chunks or map(_result_chunks, maps, inputs), strict=True)
+    ]
+    return [axes.aligned(batch), axes.aligned(channels), *spatial]
+
+
+def resampled(
+    builder: Builder,
+    x: Array,
+    maps: Sequence[Map],
+    dtype: DType,
+    chunks: Sequence[Shape] | None = None,
+    take_max: bool = False,
+) -> Array:
+    """Apply a map along each spatial axis. `chunks` are the result's, along those axes."""
+
+    def applied(x: Array, maps: Sequence[Map], dtype: DType, chunks: Sequence[Shape]) -> Array:
+        grid, job = _grid(builder, x, maps, chunks), builder.job(_maximum if take_max else _blend, dtype)
+        return builder.mapped("resample", job, grid, builder.reading(x, grid))
+
+    inputs = builder.chunks(x)[2:]
+    chunks = chunks or list(map(_result_chunks, maps, inputs))
+    wide = [along.most > _MOST_CHUNKS_PER_WINDOW * max(sources) for along, sources in zip(maps, inputs, strict=True)]
+    if not any(wide):
+        return applied(x, maps, dtype, chunks)
+    stages = [
+        axes.in_two_stages(tables.window_means(*along) if isinstance(along, Pool) else along, sources)
+        if is_wide
+        else (along, outputs, unchanged(sum(outputs)))
+        for along, is_wide, sources, outputs in zip(maps, wide, inputs, chunks, strict=True)
+    ]
+    within, partial_chunks, joining = zip(*stages, strict=True)
+    partials = applied(x, within, dtype if take_max else builder.working(dtype), partial_chunks)
+    return applied(partials, joining, dtype, chunks)
+
+
+def _intake(x: Any, layout: Any) -> tuple[Builder, Array, Shape]:
+    x, order = lazy("x", x), layout_named(layout)
+    return Builder(order, arrays.real_type(x.dtype)), x, spatial_lengths("x", view(x).shape, order)
+
+
+def _averaged(builder: Builder, x: Array, maps: Sequence[Map]) -> Array:
+    return resampled(builder, x, maps, arrays.floating(x.dtype))
+
+
+def _selected(builder: Builder, x: Array, maps: Sequence[Map]) -> Array:
+    return resampled(builder, x, maps, x.dtype.newbyteorder("="), take_max=True)
+
+
+def _pools(lengths: Shape, ceil_mode: Any, count_include_pad: Any = False, **options: Any) -> list[Pool]:
+    window = _window(len(lengths), **options)
+    ceil_mode, include = flag("ceil_mode", ceil_mode), flag("count_include_pad", count_include_pad)
+    return [
+        Pool(_pool_axis(window, number, length, ceil_mode), window.pads(number, length) if include else (0, 0))
+        for number, length in enumerate(lengths)
+    ]
+
+
+def avg_pool(x: Any, layout: Any, **options: Any) -> Array:
+    builder, x, lengths = _intake(x, layout)
+    return _averaged(builder, x, _pools(lengths, **options))
+
+
+def max_pool(x: Any, layout: Any, return_indices: Any, **options: Any) -> Array:
+    builder, x, lengths = _intake(x, layout)
+    arrays.require_real("x", view(x))
+    pools = _pools(lengths, **options)
+    if not flag("return_indices", return_indices):
+        return _selected(builder, x, pools)
+    grid, job, finish = _grid(builder, x, pools), builder.job(_argmax, _INDEX), partial(_renumbered, lengths)
+    return _selected(builder, x, pools), builder.mapped("argmax", job, grid, builder.reading(x, grid), finish=finish)
+
+
+def adaptive_avg_pool(x: Any, output_size: Any, layout: Any) -> Array:
+    builder, x, lengths = _intake(x, layout)
+    return _averaged(builder, x, adaptive_windows(lengths, output_size))
+
+
+def adaptive_max_pool(x: Any, output_size: Any, layout: Any) -> Array:
+    builder, x, lengths = _intake(x, layout)
+    arrays.require_real("x", view(x))
+    return _selected(builder, x, adaptive_windows(lengths, output_size))
+
+
+def unpool(x: Any, layout: Any, **options: Any) -> Array:
+    builder, x, lengths = _intake(x, layout)
+    return _averaged(builder, x, _unpooling(lengths, **options))
+
+
+def interpolate(x: Any, layout: Any, **options: Any) -> Array:
+    builder, x, lengths = _intake(x, layout)
+    maps = _resizing(lengths, **options)
+    return (_selected if options["mode"] in _NEAREST else _averaged)(builder, x, maps)
