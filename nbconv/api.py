@@ -6,6 +6,7 @@ from nbconv.ops.conv import Conv, ConvGrads, conv, conv_backward, conv_shape
 from nbconv.ops.conv_transpose import ConvTranspose, conv_transpose, conv_transpose_backward, conv_transpose_shape
 from nbconv.ops.gemm import GemmGrads, gemm, gemm_backward
 from nbconv.ops.interpolate import interpolate, interpolate_backward
+from nbconv.ops.linear_operator import conv_operator
 from nbconv.ops.lrn import lrn, lrn_backward
 from nbconv.ops.max_pool import (
     adaptive_max_pool,
@@ -44,6 +45,7 @@ __all__ = [
     "col2im_backward",
     "conv",
     "conv_backward",
+    "conv_operator",
     "conv_shape",
     "conv_transpose",
     "conv_transpose_backward",

@@ -1,0 +1,59 @@
+"""Convolution as a matrix that SciPy's iterative solvers can use."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from nbconv import arrays
+from nbconv.backend import Array
+from nbconv.ops.conv import Conv, conv_shape
+from nbconv.ops.conv_transpose import ConvTranspose
+from nbconv.ops.windows import CONV_OPTIONS
+from nbconv.options import Padding, PerAxis, layout_named
+from nbconv.shapes import Shape
+from nbconv.views import DType
+
+
+def _multiply(layer: Callable[[Array], Array], shape: Shape, dtype: DType, vector: Array) -> Array:
+    """As in a matrix product, the wider type wins: a layer alone would follow the vector's."""
+    vector = arrays.intake("the vector", vector)
+    wider = np.result_type(vector.dtype, np.finfo(dtype).dtype)
+    return layer(vector.astype(wider, copy=False).reshape(shape)).ravel()
+
+
+def conv_operator(
+    x_shape: Sequence[int],
+    w: Array,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> Any:
+    """`conv(x, w, **options)` as a `scipy.sparse.linalg.LinearOperator` on arrays flattened in C order.
+
+    It has the floating type of `w`, which is copied now and packed once. `rmatvec` is the exact adjoint, in every
+    padding mode. The attributes `input_shape` and `output_shape` undo the flattening.
+    """
+    from scipy.sparse.linalg import LinearOperator  # Late, so that `import nbconv` does not wait for SciPy.
+
+    values = (stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    options: dict[str, Any] = dict(zip(CONV_OPTIONS, values, strict=True))
+    w, input_shape = arrays.intake("w", w), arrays.known_shape("x_shape", x_shape)
+    output_shape, dtype = cast(Shape, conv_shape(input_shape, w.shape, **options)), arrays.floating(w.dtype)
+    lengths = layout_named(layout).shape_in(input_shape)[2:]
+    adjoint = ConvTranspose(w.conj() if dtype.kind == "c" else w, output_size=lengths, **options)
+    operator = LinearOperator(
+        (math.prod(output_shape), math.prod(input_shape)),
+        matvec=partial(_multiply, Conv(w, **options), input_shape, dtype),
+        rmatvec=partial(_multiply, adjoint, output_shape, dtype),
+        dtype=dtype,
+    )
+    operator.input_shape, operator.output_shape = input_shape, output_shape
+    return operator
