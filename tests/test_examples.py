@@ -1,0 +1,46 @@
+"""The deblurring and ResNet examples."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+import torch
+from skimage import data, io
+
+from bench.torch_resnet import resnet18
+from examples import deblur, resnet
+
+CATS = range(281, 286)  # ImageNet's classes for house cats
+
+
+def test_deblurring_sharpens(tmp_path, monkeypatch, capsys):
+    picture = tmp_path / "deblur.png"
+    monkeypatch.setattr(sys, "argv", ["deblur", "--size", "128", "--output", str(picture)])
+    deblur.main()
+    blurred, restored = map(float, re.findall(r"PSNR ([\d.]+)", capsys.readouterr().out))
+    assert restored > blurred + 6
+    assert io.imread(picture).shape == (128, 3 * 128)
+
+
+@pytest.fixture(scope="module")
+def state():
+    try:
+        return resnet.download()
+    except OSError as error:
+        pytest.skip(f"{resnet.MODEL} cannot be downloaded: {error}")
+
+
+def test_resnet_matches_pytorch(state):
+    x = np.concatenate([resnet.prepared(photograph) for photograph in (data.chelsea(), data.coffee(), data.camera())])
+    want = resnet18(state)(torch.from_numpy(x).permute(0, 3, 1, 2))
+    np.testing.assert_allclose(resnet.ResNet18(state)(x), want.numpy(), rtol=0, atol=1e-3, strict=True)
+
+
+def test_resnet_sees_a_cat(state, tmp_path, monkeypatch, capsys):
+    labels = tmp_path / "labels.txt"
+    labels.write_text("\n".join("cat" if number in CATS else "other" for number in range(1000)))
+    monkeypatch.setattr(resnet, "download", lambda: state)
+    monkeypatch.setattr(sys, "argv", ["resnet", "--labels", str(labels)])
+    resnet.main()
+    assert sum(map(float, re.findall(r"([\d.]+)%  cat", capsys.readouterr().out))) > 90
