@@ -48,12 +48,19 @@ class Outcome(NamedTuple):
         return self.mean >= self.group.mean_target and self.worst >= self.group.worst_target
 
 
+def agree(got, want):
+    known = ~np.isnan(want)
+    if not np.array_equal(known, ~np.isnan(got)):
+        return False
+    return np.linalg.norm((got - want)[known]) <= 1e-4 * np.linalg.norm(want[known]) and known.any()
+
+
 def warm_up_and_compare(race):
     everyone = race.peers | race.ours
     (first, wanted), *others = ((name, each.result(each.call())) for name, each in everyone.items())
     for name, arrays in others if race.comparable else ():
         for got, want in zip(arrays, wanted, strict=True):
-            if got.shape != want.shape or not np.linalg.norm(got - want) <= 1e-4 * np.linalg.norm(want):
+            if not agree(got, want):
                 sys.exit(f"{race.name}: {name} disagrees with {first}")
 
 
@@ -83,17 +90,20 @@ def run_race(race, rounds):
         allowed = [name for name in race.peers if not (race.same_layout and name.endswith(OTHER_LAYOUT[layout]))]
         peer = min(allowed, key=lambda name: np.median(times[name]))
         # A shared machine changes pace from second to second, so compare within each round.
-        yield Result(np.median(times[layout]), np.median(times[peer] / times[layout]), peer)
+        yield Result(float(np.median(times[layout])), float(np.median(times[peer] / times[layout])), peer)
 
 
 def run_group(name, rounds, limits):
     outcome = Outcome(name, GROUPS[name], [])
-    print(f"\n{name:48}{'channels first: time, ratio, share of limit, peer':50}channels last")
+    first, *others = (column.lower() for column in outcome.group.columns)
+    print(f"\n{name:48}{first + ': time, ratio, share of limit, peer':50}{''.join(others)}".rstrip())
     for race in outcome.group.races():
         results, least = list(run_race(race, rounds)), limits.seconds(*race.work)
         outcome.rows.append((race.name, results))
         cells = (f"{r.seconds * 1e3:8.3f} ms {r.ratio:6.2f}x {least / r.seconds:5.0%} {r.peer:24}" for r in results)
         print(f"  {race.name:46}{''.join(cells)}".rstrip(), flush=True)
+    if not outcome.rows:
+        return outcome
     print(
         f"  geometric mean {outcome.mean:.2f}x (target {outcome.group.mean_target:.3g}x), "
         f"worst {outcome.worst:.2f}x (target {outcome.group.worst_target:.3g}x): {'met' if outcome.met else 'MISSED'}"
@@ -117,7 +127,7 @@ def main():
     print(method)
     outcomes = [run_group(name, arguments.rounds, limits) for name in arguments.groups or GROUPS]
     if arguments.publish:
-        report.publish(outcomes, method)
+        report.publish([outcome for outcome in outcomes if outcome.rows], method)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,10 @@ import nbconv
 from bench import layers, peers
 from bench.layers import LAYOUTS, arranged, flat
 from bench.peers import Contender
+from examples import resnet
 
 OCTAVE_SHARE = np.array([7 / 16, 5 / 8])  # of a plain layer's work
+RESNET_MULTIPLICATIONS = 1.81e9  # for one picture
 
 
 class Race(NamedTuple):
@@ -29,6 +31,7 @@ class Group(NamedTuple):
     mean_target: float
     worst_target: float
     against_others: bool = True
+    columns: Sequence[str] = ("Channels first", "Channels last")  # one for each of a race's `ours`
 
 
 def _ours(prepare, *arguments):
@@ -112,6 +115,26 @@ def streams():
         yield Race(str(stream), work, _function(function, stream, x), peers.torch_stream(stream, x), same_layout=True)
 
 
+def image_filters(table):
+    for each in table:
+        (x, w), options = each.data(), dict(each.options)
+        ours = Contender(partial(nbconv.ndimage.convolve, x, w, **options), lambda y: [np.float64(y)])
+        work = x.size * w.size * (1 if x.dtype == np.float32 else 2), 2 * x.nbytes
+        yield Race(str(each), work, {"spatial": ours}, peers.scipy_convolve(x, w, options))
+
+
+def whole_resnet(batch=8):
+    try:
+        state = resnet.download()
+    except OSError as error:
+        print(f"  skipped, because {resnet.MODEL} cannot be downloaded: {error}")
+        return
+    x = np.random.default_rng(0).standard_normal((batch, 3, resnet.SIZE, resnet.SIZE), np.float32)
+    ours = {"channels_last": Contender(partial(resnet.ResNet18(state), arranged("channels_last", x)), flat)}
+    name = f"ResNet-18 {batch}x3 {resnet.SIZE}x{resnet.SIZE}"
+    yield Race(name, (batch * RESNET_MULTIPLICATIONS, x.nbytes), ours, peers.torch_resnet(state, x))
+
+
 DENSE = layers.THREE_BY_THREE + layers.OTHER_DENSE
 GROUPS = {
     "dense3": Group("`Conv`, 3x3", partial(prepared, layers.THREE_BY_THREE), 2.0, 1.2),
@@ -128,6 +151,11 @@ GROUPS = {
     "double": Group("`conv` in float64", partial(stateless, DENSE + layers.THIN, np.float64), 4.0, 1.5),
     "filter": Group("One-channel images", partial(stateless, layers.FILTERS, others=peers.image_filters), 1.2, 0.9),
     "stream": Group("Pooling, unpooling, interpolation, LRN", streams, 2.0, 0.9),
+    "ndimage": Group("`ndimage.convolve`", partial(image_filters, layers.NDIMAGE), 10, 10, columns=["nbconv"]),
+    "ndimage-other": Group(
+        "The same with other types and options", partial(image_filters, layers.OTHER_NDIMAGE), 1, 1, columns=["nbconv"]
+    ),
+    "resnet": Group("ResNet-18, end to end", whole_resnet, 1.3, 1.3, columns=["Channels last"]),
     "tiny": Group("A repeated tiny `conv`", partial(stateless, layers.TINY), 1 / 1.5, 1 / 1.5),
     "sweep": Group("`conv` on 100 random layers", partial(stateless, layers.random_layers(100)), 0.7, 0.7),
 }

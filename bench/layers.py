@@ -79,6 +79,31 @@ class Stream(NamedTuple):
         return np.random.default_rng(0).standard_normal(self.shape, np.float32)
 
 
+class ImageFilter(NamedTuple):
+    """A call of `ndimage.convolve`."""
+
+    shape: tuple[int, ...]
+    kernel: tuple[int, ...]
+    dtype: str = "float32"
+    options: tuple = ()
+    zeros: bool = False  # in every other weight, which SciPy skips
+    nans: bool = False  # under those zeros
+
+    def __str__(self):
+        sizes = ("x".join(map(str, shape)) for shape in (self.shape, self.kernel))
+        extras = [f"{name}={value}" for name, value in self.options if name != "mode"]
+        return " ".join([self.dtype, " k".join(sizes), *extras, *["with zeros"] * self.zeros, *["and NaN"] * self.nans])
+
+    def data(self):
+        rng = np.random.default_rng(0)
+        x, w = rng.uniform(0, 255, self.shape).astype(self.dtype), rng.random(self.kernel)
+        if self.zeros:
+            w.flat[::2] = 0
+        if self.nans:
+            x.flat[::10_007] = np.nan
+        return x, w / w.sum()
+
+
 def random_layers(count):
     """Layers off the tables, of 10 million to 1 billion multiplications."""
     rng, found = np.random.default_rng(0), []
@@ -136,6 +161,15 @@ THIN = (
     Layer(1, 1, 1, (64, 256, 256)),
 )
 FILTERS = (Layer(1, 1, 1, (2048, 2048), 5), Layer(1, 1, 1, (1024, 1024), 11), Layer(1, 1, 1, (1024, 1024), 63))
+NDIMAGE = (ImageFilter((2048, 2048), (5, 5)), ImageFilter((64, 256, 256), (3, 3, 3)))
+OTHER_NDIMAGE = (
+    ImageFilter((2048, 2048), (5, 5), "float64"),
+    ImageFilter((2048, 2048), (5, 5), "uint8"),
+    ImageFilter((2048, 2048), (5, 5), options=(("mode", "constant"), ("cval", 1))),
+    ImageFilter((1024, 1024, 3), (5, 5), options=(("axes", (0, 1)),)),
+    ImageFilter((2048, 2048), (3, 3), zeros=True),
+    ImageFilter((2048, 2048), (3, 3), zeros=True, nans=True),
+)
 TINY = (Layer(1, 4, 4, (16, 16)),)
 STREAMS = (
     Stream("max_pool", (8, 64, 112, 112), {"kernel_size": 3, "stride": 2, "padding": 1}),

@@ -16,9 +16,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import scipy.fft
+import scipy.ndimage
 import scipy.signal
 import torch
 import torch.nn.functional as F
+
+from bench.torch_resnet import resnet18
 
 # Starting Numba's pool resets PyTorch's thread count, so start it first.
 THREADS = numba.get_num_threads()
@@ -86,6 +89,18 @@ def image_filters(layer, x, w):
 def _threaded_fftconvolve(image, kernel):
     with scipy.fft.set_workers(THREADS):
         return scipy.signal.fftconvolve(image, kernel, "same")
+
+
+def scipy_convolve(x, w, options):
+    return {"scipy.ndimage": Contender(lambda: scipy.ndimage.convolve(x, w, **options), lambda y: [np.float64(y)])}
+
+
+def torch_resnet(state, x):
+    def contender(memory_format):
+        pictures = torch.from_numpy(x).contiguous(memory_format=memory_format)
+        return Contender(partial(resnet18(state, memory_format), pictures), _numpy)
+
+    return {"torch first": contender(torch.contiguous_format), "torch last": contender(torch.channels_last)}
 
 
 def _octave(x_h, x_l, hh, hl, lh, ll):

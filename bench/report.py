@@ -33,7 +33,8 @@ def _tables(outcomes, method):
         yield f"\n### {each.name}\n"
         if is_long:
             yield f"Of {len(each.rows)} layers, those where the peer is more than 15% ahead:\n"
-        yield "| Layer | Channels first | Channels last | Fastest peer |\n|---|---|---|---|"
+        columns = "Layer", *each.group.columns, "Fastest peer"
+        yield f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}"
         for name, results in each.rows:
             if not is_long or min(result.ratio for result in results) < 0.85:
                 cells = (
