@@ -14,7 +14,7 @@ def watched(array):
 
 @pytest.mark.parametrize(
     ("operator", "dtype"),
-    [(operator, dtype) for operator in OPERATORS for dtype in ("f8", "c16")[: 1 + ("linear" in operator.traits)]],
+    [(operator, dtype) for operator in OPERATORS for dtype in ("f8", "c16")[: 1 + operator.is_linear]],
     ids=str,
 )
 def test_gradcheck(rng, operator, dtype):

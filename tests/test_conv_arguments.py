@@ -6,6 +6,7 @@ import pytest
 import nbconv
 from tests import reference
 from tests.helpers import assert_close, in_layout, normal
+from tests.operators import read_only
 
 
 @pytest.fixture
@@ -92,41 +93,6 @@ def test_complex_operands(rng, layout, kinds, dy_kind):
         assert_close(got, want if kind == "c" else want.real, types[kind])
 
 
-def unaligned(array):
-    moved = np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + 1), 1)
-    moved[...] = array
-    return moved
-
-
-def read_only(array):
-    array = array.copy()
-    array.flags.writeable = False
-    return array
-
-
-FORMS = {
-    "reversed": lambda a: np.flip(np.flip(a).copy()),
-    "strided": lambda a: np.repeat(a, 2, -1)[..., ::2],
-    "fortran": np.asfortranarray,
-    "big-endian": lambda a: a.astype(a.dtype.newbyteorder(">")),
-    "unaligned": unaligned,
-    "read-only": read_only,
-}
-
-
-@pytest.mark.parametrize("form", FORMS)
-def test_arrays_as_they_come_give_the_same_bits(x, w, form):
-    bias, odd = w[:, 0, 0, 0].copy(), FORMS[form]
-    y = nbconv.conv(x, w, bias, padding=1)
-    np.testing.assert_array_equal(nbconv.conv(odd(x), odd(w), odd(bias), padding=1), y, strict=True)
-    gradients = nbconv.conv_backward(odd(y), odd(x), odd(w), odd(bias), padding=1)
-    np.testing.assert_equal(tuple(gradients), tuple(nbconv.conv_backward(y, x, w, bias, padding=1)))
-    if form != "read-only":
-        out = odd(np.full_like(y, np.nan))
-        assert nbconv.conv(x, w, bias, padding=1, out=out) is out
-        np.testing.assert_array_equal(out, y)
-
-
 def test_lists_broadcasts_and_memory_maps(x, w, tmp_path):
     assert nbconv.conv([[[1, 2, 4]]], [[[1, -1]]]).tolist() == [[[-1, -2]]]
     repeated = np.broadcast_to(x[:1, :1, :1], x.shape)
@@ -148,13 +114,6 @@ def test_wrt_and_a_shape_for_x(x, w):
     )
     np.testing.assert_equal(tuple(nbconv.conv_backward(dy, x, w, bias, wrt="w")), (None, full.w, None))
     assert nbconv.conv_backward(dy, x, w).bias is None
-
-
-def test_empty_batch(x, w):
-    y = nbconv.conv(x[:0], w)
-    dx, dw, dbias = nbconv.conv_backward(y, x[:0], w, np.ones(20))
-    assert (y.shape, dx.shape) == ((0, 20, 7, 18), (0, 18, 9, 20))
-    np.testing.assert_equal((dw, dbias), (np.zeros(w.shape), np.zeros(20)))
 
 
 def test_conv_shape():

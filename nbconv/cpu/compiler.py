@@ -1,9 +1,8 @@
-"""The JIT options and the disk cache, for every kernel."""
+"""The JIT options, and the ways in which kernels are compiled and call each other."""
 
-import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from types import FunctionType
 from typing import Any, Generic, TypeVar, cast, get_type_hints
 
@@ -12,11 +11,10 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.errors import NumbaError
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable
 
-from nbconv.cpu import target
+from nbconv.cpu.cache import KernelCache, fingerprint
 from nbconv.cpu.records import Ints, Reals, Record, numba_type
 from nbconv.views import DType
 
@@ -37,31 +35,14 @@ def inlined(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, no_cfunc_wrapper=True, **_INNER_OPTIONS)(function))
 
 
-@cache
-def _fingerprint() -> str:
-    """Numba's cache overlooks edits to helpers and our vector width, so both go into the cached name."""
-    folder = Path(__file__).parent
-    digest = hashlib.sha256(repr((target.TRIPLE, target.CPU_NAME, target.FEATURES, target.VECTOR_BYTES)).encode())
-    for source in [*sorted(folder.glob("*.py")), folder.parent / "tables.py", folder.parent / "shapes.py"]:
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
-
-
 def _compile(function: Any, signature: Any, variant: str, options: dict[str, Any]) -> Any:
     # A name of its own gives each variant its own index file, so racing processes write equal bytes.
     renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
-    renamed.__qualname__ = f"{function.__name__}_{variant}_{_fingerprint()}"
-    try:
-        dispatcher = numba.njit(cache=True, **options)(renamed)
-        try:
-            dispatcher.compile(signature)
-        except NumbaError:
-            raise
-        except Exception:  # A damaged cache file can raise anything; `recompile` empties the index.
-            dispatcher.recompile()
-            dispatcher.compile(signature)
-    except (RuntimeError, OSError):  # No writable folder, or a full disk.
-        dispatcher = numba.njit(signature, **options)(renamed)
+    renamed.__qualname__ = f"{function.__name__}_{variant}_{fingerprint()}"
+    dispatcher = numba.njit(**options)(renamed)
+    with suppress(RuntimeError):
+        dispatcher._cache = KernelCache(renamed)
+    dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
 

@@ -30,6 +30,7 @@ from nbconv.cpu.records import Ints, Record, is_set
 from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.split import (
     WANTED_TASKS,
+    Round,
     Split,
     even_chunk,
     filter_chunk,
@@ -38,6 +39,7 @@ from nbconv.cpu.split import (
     needs_staging,
     partial_sums,
     partition_boxes,
+    rounds,
     task_channels,
     task_filters,
     task_partition,
@@ -90,6 +92,7 @@ class GradientJob(Record):
     x: Operand
     dy: Operand
     partials: Place
+    round: Round
 
 
 @Worker
@@ -130,7 +133,7 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
     )
     partial += first_channel * taps * panel
 
-    for number in range(first_box, last_box):
+    for number in range(first_box + job.round.start, min(first_box + job.round.stop, last_box)):
         box = plan.boxes[shape_number(split.grid, number)]
         gather(job.x, box.source, number, group * split.channels + first_channel, channels, source, thread)
         gather(job.dy, box.result, number, group * split.filters + first_filter, filters, dy, thread)
@@ -260,7 +263,7 @@ def interleaved(
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
     plan, load = _gradient_plan(geometry, steps.real)
     partials = partial_sums(steps, geometry, plan.split)
-    steps.launch(
-        _weight_gradient, GradientJob(plan, operand(x, steps.real), operand(dy, steps.real), place(partials)), load
-    )
+    operands = operand(x, steps.real), operand(dy, steps.real), place(partials)
+    for boxes, share in rounds(load, plan.split.grid.boxes, plan.split.partitions):
+        steps.launch(_weight_gradient, GradientJob(plan, *operands, boxes), share)
     panels.sum_and_unpack(steps, partials, out)

@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from nbconv import tables
 from nbconv.backend import Epilogue, Filter
+from nbconv.cpu.pool import pool
 from nbconv.cpu.steps import Steps
 from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div
 from nbconv.views import DType, View
@@ -100,12 +100,12 @@ class _Blocks:
             for axis, step in zip(self.geometry.axes, steps, strict=True)
         )
         blocks = (_Block(sample, tuple(cut)) for sample, *cut in itertools.product(range(self.geometry.batch), *cuts))
-        threads = numba.get_num_threads()
-        with ThreadPoolExecutor(threads) as pool:
-            running = deque(pool.submit(function, block) for block in itertools.islice(blocks, 2 * threads))
+        threads = pool.thread_count()
+        with ThreadPoolExecutor(threads) as workers:
+            running = deque(workers.submit(function, block) for block in itertools.islice(blocks, 2 * threads))
             while running:
                 yield running.popleft().result()
-                running.extend(pool.submit(function, block) for block in itertools.islice(blocks, 1))
+                running.extend(workers.submit(function, block) for block in itertools.islice(blocks, 1))
 
     def spectrum(self, values: np.ndarray, where: Any) -> np.ndarray:
         """Of `(groups, channels or filters, ..., *sizes)`, placed among zeros."""

@@ -1,6 +1,9 @@
 """Batched matrix products. On the microkernel, operands of any strides and type are packed block by block."""
 
+import itertools
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +12,7 @@ from nbconv.cpu.combine import combine
 from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.microkernel import block_pitch, multiply, multiply_cycles, panel_of, panel_width
 from nbconv.cpu.operands import Operand, address_in, operand
+from nbconv.cpu.pool import pool
 from nbconv.cpu.records import Ints, Reals, Record
 from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.simd import lane_count, load, store
@@ -27,6 +31,9 @@ _LEAST_BLOCK = 48
 _LARGE_MULTIPLICATIONS = 1 << 32
 _NARROW_SIDE = 16
 _NARROW_ELEMENTS = 1 << 21
+# Multiplications in one call to NumPy: on each thread for BLAS, and in all for integers.
+_BLAS_PIECE = 1 << 32
+_INTEGER_PIECE = 1 << 26
 
 
 class Matrices(Record):
@@ -132,9 +139,23 @@ def _suits_blas(view: View, real: DType) -> bool:
     return view.dtype == real and view.aligned and view.strides[-2:] in ((columns * size, size), (size, rows * size))
 
 
+def _pieces(a: np.ndarray, b: np.ndarray, multiplications: int, elements: int) -> Iterator[tuple[Any, Any]]:
+    """Cut a product so that Ctrl-C is heard between its pieces. Yields indices into `a` and the result, and `b`."""
+    stack, rows = a.shape[:-2], a.shape[-2]
+    most_rows = max(1, min(multiplications // max(b.shape[-2] * b.shape[-1], 1), elements // b.shape[-1]))
+    if not stack or most_rows < rows * math.prod(stack[1:]):
+        for matrix, row in itertools.product(np.ndindex(stack), range(0, rows, most_rows)):
+            yield (*matrix, slice(row, row + most_rows)), matrix
+        return
+    step = most_rows // (rows * math.prod(stack[1:]))
+    for first in range(0, stack[0], step):
+        yield slice(first, first + step), slice(first, first + step)
+
+
 def _matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     with np.errstate(all="ignore"):
-        np.matmul(a, b, out=out)
+        for rows, matrices in _pieces(a, b, _BLAS_PIECE * pool.thread_count(), out.size):
+            np.matmul(a[rows], b[matrices], out=out[rows])
 
 
 def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta: float) -> None:
@@ -180,8 +201,10 @@ def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta:
 
 def integer_gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: int, beta: int) -> None:
     def product(a: np.ndarray, b: np.ndarray, c: np.ndarray, out: np.ndarray) -> None:
-        total = np.matmul(a, b, dtype=out.dtype.newbyteorder("="))
-        total = total if alpha == 1 else total * alpha
-        out[...] = total + (c if beta == 1 else c.astype(total.dtype) * beta) if beta else total
+        for rows, matrices in _pieces(a, b, _INTEGER_PIECE, _NARROW_ELEMENTS):
+            total = np.matmul(a[rows], b[matrices], dtype=out.dtype.newbyteorder("="))
+            total = total if alpha == 1 else total * alpha
+            out[rows] = total + (c[rows] if beta == 1 else c[rows].astype(total.dtype) * beta) if beta else total
 
-    steps.on_host(product, a, b, c, out)
+    if out.size:
+        steps.on_host(product, a, b, c, out)

@@ -5,13 +5,11 @@ for any thread count.
 """
 
 import math
-import os
 import threading
 from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import prange, types
@@ -19,6 +17,7 @@ from numba.extending import intrinsic
 
 from nbconv.backend import Array, Kept
 from nbconv.cpu.compiler import Job, Thread, Worker, compile_driver, inlined, kernel
+from nbconv.cpu.pool import pool
 from nbconv.cpu.records import WORD, address_of
 from nbconv.cpu.target import CACHE_LINE
 from nbconv.shapes import Shape, round_up
@@ -27,7 +26,7 @@ from nbconv.views import DType
 # Below this, waking the other threads costs more than they save.
 _PARALLEL_CYCLES = 40_000
 # A long job returns to Python this often, so that Ctrl-C is heard.
-_SLICE_CYCLES = 400_000_000
+SLICE_CYCLES = 400_000_000
 _PAGE = 4096
 _SMALL_BYTES = 1 << 15
 
@@ -156,23 +155,6 @@ def _drive(
 
 
 _scratch = Scratch()
-# Numba's workqueue layer aborts on concurrent callers, so whoever finds the pool busy works alone.
-_pool = threading.Lock()
-
-
-def _after_fork() -> None:
-    global _pool
-    _pool = threading.Lock()
-    try:
-        layer = numba.threading_layer()
-    except ValueError:  # The parent never started the pool.
-        return
-    if layer == "omp":  # GNU OpenMP kills a forked child that uses it.
-        _pool.acquire()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Launch:
@@ -183,21 +165,20 @@ class Launch:
         self._code = worker.address(real), int(job)
         self._tasks = load.tasks
         self._is_large = load.tasks > 1 and load.tasks * load.cycles > _PARALLEL_CYCLES
-        self._slice_tasks = max(1, int(_SLICE_CYCLES / load.cycles))
+        self._slice_tasks = max(1, int(SLICE_CYCLES / load.cycles))
         self._reals_at = round_up(2 * CACHE_LINE + 8 * load.ints, CACHE_LINE)
         self._pitch = round_up(self._reals_at + load.reals * real.itemsize, _PAGE)
 
     def run(self, frame: Frame) -> None:
-        pool, tasks, pitch = _pool, self._tasks, self._pitch
-        parallel = self._is_large and pool.acquire(blocking=False)
+        lock, tasks, pitch = pool.lock, self._tasks, self._pitch
+        parallel = self._is_large and lock.acquire(blocking=False)
         try:
-            threads = min(numba.get_num_threads(), tasks) if parallel else 1
+            threads = min(pool.thread_count(), tasks) if parallel else 1
             drive, step = compile_driver(_drive, threads > 1), threads * self._slice_tasks
-            scratch = address_of(_scratch.reserve(threads * pitch))
+            scratch = _scratch.reserve(threads * pitch)
+            places = *self._code, frame.table, address_of(scratch), pitch, self._reals_at
             for first in range(0, tasks, step):
-                drive(
-                    *self._code, frame.table, scratch, pitch, self._reals_at, first, min(step, tasks - first), threads
-                )
+                drive(*places, first, min(step, tasks - first), threads)
         finally:
             if parallel:
-                pool.release()
+                lock.release()

@@ -2,11 +2,13 @@
 
 import math
 import os
+from collections.abc import Iterator
 
 from nbconv.cpu.boxes import Grid
 from nbconv.cpu.compiler import Thread, inlined
 from nbconv.cpu.microkernel import panel_of
 from nbconv.cpu.records import Record
+from nbconv.cpu.runtime import SLICE_CYCLES, Workload
 from nbconv.cpu.steps import Steps
 from nbconv.shapes import ConvGeometry, ceil_div, round_up
 from nbconv.views import DType, View
@@ -36,6 +38,21 @@ class Split(Record):
     @property
     def tasks(self) -> int:
         return self.partitions * self.groups * self.channel_chunks * self.filter_chunks
+
+
+class Round(Record):
+    """The boxes that one launch takes from each partition, counted from the partition's first."""
+
+    start: int
+    stop: int
+
+
+def rounds(load: Workload, boxes: int, partitions: int, unit: int = 1) -> Iterator[tuple[Round, Workload]]:
+    """Partitions are few, so long ones are done in rounds, between which Ctrl-C is heard."""
+    longest = ceil_div(boxes, partitions)
+    step = min(round_up(math.ceil(longest * SLICE_CYCLES / load.cycles), unit), longest)
+    for start in range(0, longest, step):
+        yield Round(start, start + step), load._replace(cycles=load.cycles * step / longest)
 
 
 def even_chunk(count: int, most: int, unit: int) -> int:

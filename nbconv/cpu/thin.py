@@ -12,7 +12,7 @@ from nbconv.cpu.operands import Operand, Place, address_in, channel_offset, oper
 from nbconv.cpu.records import Reals, Record, is_set
 from nbconv.cpu.runtime import raise_alarm
 from nbconv.cpu.simd import lane_count, load, relu, store, sum_of_lanes
-from nbconv.cpu.split import partition_count
+from nbconv.cpu.split import Round, partition_count, rounds
 from nbconv.cpu.steps import Steps
 from nbconv.cpu.thin_plan import Box, Plan, Planned, make_plan
 from nbconv.cpu.thin_tiles import MOST_FILTERS, TILE_WIDTHS, filter_tile, gradient_tile
@@ -42,6 +42,7 @@ class GradientJob(Record):
     partials: Place
     partitions: int
     partition_size: int
+    round: Round
 
 
 @kernel
@@ -152,7 +153,7 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
         plan.panels * plan.depth * panel_width(thread.reals),
     )
     first, stop = others * partition // job.partitions, others * (partition + 1) // job.partitions
-    for other in range(first, stop):
+    for other in range(first + job.round.start, min(first + job.round.stop, stop)):
         number = (other // cut.period * cut.boxes + task % cut.boxes) * cut.period + other % cut.period
         box = plan.boxes[shape_number(plan.grid, number)]
         first_group = span_start(box.groups, number)
@@ -190,16 +191,12 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
     group_runs = plan.boxes[0].groups.cut.boxes
     partitions = partition_count(geometry, steps.real, load.tasks // group_runs, group_runs)
     partials = steps.temporary((partitions, geometry.groups * plan.panels, plan.depth * panel_of(steps.real)))
-    job = GradientJob(
-        plan,
-        source,
-        operand(dy.transpose(*order), steps.real),
-        place(partials),
-        partitions,
-        partials.size // partitions,
-    )
+    operands = source, operand(dy.transpose(*order), steps.real), place(partials)
     tasks = partitions * group_runs
-    steps.launch(_weight_gradient, job, load._replace(tasks=tasks, cycles=load.cycles * load.tasks / tasks))
+    whole = load._replace(tasks=tasks, cycles=load.cycles * load.tasks / tasks)
+    for boxes, share in rounds(whole, load.tasks // group_runs, partitions):
+        job = GradientJob(plan, *operands, partitions, partials.size // partitions, boxes)
+        steps.launch(_weight_gradient, job, share)
     panels.sum_and_unpack(steps, partials, out)
     # Spare lanes multiply zeros by neighbouring inputs, which would spread a NaN or inf to other taps.
     steps.on_alarm(lambda redo: direct.weight_gradient(redo, geometry, x, dy, out))

@@ -13,7 +13,16 @@ from nbconv.cpu.panels import Weights, describe, move_panel, sum_and_unpack
 from nbconv.cpu.records import Reals, Record
 from nbconv.cpu.runtime import Workload, raise_alarm
 from nbconv.cpu.simd import any_nan, lane_count, load, store, zeros
-from nbconv.cpu.split import needs_staging, partial_sums, partition_boxes, task_channels, task_filters, task_partition
+from nbconv.cpu.split import (
+    Round,
+    needs_staging,
+    partial_sums,
+    partition_boxes,
+    rounds,
+    task_channels,
+    task_filters,
+    task_partition,
+)
 from nbconv.cpu.steps import Steps
 from nbconv.cpu.transfer import IN
 from nbconv.cpu.winograd_plan import Box, Plan, forward_plan, gradient_plan
@@ -50,6 +59,7 @@ class GradientJob(Record):
     x: Operand
     dy: Operand
     partials: Place
+    round: Round
 
 
 @Worker
@@ -148,7 +158,7 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
     )
     partial += first_channel * plan.outer_taps * 9 * panel
 
-    for number in range(first_box, last_box):
+    for number in range(first_box + job.round.start, min(first_box + job.round.stop, last_box)):
         box = plan.boxes[shape_number(split.grid, number)]
         tiles, summed = box.result_tiles, (number - first_box) % _BOXES_PER_SUM
         _stage_inputs(plan, job.x, box, number, group * split.channels + first_channel, channels, thread)
@@ -205,8 +215,8 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
     plan, load, _ = gradient_plan(geometry, steps.real)
     partials = partial_sums(steps, geometry, plan.split)
-    steps.launch(
-        _weight_gradient, GradientJob(plan, operand(x, steps.real), operand(dy, steps.real), place(partials)), load
-    )
+    operands = operand(x, steps.real), operand(dy, steps.real), place(partials)
+    for boxes, share in rounds(load, plan.split.grid.boxes, plan.split.partitions, _BOXES_PER_SUM):
+        steps.launch(_weight_gradient, GradientJob(plan, *operands, boxes), share)
     sum_and_unpack(steps, partials, out)
     steps.on_alarm(lambda redo: direct.weight_gradient(redo, geometry, x, dy, out))

@@ -1,0 +1,59 @@
+"""Says when Numba's threads may be used, and how many.
+
+Its workqueue layer aborts on concurrent callers, so whoever finds the pool busy works alone. GNU
+OpenMP hangs or kills a forked child if the parent used it, whether through Numba or through PyTorch.
+"""
+
+import ctypes
+import os
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+_FORKED_WITHOUT_EXEC = 0x40  # among a Linux process' flags
+
+
+def _inherits_openmp() -> bool:
+    """Asks the system, because the fork may have come before this module was imported."""
+    with suppress(OSError):
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+        return bool(flags & _FORKED_WITHOUT_EXEC) and b"/libgomp" in Path("/proc/self/maps").read_bytes()
+    return False
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self._is_started, self._is_unusable = False, _inherits_openmp()
+
+    def thread_count(self) -> int:
+        if not self._is_started:
+            self._start()
+        return 1 if self._is_unusable else int(numba.get_num_threads())
+
+    def _start(self) -> None:
+        """Starting Numba's pool sets the thread count of a shared OpenMP library, which is PyTorch's too."""
+        shared = ctypes.CDLL(None) if sys.platform == "linux" else None
+        count = shared.omp_get_max_threads() if shared and hasattr(shared, "omp_get_max_threads") else None
+        with global_compiler_lock:
+            numba.get_num_threads()
+        if shared and count:
+            shared.omp_set_num_threads(count)
+        self._is_unusable &= numba.threading_layer() == "omp"
+        self._is_started = True
+
+
+pool = Pool()
+
+if hasattr(os, "register_at_fork"):
+    # A fork in the middle of another thread's compilation would leave the child's compiler locked for ever.
+    _release = global_compiler_lock.release
+    os.register_at_fork(before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release)
+    os.register_at_fork(after_in_child=pool.reset)
