@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench import report
+from bench import budgets, report
 from bench.groups import GROUPS, Group
 from bench.limits import Limits
 from bench.peers import THREADS
@@ -17,6 +17,7 @@ from bench.peers import THREADS
 PAUSE_SECONDS = 0.05
 CALLS_IN_A_ROW = 3
 SHORTEST_SECONDS = 0.005  # quick calls are repeated for at least this long
+NAMES = [*GROUPS, "budgets"]
 OTHER_LAYOUT = {"channels_first": "last", "channels_last": "first"}
 
 
@@ -113,21 +114,32 @@ def run_group(name, rounds, limits):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("groups", nargs="*", metavar="group", help=f"any of {', '.join(GROUPS)}; by default, all")
+    parser.add_argument("groups", nargs="*", metavar="group", help=f"any of {', '.join(NAMES)}; by default, all")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--publish", action="store_true", help="write the results into docs/")
     arguments = parser.parse_args()
-    if unknown := set(arguments.groups) - set(GROUPS):
+    if unknown := set(arguments.groups) - set(NAMES):
         parser.error(f"no group named {', '.join(sorted(unknown))}")
+    if arguments.publish and arguments.groups:
+        parser.error("--publish rewrites every figure, so it runs every group")
     limits = Limits.measure()
     method = (
         f"{THREADS} threads; medians over {arguments.rounds} interleaved rounds. Limits: "
         f"{limits.multiplications / 1e9:.0f} G float32 multiply-adds and {limits.bandwidth / 1e9:.0f} GB a second."
     )
     print(method)
-    outcomes = [run_group(name, arguments.rounds, limits) for name in arguments.groups or GROUPS]
+    names, measured = arguments.groups or NAMES, []
+    outcomes = [run_group(name, arguments.rounds, limits) for name in names if name in GROUPS]
+    if "budgets" in names:
+        print("\nbudgets")
+        for budget in budgets.measure():
+            measured.append(budget)
+            verdict = "met" if budget.met else "MISSED"
+            print(
+                f"  {budget.name:60}{budget.measured:7.1f} {budget.unit} (limit {budget.limit}): {verdict}", flush=True
+            )
     if arguments.publish:
-        report.publish([outcome for outcome in outcomes if outcome.rows], method)
+        report.publish([outcome for outcome in outcomes if outcome.rows], measured, method)
 
 
 if __name__ == "__main__":

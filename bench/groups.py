@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 import nbconv
@@ -11,6 +12,7 @@ from bench import layers, peers
 from bench.layers import LAYOUTS, arranged, flat
 from bench.peers import Contender
 from examples import resnet
+from nbconv.shapes import is_winograd
 
 OCTAVE_SHARE = np.array([7 / 16, 5 / 8])  # of a plain layer's work
 RESNET_MULTIPLICATIONS = 1.81e9  # for one picture
@@ -115,6 +117,46 @@ def streams():
         yield Race(str(stream), work, _function(function, stream, x), peers.torch_stream(stream, x), same_layout=True)
 
 
+def _against_ourselves(layer, ours, variants, comparable=True):
+    """`variants` maps names to contenders by layout. Each is held against us in its own layout."""
+    others = {f"{name} {layout[9:]}": each for name, both in variants.items() for layout, each in both.items()}
+    return Race(str(layer), layer.work(), ours, others, comparable, same_layout=True)
+
+
+def forced_algorithms(table):
+    for layer in table:
+        x, w, _ = layer.data()
+        # im2col is direct convolution after a copy. FFT needs a wide kernel to stand any chance.
+        names = ["direct", *["winograd"] * is_winograd(w.shape[2:], [layer.stride] * 2), *["fft"] * (layer.kernel > 3)]
+        variants = {name: _function(partial(nbconv.conv, algorithm=name), layer, x, w) for name in names}
+        yield _against_ourselves(layer, _function(nbconv.conv, layer, x, w), variants)
+
+
+def _on_one_thread(*arguments, **options):
+    numba.set_num_threads(1)
+    y = nbconv.conv(*arguments, **options)
+    numba.set_num_threads(peers.THREADS)
+    return y
+
+
+def threads(table):
+    for layer in table:
+        if layer.batch == 1:
+            ours, alone = (_function(function, layer, *layer.data()[:2]) for function in (nbconv.conv, _on_one_thread))
+            yield _against_ourselves(layer, ours, {"one thread": alone})
+
+
+def _ten_calls(x, w, **options):
+    return tuple(nbconv.conv(part, w, **options) for part in x)
+
+
+def growth():
+    for layer in layers.GROWN:
+        x, w, _ = layer.data()
+        tenths = _function(_ten_calls, layer, tuple(part.copy() for part in np.split(x, 10, axis=2)), w)
+        yield _against_ourselves(layer, _function(nbconv.conv, layer, x, w), {"tenths": tenths}, comparable=False)
+
+
 def image_filters(table):
     for each in table:
         (x, w), options = each.data(), dict(each.options)
@@ -157,5 +199,14 @@ GROUPS = {
     ),
     "resnet": Group("ResNet-18, end to end", whole_resnet, 1.3, 1.3, columns=["Channels last"]),
     "tiny": Group("A repeated tiny `conv`", partial(stateless, layers.TINY), 1 / 1.5, 1 / 1.5),
+    "auto": Group(
+        '`"auto"` against our best forced algorithm',
+        partial(forced_algorithms, DENSE + layers.THIN + layers.FILTERS),
+        *(1 / 1.15, 1 / 1.15, False),
+    ),
+    "threads": Group(
+        "A batch of one, against one thread", partial(threads, DENSE + layers.THIN + layers.FILTERS), 1, 1, False
+    ),
+    "growth": Group("One call against ten calls on a tenth", growth, 10 / 12, 10 / 12, False),
     "sweep": Group("`conv` on 100 random layers", partial(stateless, layers.random_layers(100)), 0.7, 0.7),
 }

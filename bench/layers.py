@@ -170,6 +170,7 @@ OTHER_NDIMAGE = (
     ImageFilter((2048, 2048), (3, 3), zeros=True),
     ImageFilter((2048, 2048), (3, 3), zeros=True, nans=True),
 )
+GROWN = (Layer(1, 32, 32, (2560, 256)), Layer(1, 16, 16, (320, 64, 64)), Layer(1, 1, 1, (10240, 2048), 5))
 TINY = (Layer(1, 4, 4, (16, 16)),)
 STREAMS = (
     Stream("max_pool", (8, 64, 112, 112), {"kernel_size": 3, "stride": 2, "padding": 1}),

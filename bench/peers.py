@@ -23,7 +23,6 @@ import torch.nn.functional as F
 
 from bench.torch_resnet import resnet18
 
-# Starting Numba's pool resets PyTorch's thread count, so start it first.
 THREADS = numba.get_num_threads()
 torch.set_num_threads(THREADS)
 cv2.setNumThreads(THREADS)

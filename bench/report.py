@@ -10,7 +10,7 @@ from pathlib import Path
 DOCS = Path(__file__).parent.parent / "docs"
 MARKER = "<!-- The rest of this page is written by `make bench ARGS=--publish`. -->\n"
 LIBRARIES = "numba", "numpy", "scipy", "torch", "onnxruntime", "ncnn", "opencv-python-headless"
-LONGEST_TABLE = 20  # of a larger group, only the rows that a peer wins are listed
+LONGEST_TABLE = 18  # of a larger group, only the rows that a peer wins are listed
 
 
 def _processor():
@@ -19,7 +19,7 @@ def _processor():
     return found[1] if found else platform.processor()
 
 
-def _tables(outcomes, method):
+def _tables(outcomes, budgets, method):
     versions = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
     yield f"\nMeasured on {datetime.date.today()}: {_processor()}, Python {platform.python_version()}, {versions}."
     yield f"{method}\n\n| Group | What runs | Geometric mean | Worst | Targets | |\n|---|---|---|---|---|---|"
@@ -28,6 +28,9 @@ def _tables(outcomes, method):
         targets = f"{group.mean_target:.3g}x, {group.worst_target:.3g}x"
         verdict = "met" if each.met else "**missed**"
         yield f"| {each.name} | {group.description} | {each.mean:.2f}x | {each.worst:.2f}x | {targets} | {verdict} |"
+    yield "\n| Budget | Measured | Limit | |\n|---|---|---|---|"
+    for name, measured, limit, unit in budgets:
+        yield f"| {name} | {measured:.1f} {unit} | {limit} {unit} | {'met' if measured <= limit else '**missed**'} |"
     for each in outcomes:
         is_long = len(each.rows) > LONGEST_TABLE
         yield f"\n### {each.name}\n"
@@ -66,7 +69,7 @@ def _chart(outcomes):
     yield "</svg>"
 
 
-def publish(outcomes, method):
+def publish(outcomes, budgets, method):
     page = DOCS / "performance.md"
-    page.write_text(page.read_text().split(MARKER)[0] + MARKER + "\n".join(_tables(outcomes, method)) + "\n")
+    page.write_text(page.read_text().split(MARKER)[0] + MARKER + "\n".join(_tables(outcomes, budgets, method)) + "\n")
     (DOCS / "speed.svg").write_text("\n".join(_chart([each for each in outcomes if each.group.against_others])) + "\n")

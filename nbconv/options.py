@@ -1,6 +1,6 @@
 """Reads the options that operators share, in every form that users may give them."""
 
-import math
+import cmath
 import numbers
 import operator
 from collections.abc import Collection, Iterable, Sequence
@@ -26,7 +26,8 @@ _MODES |= {"constant": ZEROS, "edge": REPLICATE, "wrap": CIRCULAR}
 
 def integer(name: str, value: Any, least: int, most: int | None = LARGEST_OPTION) -> int:
     try:
-        if isinstance(value, bool | np.bool_):
+        # A Dask scalar would be computed here, behind the caller's back.
+        if isinstance(value, bool | np.bool_) or hasattr(value, "__dask_graph__"):
             raise TypeError
         number = operator.index(value)
     except TypeError:
@@ -64,10 +65,17 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def is_finite(number: Any) -> bool:
+    try:
+        return cmath.isfinite(number)
+    except OverflowError:
+        return False
+
+
 def real_number(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number, got {value!r}")
-    if not math.isfinite(value):
+    if not is_finite(value):
         raise ValueError(f"{name} must be finite, got {value}")
     return float(value)
 

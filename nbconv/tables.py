@@ -1,6 +1,7 @@
 """Linear maps along one axis, as sparse tables: pooling, upsampling, padding and their transposes."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -9,17 +10,15 @@ import numpy as np
 from nbconv.shapes import CIRCULAR, REFLECT, REPLICATE, SYMMETRIC, Axis, ceil_div
 
 
-@dataclass(frozen=True, eq=False)
 class Taps:
     """Output `o` is the sum of `weights[t] * input[sources[t]]` for `t` in `range(starts[o], starts[o + 1])`.
 
     No weight is zero, so a NaN reaches only the outputs that use it.
     """
 
-    length: int
-    starts: np.ndarray
-    sources: np.ndarray
-    weights: np.ndarray
+    def __init__(self, length: int, starts: np.ndarray, sources: np.ndarray, weights: np.ndarray) -> None:
+        self.length, self.size = length, len(starts) - 1
+        self.starts, self.sources, self.weights = starts, sources, weights
 
     @classmethod
     def from_entries(cls, length: int, size: int, outputs: Any, sources: Any, weights: Any) -> "Taps":
@@ -29,11 +28,7 @@ class Taps:
         outputs, sources, weights = outputs[kept], sources[kept], weights[kept]
         order = np.argsort(outputs, kind="stable")
         starts = np.searchsorted(outputs[order], np.arange(size + 1))
-        return cls(length, starts.astype(np.int64), sources[order].astype(np.int64), weights[order].astype(np.float64))
-
-    @property
-    def size(self) -> int:
-        return len(self.starts) - 1
+        return Taps(length, starts.astype(np.int64), sources[order].astype(np.int64), weights[order].astype(np.float64))
 
     @cached_property
     def most(self) -> int:
@@ -56,26 +51,77 @@ class Taps:
         return Taps(len(used), self.starts, sources.astype(np.int64), self.weights), used
 
 
+class Rule(Taps):
+    """Taps that are tabled only when first read, or a section at a time: an axis may be too long for one table.
+
+    `table` takes consecutive outputs. Output `o` reads within `reach` of `o * length / size`. Away from
+    the ends, the taps repeat after `period`: so many outputs, and so many inputs.
+    """
+
+    def __init__(
+        self, length: int, size: int, table: Callable[[np.ndarray], Taps], reach: int, period: tuple[int, int]
+    ) -> None:
+        self.length, self.size, self.table, self.reach, self.period = length, size, table, reach, period
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("starts", "sources", "weights"):
+            raise AttributeError(name)
+        self.__dict__.update(vars(self.section(slice(0, self.size))))
+        return self.__dict__[name]
+
+    @property
+    def margin(self) -> int:
+        """How many outputs at each end may be affected by it."""
+        return 2 * ceil_div((self.reach + 1) * self.size, self.length) + 2
+
+    def section(self, outputs: slice) -> Taps:
+        return self.table(np.arange(*outputs.indices(self.size)))
+
+    @cached_property
+    def transposed(self) -> Taps:
+        def table(inputs: np.ndarray) -> Taps:
+            first, last = int(inputs[0]), int(inputs[-1])
+            start = max((first - self.reach) * self.size // self.length, 0)
+            near = self.section(slice(start, ceil_div((last + self.reach) * self.size, self.length) + 1))
+            outputs = start + np.repeat(np.arange(near.size), np.diff(near.starts))
+            weights = near.weights * ((first <= near.sources) & (near.sources <= last))
+            return Taps.from_entries(self.size, len(inputs), near.sources - first, outputs, weights)
+
+        return Rule(self.size, self.length, table, self.margin // 2, self.period[::-1])
+
+
+def _scaling(length: int, size: int, table: Callable[[np.ndarray], Taps], align_corners: bool = False) -> Rule:
+    steps = max(size - align_corners, 1), max(length - align_corners, 1)
+    period = steps[0] // math.gcd(*steps), steps[1] // math.gcd(*steps)
+    return Rule(length, size, table, 3 * ceil_div(length, size) + 4, period)
+
+
+def _sliding(axis: Axis, table: Callable[[np.ndarray], Taps]) -> Rule:
+    reach = abs(axis.size * axis.stride - axis.length) + abs(axis.before) + axis.window
+    return Rule(axis.length, axis.size, table, reach, (1, axis.stride))
+
+
+def _by_column(length: int, sources: np.ndarray, weights: Any) -> Taps:
+    """Each output's taps are in a column of their own."""
+    return Taps.from_entries(length, sources.shape[-1], np.arange(sources.shape[-1]), sources, weights)
+
+
 _remembered = lru_cache(maxsize=64)
 
 
 @_remembered
 def identity(length: int) -> Taps:
-    return Taps.from_entries(length, length, np.arange(length), np.arange(length), 1)
+    return nearest(length, length, centred=False)
 
 
 @_remembered
 def halving(length: int) -> Taps:
     """Averages of pairs; the last of an odd length stands alone."""
-    sources = np.arange(length)
-    return Taps.from_entries(
-        length, ceil_div(length, 2), sources // 2, sources, np.where(sources < length & -2, 0.5, 1)
-    )
+    return window_means(Axis(length, ceil_div(length, 2), kernel=2, stride=2), (0, 0))
 
 
 def nearest_doubling(size: int) -> Taps:
-    outputs = np.arange(size)
-    return Taps.from_entries(ceil_div(size, 2), size, outputs, outputs // 2, 1)
+    return window_sums(Axis(size, ceil_div(size, 2), kernel=2, stride=2)).transposed
 
 
 def linear_doubling(size: int) -> Taps:
@@ -108,7 +154,7 @@ def padding(axis: Axis) -> Taps:
 def _copying(positions: np.ndarray, axis: Axis) -> Taps:
     sources, outside = positions.copy(), (positions < 0) | (positions >= axis.length)
     sources[outside] = [border_source(position, axis.length, axis.mode) for position in positions[outside].tolist()]
-    return Taps.from_entries(axis.length, len(sources), np.arange(len(sources)), sources, sources >= 0)
+    return _by_column(axis.length, sources, sources >= 0)
 
 
 def _spread(length: int, firsts: np.ndarray, counts: np.ndarray, step: int, weights: Any) -> Taps:
@@ -120,29 +166,38 @@ def _spread(length: int, firsts: np.ndarray, counts: np.ndarray, step: int, weig
     )
 
 
-def _clipped(axis: Axis, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+def _clipped(axis: Axis, outputs: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
     """Each window's first position in `range(low, high)`, and how many of its taps lie there."""
-    origins = np.arange(axis.size) * axis.stride - axis.before
+    origins = outputs * axis.stride - axis.before
     first_tap = np.maximum(-((origins - low) // axis.dilation), 0)
     stop_tap = np.minimum(-((origins - high) // axis.dilation), axis.kernel)
     return origins + first_tap * axis.dilation, np.maximum(stop_tap - first_tap, 0)
 
 
 def window_sums(axis: Axis) -> Taps:
-    return _spread(axis.length, *_clipped(axis, 0, axis.length), axis.dilation, 1)
+    def table(outputs: np.ndarray) -> Taps:
+        return _spread(axis.length, *_clipped(axis, outputs, 0, axis.length), axis.dilation, 1)
+
+    return _sliding(axis, table)
 
 
 def window_means(axis: Axis, counted: tuple[int, int]) -> Taps:
     """`counted` is how much padding, before and after, counts in the divisor. No window may be empty."""
-    divisors = _clipped(axis, -counted[0], axis.length + counted[1])[1]
-    return _spread(axis.length, *_clipped(axis, 0, axis.length), axis.dilation, 1 / divisors)
+
+    def table(outputs: np.ndarray) -> Taps:
+        divisors = _clipped(axis, outputs, -counted[0], axis.length + counted[1])[1]
+        return _spread(axis.length, *_clipped(axis, outputs, 0, axis.length), axis.dilation, 1 / divisors)
+
+    return _sliding(axis, table)
 
 
 def adaptive_means(length: int, size: int) -> Taps:
-    outputs = np.arange(size)
-    firsts = outputs * length // size
-    counts = -(-(outputs + 1) * length // size) - firsts
-    return _spread(length, firsts, counts, 1, 1 / counts)
+    def table(outputs: np.ndarray) -> Taps:
+        firsts = outputs * length // size
+        counts = -(-(outputs + 1) * length // size) - firsts
+        return _spread(length, firsts, counts, 1, 1 / counts)
+
+    return _scaling(length, size, table)
 
 
 def unrolling(axis: Axis) -> Taps:
@@ -152,8 +207,7 @@ def unrolling(axis: Axis) -> Taps:
 
 
 def nearest(length: int, size: int, centred: bool) -> Taps:
-    outputs = np.arange(size)
-    return Taps.from_entries(length, size, outputs, (2 * outputs + centred) * length // (2 * size), 1)
+    return _scaling(length, size, lambda outputs: _by_column(length, (2 * outputs + centred) * length // (2 * size), 1))
 
 
 def _triangle(distance: np.ndarray) -> Any:
@@ -168,24 +222,31 @@ def _keys(distance: np.ndarray, slope: float) -> Any:
 
 def interpolating(length: int, size: int, cubic: bool, align_corners: bool) -> Taps:
     """Coordinates are exact fractions, so a tap that should weigh nothing does."""
-    outputs = np.arange(size)
-    if align_corners:
-        numerators, denominator = outputs * (length - 1), max(size - 1, 1)
-    else:
-        numerators, denominator = (2 * outputs + 1) * length - size, 2 * size
-    if not cubic:
-        numerators = numerators.clip(0, (length - 1) * denominator)
-    sources = numerators // denominator + np.arange(-int(cubic), 2 + cubic)[:, None]
-    distances = np.abs(sources * denominator - numerators) / denominator
-    weights = _keys(distances, -0.75) if cubic else _triangle(distances)
-    return Taps.from_entries(length, size, outputs, sources.clip(0, length - 1), weights)
+
+    def table(outputs: np.ndarray) -> Taps:
+        if align_corners:
+            numerators, denominator = outputs * (length - 1), max(size - 1, 1)
+        else:
+            numerators, denominator = (2 * outputs + 1) * length - size, 2 * size
+        if not cubic:
+            numerators = numerators.clip(0, (length - 1) * denominator)
+        sources = numerators // denominator + np.arange(-int(cubic), 2 + cubic)[:, None]
+        distances = np.abs(sources * denominator - numerators) / denominator
+        weights = _keys(distances, -0.75) if cubic else _triangle(distances)
+        return _by_column(length, sources.clip(0, length - 1), weights)
+
+    return _scaling(length, size, table, align_corners)
 
 
 def antialiasing(length: int, size: int, cubic: bool) -> Taps:
     """The filter widens with the reduction, and is cut off and rescaled at the borders."""
-    outputs, radius = np.arange(size), ceil_div(length, size) * (1 + cubic)
-    centres = (2 * outputs + 1) * length
-    sources = centres // (2 * size) + np.arange(-radius, radius + 1)[:, None]
-    distances = np.abs((2 * sources + 1) * size - centres) / (2 * max(length, size))
-    weights = (_keys(distances, -0.5) if cubic else _triangle(distances)) * ((sources >= 0) & (sources < length))
-    return Taps.from_entries(length, size, outputs, sources, weights / weights.sum(axis=0))
+    radius = ceil_div(length, size) * (1 + cubic)
+
+    def table(outputs: np.ndarray) -> Taps:
+        centres = (2 * outputs + 1) * length
+        sources = centres // (2 * size) + np.arange(-radius, radius + 1)[:, None]
+        distances = np.abs((2 * sources + 1) * size - centres) / (2 * max(length, size))
+        weights = (_keys(distances, -0.5) if cubic else _triangle(distances)) * ((sources >= 0) & (sources < length))
+        return _by_column(length, sources, weights / weights.sum(axis=0))
+
+    return _scaling(length, size, table)

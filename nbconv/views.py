@@ -78,6 +78,11 @@ class View:
         shape = (*self.shape[:axis], *sizes, *self.shape[axis + 1 :])
         return replace(self, shape=shape, strides=(*self.strides[:axis], *steps, *self.strides[axis + 1 :]))
 
+    def windows(self, axis: int, count: int, step: int, length: int) -> "View":
+        """Make two axes of one: `count` stretches of `length` elements, which start `step` apart."""
+        pair = self.split(axis, (count, step))
+        return replace(pair, shape=(*self.shape[:axis], count, length, *self.shape[axis + 1 :]))
+
     def __getitem__(self, index: Any) -> "View":
         """Index the leading axes by slices, by integers that are in range, or by None."""
         offset, shape, strides = self.offset, [], []

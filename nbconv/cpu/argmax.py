@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.long_axes import in_pieces
 from nbconv.cpu.operands import read_rank
 from nbconv.cpu.records import Ints, Reals, item_size, pointer_at
 from nbconv.cpu.runs import Advance, Entries, Walk, plan_walk, start_row
@@ -70,18 +71,28 @@ def _search(walk: Walk, thread: Thread, task: int) -> None:
 
 
 def argmax(steps: Steps, x: View, windows: Sequence[Taps], indices: View) -> None:
-    if not indices.size:
-        return
-    spatial = []
+    if indices.size:
+        # A view whose offsets are the flat indices, so that it can be cut up along with `x`.
+        flat = View.contiguous(0, 0, x.shape[2:], np.dtype(np.uint8)).broadcast(x.shape)
+        in_pieces(_launch, steps, [x, flat], windows, indices)
+
+
+def _launch(steps: Steps, inputs: Sequence[View], windows: Sequence[Taps], indices: View) -> None:
+    (x, flat), spatial = inputs, []
     for axis, taps in enumerate(windows, 2):
         targets = np.arange(taps.size, dtype=np.int64) * indices.strides[axis]
-        spatial.append(
-            Entries(taps.starts, taps.sources * x.strides[axis], targets, taps.sources * math.prod(x.shape[axis + 1 :]))
-        )
+        labels = taps.sources * flat.strides[axis] + (flat.offset if axis == 2 else 0)
+        spatial.append(Entries(taps.starts, taps.sources * x.strides[axis], targets, labels))
     line = windows[-1]
     middle = line.sources[line.starts[line.size // 2 : min(line.size // 2 + 2, line.size)]]
     stride = int(middle[-1] - middle[0])
     source, target = (view[(slice(None), None, slice(None), *[0] * len(windows))] for view in (x, indices))
-    walk = plan_walk(source, target, spatial, Advance(stride * x.strides[-1], indices.strides[-1], stride), steps.real)
+    walk = plan_walk(
+        source,
+        target,
+        spatial,
+        Advance(stride * x.strides[-1], indices.strides[-1], stride * flat.strides[-1]),
+        steps.real,
+    )
     cycles = indices.size * walk.taps / walk.tasks
     steps.launch(_search, walk, Workload(walk.tasks, cycles, walk.row_taps + 32, 2 * walk.row_taps))

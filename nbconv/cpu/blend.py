@@ -23,7 +23,7 @@ class AxisTaps(Record):
     weights: Reals
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=8)
 def axis_taps(taps: Taps, stride: int, real: DType) -> AxisTaps:
     return AxisTaps(taps.size, taps.starts, taps.sources * stride, taps.weights.astype(real))
 

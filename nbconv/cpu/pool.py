@@ -8,7 +8,8 @@ import ctypes
 import os
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numba
@@ -37,6 +38,17 @@ class Pool:
         if not self._is_started:
             self._start()
         return 1 if self._is_unusable else int(numba.get_num_threads())
+
+    @contextmanager
+    def one_thread(self) -> Iterator[None]:
+        """For the calling thread only."""
+        self.thread_count()
+        count = numba.get_num_threads()
+        numba.set_num_threads(1)
+        try:
+            yield
+        finally:
+            numba.set_num_threads(count)
 
     def _start(self) -> None:
         """Starting Numba's pool sets the thread count of a shared OpenMP library, which is PyTorch's too."""

@@ -7,12 +7,14 @@ or, where channels are not contiguous, across a bundle of rows, transposed.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from nbconv.cpu.blend import BLEND_VECTORS, AxisTaps, axis_taps, blend, extend_taps, merge
 from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.long_axes import in_pieces
 from nbconv.cpu.microkernel import lanes_of
 from nbconv.cpu.operands import Operand, address_in, operand, read_element, write_element
 from nbconv.cpu.records import Ints, Reals, Record, address_value, item_size, pointer_at
@@ -199,9 +201,12 @@ def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: b
     if x.is_complex:
         for imaginary in (False, True):
             resample(steps, x.part(imaginary), taps, out.part(imaginary))
-        return
-    if not out.size:
-        return
+    elif out.size:
+        in_pieces(partial(_launch, take_max), steps, [x], taps, out)
+
+
+def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence[Taps], out: View) -> None:
+    (x,) = inputs
     real, lanes = steps.real, lanes_of(steps.real)
     if x.shape[1] == 1 or abs(x.strides[1]) >= abs(x.strides[-1]):
         x, out, taps = x[:, None], out[:, None], [identity(x.shape[1]), *taps]

@@ -1,5 +1,6 @@
 """A CPU program's skeleton: its buffers, its temporaries, and a list of steps that use them."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -17,6 +18,7 @@ from nbconv.views import DType, View
 Step = Callable[[Frame], None]
 
 _BYTE = np.dtype(np.uint8)
+_LARGEST_RESULT = 1 << 46
 _MOST_KEPT_SCRATCH = 40 << 20
 _temporaries = Scratch()
 
@@ -28,13 +30,16 @@ class Steps:
         # The slot after the arguments holds all temporaries, as a stack.
         self._arena, self._slots = arguments, arguments + 1
         self._arena_used = self._arena_size = 0
-        self._is_fallback = False
+        self._is_sequel = False
 
     def _new_slot(self) -> int:
         self._slots += 1
         return self._slots - 1
 
     def result(self, shape: Shape, dtype: DType) -> View:
+        if math.prod(shape) * dtype.itemsize > _LARGEST_RESULT:
+            raise ValueError(f"the result would have shape {shape}, which no memory can hold")
+        np.empty(shape, dtype)  # Touches no page. If it fails, it spares planning work that could never run.
         slot = self._new_slot()
         # First, so that running out of memory leaves nothing half done.
         self._steps.insert(0, lambda frame: frame.place(slot, aligned_empty(shape, dtype)))
@@ -92,15 +97,16 @@ class Steps:
         self._steps[start:] = [fetch]
         return view
 
+    def _sequel(self, plan: Callable[..., None], *arguments: int) -> "Steps":
+        """A program on this one's buffers, with temporaries of its own."""
+        steps = Steps(self._slots, self.real)
+        steps._is_sequel = True
+        plan(steps, *arguments)
+        return steps
+
     def on_alarm(self, plan: Callable[["Steps"], None]) -> None:
         """If a step before this raises the alarm, run the steps that `plan` adds. They are planned only then."""
-
-        @cache
-        def fallback() -> Steps:
-            steps = Steps(self._slots, self.real)
-            steps._is_fallback = True
-            plan(steps)
-            return steps
+        fallback = cache(lambda: self._sequel(plan))
 
         def check(frame: Frame) -> None:
             if frame.take_alarm():
@@ -108,9 +114,18 @@ class Steps:
 
         self._steps.append(check)
 
+    def afresh(self, plan: Callable[["Steps", int], None], numbers: range) -> None:
+        """For each number, plan steps, run them and drop them: for plans too large to keep."""
+
+        def each(frame: Frame) -> None:
+            for number in numbers:
+                self._sequel(plan, number).run(frame.buffers, frame.kept)
+
+        self._steps.append(each)
+
     def run(self, arguments: Sequence[Array | None], kept: Kept | None) -> list[Array]:
         frame = Frame(arguments, self._slots, {} if kept is None else kept)
-        if self._is_fallback or self._arena_size > _MOST_KEPT_SCRATCH:
+        if self._is_sequel or self._arena_size > _MOST_KEPT_SCRATCH:
             frame.place(self._arena, aligned_empty((self._arena_size,), _BYTE))
         elif self._arena_size:
             frame.place(self._arena, _temporaries.reserve(self._arena_size))

@@ -97,8 +97,9 @@ def _plan_im2col(program: Program, x: View, out: View | None, *options: Any) -> 
 
 
 def _plan_im2col_backward(program: Program, x: View, dy: View, *options: Any) -> list[View]:
-    plan, dx = _unrolling("x", x.shape, *options), gradient_for(program, x)
-    plan.add_up(program, arrays.check_gradient("dy", dy, plan.columns_shape, dx.dtype), dx)
+    plan = _unrolling("x", x.shape, *options)
+    dy, dx = arrays.check_gradient("dy", dy, plan.columns_shape, arrays.result_type(x)), gradient_for(program, x)
+    plan.add_up(program, dy, dx)
     return [dx]
 
 
@@ -110,8 +111,9 @@ def _plan_col2im(program: Program, cols: View, out: View | None, *options: Any) 
 
 
 def _plan_col2im_backward(program: Program, cols: View, dy: View, *options: Any) -> list[View]:
-    plan, dcols = _rolling(cols, *options), gradient_for(program, cols)
-    plan.unroll(program, arrays.check_gradient("dy", dy, plan.image_shape, dcols.dtype), dcols)
+    plan = _rolling(cols, *options)
+    dy, dcols = arrays.check_gradient("dy", dy, plan.image_shape, arrays.result_type(cols)), gradient_for(program, cols)
+    plan.unroll(program, dy, dcols)
     return [dcols]
 
 

@@ -12,7 +12,7 @@ from nbconv import arrays
 from nbconv.backend import Array, Program
 from nbconv.calls import call
 from nbconv.ops.convolver import gradient_for
-from nbconv.options import flag, wanted_gradients
+from nbconv.options import flag, is_finite, wanted_gradients
 from nbconv.shapes import Shape
 from nbconv.views import DType, View, any_complex
 
@@ -39,6 +39,8 @@ class _Product(NamedTuple):
 def _factor(name: str, value: Any) -> Any:
     if not isinstance(value, numbers.Complex):
         raise TypeError(f"{name} must be a number, got {value!r}")
+    if not is_finite(value):
+        raise ValueError(f"{name} must be finite, got {value}")
     return value
 
 

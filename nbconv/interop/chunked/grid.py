@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 import dask.array as da
-import numba
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
@@ -13,6 +12,7 @@ from dask.task_spec import Task, TaskRef
 
 from nbconv.backend import Array, Program
 from nbconv.calls import Planner, call
+from nbconv.cpu.pool import pool
 from nbconv.interop.chunked.axes import Block, aligned
 from nbconv.interop.chunked.gather import Graph, Reading, Run, Runs
 from nbconv.options import Layout
@@ -43,14 +43,10 @@ class Job(NamedTuple):
 
 
 def _run(job: Job, *inputs: np.ndarray | None) -> Array:
-    """Dask already keeps each core busy with a task, so this one takes one thread. The setting is the thread's own."""
+    """Dask already keeps each core busy with a task, so this one takes one thread."""
     arrays = {"precision": np.empty(0, job.real), **{f"input {i}": array for i, array in enumerate(inputs)}}
-    threads = numba.get_num_threads()
-    numba.set_num_threads(1)
-    try:
+    with pool.one_thread():
         return call(cast(Planner, job), arrays, ())[0]
-    finally:
-        numba.set_num_threads(threads)
 
 
 def by_channel(array: Array | None, channels: Shape) -> Reading | None:

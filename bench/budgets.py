@@ -1,0 +1,69 @@
+"""What is held to a fixed limit, rather than raced: scratch memory and start-up time."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+FIRST_RESULT = """
+import numpy as np, nbconv
+weights = nbconv.OctaveWeights.split(np.ones((64, 64, 3, 3), "f4"))
+nbconv.octave_conv(np.ones((1, 32, 56, 56), "f4"), np.ones((1, 32, 28, 28), "f4"), weights)
+"""
+SCRATCH = """
+import tracemalloc, numpy as np, nbconv
+from bench.layers import flat
+def call(x, w):
+    weights = nbconv.OctaveWeights(w, w, w, w)
+    return {call}
+ones = lambda *shape: np.ones(shape, "f4")
+call(ones(1, {channels}, *[64] * {rank}), ones({channels}, {channels}, *[3] * {rank}))
+x, w = ones{shape}, ones({channels}, {channels}, *[3] * {rank})
+tracemalloc.start()
+results = flat(call(x, w))
+print((tracemalloc.get_traced_memory()[1] - sum(result.nbytes for result in results)) / 2**20)
+"""
+HALVED = "x[(..., *[slice(None, None, 2)] * (x.ndim - 2))]"
+LARGE_CALLS = [
+    ("conv", (1, 16, 256, 256, 256), "nbconv.conv(x, w, padding=1)"),
+    ("conv_backward", (1, 16, 256, 256, 256), "nbconv.conv_backward(x, x, w, padding=1, padding_mode='reflect')"),
+    ("max_pool", (1, 16, 256, 256, 256), "nbconv.max_pool(x, 3, stride=2)"),
+    ("octave_conv", (64, 32, 256, 256), f"nbconv.octave_conv(x, {HALVED}, weights)"),
+    ("octave_conv", (1, 32, 2048, 2048), f"nbconv.octave_conv(x, {HALVED}, weights)"),
+]
+
+
+class Budget(NamedTuple):
+    name: str
+    measured: float
+    limit: float
+    unit: str
+
+    @property
+    def met(self):
+        return self.measured <= self.limit
+
+
+def _run(script, **environment):
+    command, root = [sys.executable, "-c", script], Path(__file__).parent.parent
+    return subprocess.run(command, cwd=root, env=os.environ | environment, check=True, stdout=subprocess.PIPE).stdout
+
+
+def _seconds_to_first_result(cache):
+    start = time.perf_counter()
+    _run(FIRST_RESULT, NUMBA_CACHE_DIR=cache)
+    return time.perf_counter() - start
+
+
+def measure():
+    with tempfile.TemporaryDirectory() as cache:
+        cold, *warm = (_seconds_to_first_result(cache) for _ in range(4))
+    yield Budget("A new process to its first `octave_conv`, empty cache", cold, 20, "s")
+    yield Budget("The same with a warm cache, median of 3", sorted(warm)[1], 1.5, "s")
+    for name, shape, call in LARGE_CALLS:
+        script = SCRATCH.format(call=call, shape=shape, channels=shape[1], rank=len(shape) - 2)
+        size = float(_run(script, NUMBA_NUM_THREADS="2"))
+        yield Budget(f"Scratch of `{name}` on {'x'.join(map(str, shape))}", size, 64, "MiB")
