@@ -47,6 +47,19 @@ class Axis(NamedTuple):
         return self.mode != ZEROS and (self.before > 0 or self.span - self.before > self.length)
 
 
+def narrowed(axis: Axis, outputs: slice) -> tuple[Axis, slice]:
+    """Some of an axis' outputs, as an axis over only the stretch of the input that they read; and that stretch."""
+    part = axis._replace(size=outputs.stop - outputs.start, before=axis.before - outputs.start * axis.stride)
+    first, stop = -part.before, part.span - part.before
+    if part.reads_border:
+        # A mirror reaches as far into the input as the window does out of it.
+        mirrored = min(first, 2 * axis.length - stop - 1), max(stop, 1 - first)
+        first, stop = (0, axis.length) if axis.mode == CIRCULAR else mirrored
+    first = min(max(first, 0), axis.length - 1)
+    stop = max(min(stop, axis.length), first + 1)
+    return part._replace(length=stop - first, before=part.before + first), slice(first, stop)
+
+
 def has_empty_window(axis: Axis) -> bool:
     """Whether some window lies wholly in the padding, or steps over the input."""
     if axis.window <= axis.before or (axis.size - 1) * axis.stride - axis.before >= axis.length:

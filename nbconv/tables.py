@@ -45,6 +45,12 @@ class Taps:
         entries = slice(starts[0], starts[-1])
         return Taps(self.length, starts - starts[0], self.sources[entries], self.weights[entries])
 
+    def narrowed(self, outputs: slice) -> tuple["Taps", slice]:
+        """Some outputs, as a map from only the stretch of the input that they read; and that stretch."""
+        part = self.section(outputs)
+        first, last = (int(part.sources.min()), int(part.sources.max())) if len(part.sources) else (0, 0)
+        return Taps(last + 1 - first, part.starts, part.sources - first, part.weights), slice(first, last + 1)
+
     def compacted(self) -> tuple["Taps", np.ndarray]:
         """The same map from only the inputs that it uses, and those inputs' positions."""
         used, sources = np.unique(self.sources, return_inverse=True)

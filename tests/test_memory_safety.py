@@ -15,7 +15,7 @@ from tests.processes import finish, start
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
 
 # Channels and widths on either side of every vector and panel.
-RAGGED = [(1, 1, 3, 1), (2, 3, 2, 5), (1, 7, 5, 9), (1, 9, 3, 15), (2, 15, 1, 17), (1, 17, 6, 31), (1, 33, 7, 34)]
+RAGGED = [(1, 1, 3, 1), (2, 3, 2, 5), (1, 7, 5, 9), (1, 9, 11, 15), (2, 15, 1, 17), (1, 17, 6, 31), (1, 33, 7, 34)]
 
 
 def guarded(shape, dtype, side):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import nbconv
 from nbconv.ndimage import _stencil, convolve, correlate
 from tests.helpers import assert_close, normal
-from tests.test_conv_arguments import FORMS
+from tests.operators import FORMS
 
 MODES = "reflect", "constant", "nearest", "mirror", "wrap", "grid-mirror", "grid-constant", "grid-wrap"
 INTEGERS = "?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"

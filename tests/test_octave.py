@@ -125,6 +125,16 @@ def test_a_large_batch_is_taken_in_parts(rng, layout, monkeypatch):
     check(rng, layout, *layer(rng, "middle", (6, 8), batch=7))
 
 
+@pytest.mark.parametrize("kind", ["middle", "crossed"])
+@pytest.mark.parametrize("mode", strategies.MODES)
+def test_a_large_sample_is_taken_in_slabs(rng, kind, mode, monkeypatch):
+    monkeypatch.setattr("nbconv.ops.octave_plan._TEMPORARY_ELEMENTS", 30)
+    monkeypatch.setattr("nbconv.calls._programs", {})
+    for sizes, dilation in [((73, 3), 1), ((50,), 11)]:
+        for options in ({"upsample": "linear"}, {"upsample": "nearest"}, {"stride": 2}):
+            check(rng, "channels_last", *layer(rng, kind, sizes), dilation=dilation, padding_mode=mode, **options)
+
+
 def test_a_nan_reaches_only_its_windows(rng, layout):
     x_h, x_l, weights = layer(rng, "middle", (30, 41), (16, 16), (16, 16), dtype="f4")
     clean = reference.octave_conv(x_h, x_l, weights)

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nbconv.cpu.compiler import Thread, inlined, kernel, routine
+from nbconv.cpu.convert import IN, OUT
 from nbconv.cpu.microkernel import block_pitch
 from nbconv.cpu.operands import Operand, address_in
 from nbconv.cpu.records import Ints, Reals, Record
 from nbconv.cpu.simd import lane_count, store, zeros
-from nbconv.cpu.transfer import IN, OUT, clear, transfer
+from nbconv.cpu.transfer import clear, transfer
 from nbconv.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, round_up
 from nbconv.tables import border_source
 from nbconv.views import DType
@@ -207,7 +208,7 @@ def span_start(span: Span, box: int) -> int:
 
 
 @kernel
-def _list_pixels(array: Operand, footprint: Footprint, box: int, lists: Ints) -> int:
+def list_pixels(array: Operand, footprint: Footprint, box: int, lists: Ints) -> int:
     """List the byte offset and the slot in the block of each pixel that is not zero padding."""
     offsets, slots = lists, lists + footprint.pixels
     axis_offsets, axis_slots = slots + footprint.pixels, slots + 2 * footprint.pixels
@@ -235,8 +236,8 @@ def _list_pixels(array: Operand, footprint: Footprint, box: int, lists: Ints) ->
 
 @kernel
 def list_and_pad(array: Operand, footprint: Footprint, box: int, block: Reals, lists: Ints) -> int:
-    """As `_list_pixels`, and zero the other pixels of the block."""
-    count, slots = _list_pixels(array, footprint, box, lists), lists + footprint.pixels
+    """As `list_pixels`, and zero the other pixels of the block."""
+    count, slots = list_pixels(array, footprint, box, lists), lists + footprint.pixels
     if count < footprint.pixels:
         filled = 0
         for p in range(count):
@@ -265,6 +266,6 @@ def scatter(
     array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
     lists, address = thread.ints, address_in(thread, array.place)
-    count = _list_pixels(array, footprint, box, lists)
+    count = list_pixels(array, footprint, box, lists)
     slots = lists + footprint.pixels
     transfer(OUT, array, address, first_channel, channels, block, lists, slots, count, slots + footprint.pixels)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nbconv import tables
 from nbconv.backend import NO_EPILOGUE, Epilogue, Filter
-from nbconv.cpu import direct, fft, thin, thin_plan, unrolled, winograd, winograd_plan
+from nbconv.cpu import depthwise, direct, fft, thin, thin_plan, unrolled, winograd, winograd_plan
 from nbconv.cpu.combine import combine
 from nbconv.cpu.resample import resample
 from nbconv.cpu.steps import Steps
@@ -62,6 +62,9 @@ def _correlate(
             _correlate(steps, geometry, x, w, sums, NO_EPILOGUE, chosen)
             resample(steps, *epilogue.addend, addend)
             _finish(steps, [sums, addend], epilogue, out)
+            return
+        if chosen == "thin" and depthwise.applies(geometry, steps.real, out):
+            depthwise.forward(steps, geometry, x, w, out, epilogue)
             return
         _ALGORITHMS[chosen].forward(steps, geometry, x, w, out, epilogue)
         if chosen == "fft":

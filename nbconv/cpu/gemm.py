@@ -10,6 +10,7 @@ import numpy as np
 from nbconv.cpu.boxes import outer_sum
 from nbconv.cpu.combine import combine
 from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.convert import IN, OUT
 from nbconv.cpu.microkernel import block_pitch, multiply, multiply_cycles, panel_of, panel_width
 from nbconv.cpu.operands import Operand, address_in, operand
 from nbconv.cpu.pool import pool
@@ -18,7 +19,7 @@ from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.simd import lane_count, load, store
 from nbconv.cpu.split import WANTED_TASKS, even_chunk
 from nbconv.cpu.steps import Steps
-from nbconv.cpu.transfer import IN, OUT, clear, transfer
+from nbconv.cpu.transfer import clear, transfer
 from nbconv.shapes import ceil_div
 from nbconv.views import DType, View
 

@@ -33,10 +33,8 @@ def _cut(
     axis, before = number + 2, (slice(None),) * (number + 2)
 
     def piece(steps: Steps, start: int, stop: int, rows: int = 1, advance: int = 1) -> None:
-        section = rule.section(slice(start, stop))
-        first, last = (int(section.sources.min()), int(section.sources.max())) if len(section.sources) else (0, 0)
-        local = Taps(last + 1 - first, section.starts, section.sources - first, section.weights)
-        sources = [view[(*before, slice(first, None))].windows(axis, rows, advance, local.length) for view in inputs]
+        local, read = rule.narrowed(slice(start, stop))
+        sources = [view[(*before, read)].windows(axis, rows, advance, local.length) for view in inputs]
         target = out[(*before, slice(start, None))].split(axis, (rows, local.size))
         in_pieces(launch, steps, sources, [*taps[:number], identity(rows), local, *taps[number + 1 :]], target)
 

@@ -17,9 +17,9 @@ from nbconv.cpu.compiler import Thread, inlined, kernel
 from nbconv.cpu.records import WORD, Ints, Reals, Record, pointer_at
 from nbconv.views import DType, View
 
-_FLOAT, _SIGNED, _UNSIGNED, _BOOL = range(4)
+FLOAT, SIGNED, UNSIGNED, BOOL = range(4)
 _INT64_SIGN = -(1 << 63)
-_KINDS = {"f": _FLOAT, "c": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOL}
+_KINDS = {"f": FLOAT, "c": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": BOOL}
 
 
 class Place(Record):
@@ -66,7 +66,7 @@ def operand(view: View, real: DType) -> Operand:
         if channel_stride == dtype.itemsize:
             channel_stride, paired = size, False
     kind = _KINDS[dtype.kind]
-    native = kind == _FLOAT and size == real.itemsize and dtype.isnative and view.aligned and not paired
+    native = kind == FLOAT and size == real.itemsize and dtype.isnative and view.aligned and not paired
     return Operand(
         place(view), strides[:1] + strides[2:], channel_stride, native, paired, kind, size, not dtype.isnative
     )
@@ -112,7 +112,7 @@ def _write_bits(_: Any, address: Any, size: Any, swapped: Any, bits: Any) -> Any
     return types.void(types.int64, types.int64, types.boolean, types.int64), emit
 
 
-# Numba has no float16 on the CPU, and LLVM's needs library calls that a JIT may not find.
+# Numba has no float16 on the CPU.
 _HALF_INFINITY, _HALF_NAN, _HALF_SIGN = 0x7C00, 0x7E00, 0x8000
 _HALF_REBIAS = (1023 - 15) << 10
 _HALF_SHIFT = 52 - 10
@@ -149,17 +149,17 @@ def _to_half(value: float) -> int:
 def read_bits(array: Operand, address: int) -> int:
     """An element's bits; for an integer that fits in int64, its value."""
     bits = int(_read_bits(address, array.size, array.swapped))
-    return bits & (1 << 8 * array.size) - 1 if array.kind == _UNSIGNED and array.size < 8 else bits
+    return bits & (1 << 8 * array.size) - 1 if array.kind == UNSIGNED and array.size < 8 else bits
 
 
 @kernel
 def read_element(array: Operand, address: int) -> float:
     bits = read_bits(array, address)
-    if array.kind == _SIGNED:
+    if array.kind == SIGNED:
         return float(bits)
-    if array.kind == _UNSIGNED:
+    if array.kind == UNSIGNED:
         return float(np.uint64(bits))
-    if array.kind == _BOOL:
+    if array.kind == BOOL:
         return 1.0 if bits else 0.0
     if array.size == 8:
         return float(np.int64(bits).view(np.float64))
@@ -171,8 +171,8 @@ def read_element(array: Operand, address: int) -> float:
 @kernel
 def read_rank(array: Operand, address: int) -> int:
     """An integer that orders as the element does, exactly, with NaN above all."""
-    if array.kind in (_SIGNED, _UNSIGNED):
-        return read_bits(array, address) ^ (_INT64_SIGN if array.kind == _UNSIGNED else 0)
+    if array.kind in (SIGNED, UNSIGNED):
+        return read_bits(array, address) ^ (_INT64_SIGN if array.kind == UNSIGNED else 0)
     value = read_element(array, address)
     magnitude = ~_INT64_SIGN if value != value else int(np.float64(abs(value)).view(np.int64))
     return -magnitude if value < 0 else magnitude
@@ -181,7 +181,7 @@ def read_rank(array: Operand, address: int) -> int:
 @kernel
 def write_element(array: Operand, address: int, value: float) -> None:
     """For an array of integers, the value must be one that it can hold."""
-    if array.kind != _FLOAT:
+    if array.kind != FLOAT:
         bits = int(value)
     elif array.size == 8:
         bits = int(np.float64(value).view(np.int64))

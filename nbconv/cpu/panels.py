@@ -5,13 +5,14 @@ import numpy as np
 from nbconv.backend import Filter
 from nbconv.cpu.boxes import outer_sum
 from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.convert import IN, OUT
 from nbconv.cpu.microkernel import panel_of, panel_width
 from nbconv.cpu.operands import Operand, Place, address_in, operand, place, reals_in
 from nbconv.cpu.records import Ints, Reals, Record
 from nbconv.cpu.runtime import Workload
 from nbconv.cpu.simd import lane_count, load, store
 from nbconv.cpu.steps import Steps
-from nbconv.cpu.transfer import IN, OUT, clear, transfer
+from nbconv.cpu.transfer import clear, transfer
 from nbconv.shapes import ceil_div
 from nbconv.views import DType, View
 

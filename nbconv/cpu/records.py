@@ -125,6 +125,14 @@ def pointer_at(_: Any, address: Any, like: Any) -> Any:
     return like(types.int64, like), lambda context, builder, _, args: builder.inttoptr(args[0], args[1].type)
 
 
+@intrinsic(prefer_literal=True)
+def on_the_stack(_: Any, count: Any, like: Any) -> Any:
+    """Room for a constant number of the elements that `like` points to."""
+    return like(count, like), lambda context, builder, *_: cgutils.alloca_once(
+        builder, context.get_value_type(like.dtype), count.literal_value
+    )
+
+
 @intrinsic
 def address_value(_: Any, pointer: Any) -> Any:
     return types.int64(pointer), lambda context, builder, _, args: builder.ptrtoint(args[0], WORD)

@@ -14,6 +14,7 @@ import numpy as np
 
 from nbconv.cpu.blend import BLEND_VECTORS, AxisTaps, axis_taps, blend, extend_taps, merge
 from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.convert import IN, OUT, convert_run
 from nbconv.cpu.long_axes import in_pieces
 from nbconv.cpu.microkernel import lanes_of
 from nbconv.cpu.operands import Operand, address_in, operand, read_element, write_element
@@ -34,7 +35,8 @@ class Rows(Record):
 
     array: Operand
     pixel_stride: int
-    dense: bool  # a row is one run of the kernel's own type
+    contiguous: bool  # a row is one run of elements
+    dense: bool  # and they are of the kernel's own type
 
 
 class Job(Record):
@@ -61,12 +63,14 @@ class Job(Record):
 
 @kernel
 def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
-    """As `blend`, and with the same rounding, for a source that must first be copied element by element."""
+    """As `blend`, and with the same rounding, for a source that must first be copied."""
     array, row, length = job.source.array, blended + (job.results_at - job.blended_at), pixels * job.depth
     for i in range(0, length, lane_count(row)):
         store(blended + i, zeros(row) - math.inf if job.take_max else zeros(row))
     for tap in range(taps):
-        for channel in range(job.depth):
+        if job.source.contiguous:
+            convert_run(IN, array, offsets[tap], length, row)
+        for channel in range(0 if job.source.contiguous else job.depth):
             for pixel in range(pixels):
                 address = offsets[tap] + pixel * job.source.pixel_stride + channel * array.channel_stride
                 row[pixel * job.depth + channel] = (
@@ -101,8 +105,14 @@ def _apply_line(job: Job, start: int, stop: int, first_pixel: int, depth: int, s
 
 
 @kernel
-def _store_row(job: Job, address: int, pixels: int, row: Reals, pixel_step: int) -> None:
+def _store_row(job: Job, address: int, pixels: int, row: Reals, pixel_step: int, spent: Reals) -> None:
     array = job.target.array
+    if job.target.contiguous and not array.native:
+        if pixel_step > job.depth:  # The blended rows are spent, so one of them can take this row.
+            for pixel in range(pixels):
+                spent[pixel] = row[pixel * pixel_step]
+        convert_run(OUT, array, address, pixels * job.depth, spent if pixel_step > job.depth else row)
+        return
     for pixel in range(pixels):
         for channel in range(job.depth):
             place, value = (
@@ -146,7 +156,7 @@ def _finish_rows(
             pixel = min(i, count - lanes)
             transpose(results + (pixel * depth + member), depth, first_row + pixel, rows + member)
     for member in range(squares, members):
-        _store_row(job, addresses[member], count, results + member, depth)
+        _store_row(job, addresses[member], count, results + member, depth, blended)
 
 
 @Worker
@@ -186,8 +196,8 @@ def _resample(job: Job, thread: Thread, task: int) -> None:
 
 def _rows(view: View, steps: Steps) -> Rows:
     array, depth = operand(view, steps.real), view.shape[1]
-    dense = view.strides[-1] == depth * array.size and (depth == 1 or array.channel_stride == array.size)
-    return Rows(array, view.strides[-1], array.native and dense)
+    contiguous = view.strides[-1] == depth * array.size and (depth == 1 or array.channel_stride == array.size)
+    return Rows(array, view.strides[-1], contiguous, array.native and contiguous)
 
 
 def _segment_reads(line: Taps, segment: int) -> tuple[np.ndarray, np.ndarray]:

@@ -19,8 +19,11 @@ def _vector_bytes() -> int:
 
 VECTOR_BYTES = _vector_bytes()
 CACHE_LINE = 64
+_IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+# Between float16 and float32. Elsewhere LLVM would call a library function that a JIT may not find.
+CONVERTS_HALVES = _IS_ARM or "+f16c" in FEATURES.split(",")
 
 # The accumulators, one row of the right operand and a broadcast must all stay in registers.
-_HAS_32_REGISTERS = VECTOR_BYTES == 64 or TRIPLE.startswith(("aarch64", "arm64"))
+_HAS_32_REGISTERS = VECTOR_BYTES == 64 or _IS_ARM
 TILE_ROWS = 8 if _HAS_32_REGISTERS else 6
 TILE_VECTORS = 2

@@ -6,21 +6,21 @@ from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import direct, panels
 from nbconv.cpu.boxes import border_position, gather, list_and_pad, scatter, shape_number, span_start
 from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.convert import IN
 from nbconv.cpu.epilogue import Output, output
 from nbconv.cpu.microkernel import panel_of, panel_width
 from nbconv.cpu.operands import Operand, Place, address_in, channel_offset, operand, place, read_element, reals_in
 from nbconv.cpu.records import Reals, Record, is_set
 from nbconv.cpu.runtime import raise_alarm
 from nbconv.cpu.simd import lane_count, load, relu, store, sum_of_lanes
+from nbconv.cpu.sliding import MOST_TAPS, OUTPUTS, row_tile
 from nbconv.cpu.split import Round, partition_count, rounds
 from nbconv.cpu.steps import Steps
-from nbconv.cpu.thin_plan import Box, Plan, Planned, make_plan
+from nbconv.cpu.thin_plan import Box, Plan, Planned, Slide, make_plan
 from nbconv.cpu.thin_tiles import MOST_FILTERS, TILE_WIDTHS, filter_tile, gradient_tile
-from nbconv.cpu.transfer import IN, clear, transfer
+from nbconv.cpu.transfer import clear, transfer
 from nbconv.shapes import ZEROS, ConvGeometry
 from nbconv.views import View
-
-_PIECE_DEPTH = 512  # longer sums are done in pieces, to limit rounding error
 
 
 class Source(Record):
@@ -72,6 +72,15 @@ def _gather_rows(plan: Plan, x: Source, box: Box, number: int, thread: Thread) -
             transfer(IN, x.array, copied, 0, 1, row + i, offsets, slots, count, spare)
 
 
+@kernel
+def _slide(slide: Slide, weights: Reals, source: Reals, result: Reals) -> None:
+    for tile in range(slide.count):
+        start, target = source + slide.sources[tile], result + slide.results[tile]
+        sums = row_tile(start, slide.source_step, 0, slide.runs, slide.run_count, weights, panel_width(weights))
+        for j in range(OUTPUTS):
+            store(target + j * slide.result_step, sums[j])
+
+
 @Worker
 def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     plan, out, panel = job.plan, job.out, panel_width(thread.reals)
@@ -88,8 +97,10 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
             weights = reals_in(thread, job.packed) + (
                 ((first_group + group) * plan.panels + m // panel) * plan.depth * panel + m % panel
             )
-            for k in range(0, plan.depth, _PIECE_DEPTH):
-                piece, columns, depth = weights + k * panel, box.columns + k, min(_PIECE_DEPTH, plan.depth - k)
+            if is_set(box.slide):
+                _slide(box.slide[0], weights, source, result)
+            for k in range(0, 0 if is_set(box.slide) else plan.depth, MOST_TAPS):
+                piece, columns, depth = weights + k * panel, box.columns + k, min(MOST_TAPS, plan.depth - k)
                 for p in range(0, box.count, TILE_WIDTHS[filters - 1]):
                     filter_tile(
                         filters,
@@ -179,11 +190,16 @@ def _planned(steps: Steps, geometry: ConvGeometry, x: View, y: View) -> tuple[Pl
     return planned, Source(operand(rows[:, :: geometry.axes[-1].stride], steps.real), rows.strides[1])
 
 
+def _in_tap_order(weights: View) -> View:
+    return weights.moveaxis(-1, -2) if weights.ndim > 4 else weights
+
+
 def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
     """For real arrays, and with no addend."""
     (plan, load, order), source = _planned(steps, geometry, x, out)
     target = output(out.transpose(*order), epilogue, steps.real)
-    steps.launch(_forward, ForwardJob(plan, source, place(panels.pack(steps, w)), target), load)
+    packed = panels.pack(steps, Filter(_in_tap_order(w.weights), w.key and (w.key, "thin")))
+    steps.launch(_forward, ForwardJob(plan, source, place(packed), target), load)
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
@@ -197,6 +213,6 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
     for boxes, share in rounds(whole, load.tasks // group_runs, partitions):
         job = GradientJob(plan, *operands, partitions, partials.size // partitions, boxes)
         steps.launch(_weight_gradient, job, share)
-    panels.sum_and_unpack(steps, partials, out)
+    panels.sum_and_unpack(steps, partials, _in_tap_order(out))
     # Spare lanes multiply zeros by neighbouring inputs, which would spread a NaN or inf to other taps.
     steps.on_alarm(lambda redo: direct.weight_gradient(redo, geometry, x, dy, out))

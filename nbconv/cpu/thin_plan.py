@@ -26,6 +26,7 @@ from nbconv.cpu.boxes import (
 from nbconv.cpu.microkernel import lanes_of, panel_of
 from nbconv.cpu.records import Ints, Record
 from nbconv.cpu.runtime import Workload
+from nbconv.cpu.sliding import MOST_TAPS, OUTPUTS, tap_runs
 from nbconv.cpu.split import WANTED_TASKS, even_chunk
 from nbconv.cpu.thin_tiles import MOST_FILTERS, TILE_WIDTHS
 from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div, round_up
@@ -34,6 +35,18 @@ from nbconv.views import DType
 _BLOCK_BYTES = 256 << 10
 _INTERLEAVED_CHANNELS = 64  # taken together when channels are last, so that whole cache lines are used
 _LARGEST_WINDOW = 1 << 20
+
+
+class Slide(Record):
+    """Tiles for one filter that run down the rows, along the last axis but one."""
+
+    count: int
+    sources: Ints
+    results: Ints
+    source_step: int
+    result_step: int
+    run_count: int
+    runs: Ints
 
 
 class Box(Record):
@@ -47,7 +60,8 @@ class Box(Record):
     count: int
     sources: Ints  # where each vector of outputs lies in the two blocks, for the first group and filter
     results: Ints
-    columns: Ints  # where each channel and tap lies from there
+    columns: Ints  # where each channel and tap lies from there, with the last two axes swapped
+    slide: tuple[Slide, ...]  # one, or none
 
 
 class Plan(Record):
@@ -99,17 +113,35 @@ def _box(geometry: ConvGeometry, tiling: Tiling, shape: Shape, group_axis: int, 
     result = make_footprint(spans, width)
 
     pixel_axes, vectors = [i for i in range(len(shape) - 1) if i != group_axis], np.arange(0, width, lanes)
-    sources = outer_sum(
-        [*(np.arange(shape[i]) * reaches[i].output_step * source.steps[i] for i in pixel_axes), vectors]
-    )
-    results = outer_sum([*(np.arange(shape[i]) * result.steps[i] for i in pixel_axes), vectors])
+
+    def places(rows: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        along = list(zip(rows, pixel_axes, strict=True))
+        return (
+            outer_sum([*(row * reaches[i].output_step * source.steps[i] for row, i in along), vectors]),
+            outer_sum([*(row * result.steps[i] for row, i in along), vectors]),
+        )
+
+    rows = [np.arange(shape[i]) for i in pixel_axes]
+    sources, results = places(rows)
     shifts, tap_phases = np.divmod(np.arange(line.kernel) * line.dilation, line.stride)
-    taps = (np.arange(tiling.axes[i].kernel) * reaches[i].tap_step * source.steps[i] for i in (group_axis, *pixel_axes))
-    columns = outer_sum([*taps, np.searchsorted(phases, tap_phases) * stretch + shifts])
+    *taps, down = (
+        np.arange(tiling.axes[i].kernel) * reaches[i].tap_step * source.steps[i] for i in (group_axis, *pixel_axes)
+    )
+    columns = outer_sum([*taps, np.searchsorted(phases, tap_phases) * stretch + shifts, down])
+    last, slide = pixel_axes[-1], []
+    has_room = geometry.filters == 1 and len(columns) <= MOST_TAPS and shape[last] >= OUTPUTS
+    if has_room and len(down) > 1 and reaches[last].output_step == reaches[last].tap_step:
+        # The last tile overlaps the one before it.
+        starts, runs = (
+            places([*rows[:-1], rows[-1][::OUTPUTS].clip(0, shape[last] - OUTPUTS)]),
+            tap_runs(columns, len(down)),
+        )
+        slide = [Slide(len(starts[0]), *starts, int(down[1]), result.steps[last], len(runs), runs)]
     # A short last tile repeats its last entry.
-    tables = (np.pad(table, (0, max(TILE_WIDTHS)), "edge") for table in (sources, results, columns))
+    count = len(sources)
+    sources, results, columns = (np.pad(table, (0, max(TILE_WIDTHS)), "edge") for table in (sources, results, columns))
     steps = geometry.channels * source.steps[group_axis], result.steps[group_axis]
-    return Box(source, result, line_span, groups, stretch, *steps, len(sources), *tables)
+    return Box(source, result, line_span, groups, stretch, *steps, count, sources, results, columns, tuple(slide))
 
 
 @lru_cache(maxsize=256)
@@ -118,6 +150,8 @@ def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool) -> Plann
     batch, groups, channels, filters, spatial = geometry
     rank, line, lanes = len(spatial), spatial[-1], lanes_of(real)
     axes, units, order = [Axis(batch, batch), *spatial], [1] * rank + [lanes], [0, rank + 1, *range(2, rank + 1)]
+    if rank > 1 and filters == 1:
+        units[-2] = OUTPUTS
     group_axis = rank if channels_last else 1
     axes.insert(group_axis, Axis(groups * channels, groups, channels, channels))
     units.insert(

@@ -4,12 +4,13 @@ Every change of layout or element type happens here, on the way in or out.
 """
 
 from nbconv.cpu.compiler import inlined, routine
-from nbconv.cpu.operands import Operand, channel_offset, read_element, write_element
-from nbconv.cpu.records import Ints, Reals, item_size, pointer_at
+from nbconv.cpu.convert import IN, OUT, convert_run
+from nbconv.cpu.operands import Operand, channel_offset
+from nbconv.cpu.records import Ints, Reals, item_size, on_the_stack, pointer_at
 from nbconv.cpu.simd import lane_count, load, store, transpose, zeros
 from nbconv.cpu.target import CACHE_LINE
 
-IN, OUT = 0, 1
+_CONVERTED_PIXELS = 64
 
 
 @inlined
@@ -39,14 +40,23 @@ def transfer(
     `spare` has room for `count` ints. Nothing but the listed channels of the listed pixels is touched.
     """
     lanes = lane_count(block)
-    if not array.native:
+    if not array.native and array.channel_stride == array.size and not array.paired:
         for p in range(count):
+            convert_run(direction, array, address + offsets[p] + first_channel * array.size, channels, block + slots[p])
+        return
+    if not array.native:
+        run, first = on_the_stack(_CONVERTED_PIXELS, block), 0
+        for stop in range(1, count + 1):
+            if stop < min(count, first + _CONVERTED_PIXELS) and offsets[stop] == offsets[stop - 1] + array.size:
+                continue
             for channel in range(channels):
-                element = address + offsets[p] + channel_offset(array, first_channel + channel)
-                if direction == IN:
-                    block[slots[p] + channel] = read_element(array, element)
-                else:
-                    write_element(array, element, block[slots[p] + channel])
+                for p in range(first, stop if direction == OUT else first):
+                    run[p - first] = block[slots[p] + channel]
+                start = address + offsets[first] + channel_offset(array, first_channel + channel)
+                convert_run(direction, array, start, stop - first, run)
+                for p in range(first, stop if direction == IN else first):
+                    block[slots[p] + channel] = run[p - first]
+            first = stop
         return
 
     address += first_channel * array.channel_stride

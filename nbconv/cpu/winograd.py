@@ -6,6 +6,7 @@ from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import direct
 from nbconv.cpu.boxes import gather, shape_number
 from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.convert import IN
 from nbconv.cpu.epilogue import Output, finish, output
 from nbconv.cpu.microkernel import multiply, panel_of, panel_width
 from nbconv.cpu.operands import Operand, Place, ints_in, operand, place, reals_in
@@ -24,7 +25,6 @@ from nbconv.cpu.split import (
     task_partition,
 )
 from nbconv.cpu.steps import Steps
-from nbconv.cpu.transfer import IN
 from nbconv.cpu.winograd_plan import Box, Plan, forward_plan, gradient_plan
 from nbconv.cpu.winograd_transforms import (
     POINTS,

@@ -5,16 +5,21 @@ storing its result. So nothing is upsampled into a tensor of its own only to be 
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from nbconv import tables
 from nbconv.backend import NO_EPILOGUE, Addend, Epilogue, Program
 from nbconv.ops.convolver import Convolver
 from nbconv.ops.octave_plan import OctavePlan, Path, halved
+from nbconv.shapes import ceil_div, narrowed, round_up
 from nbconv.tables import Taps
 from nbconv.views import View
 
 # Views `(N, C, *spatial)` by band; an absent band has none.
 Bands = dict[int, View]
+
+_ALL = slice(None)
+_SLAB_UNIT = 8  # rows, which make whole Winograd tiles in both bands
 
 
 class OctavePass:
@@ -31,33 +36,56 @@ class OctavePass:
         self.program.resample(view, taps, out)
         return out
 
+    def _pooled(self, x: View) -> View:
+        return self._resampled(x, [tables.halving(length) for length in x.shape[2:]])
+
     def _input(self, path: Path) -> View:
         levels = self._pyramids[path.source]
         while len(levels) <= path.poolings:
-            levels.append(self._resampled(levels[-1], [tables.halving(length) for length in levels[-1].shape[2:]]))
+            levels.append(self._pooled(levels[-1]))
         return levels[path.poolings]
 
-    def _convolve(self, path: Path, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
-        self.convolvers[path.name].forward(self.plan.geometries[path.name], self._input(path), out, epilogue)
+    def _convolve(self, path: Path, rows: slice, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
+        """Make some rows of a path's result, from only the input that they need."""
+        geometry, convolver = self.plan.geometries[path.name], self.convolvers[path.name]
+        if self.plan.slabs == 1:
+            convolver.forward(geometry, self._input(path), out, epilogue)
+            return
+        first, read = narrowed(geometry.axes[0], rows)
+        x = self._pyramids[path.source][0][_ALL, _ALL, read.start << path.poolings : read.stop << path.poolings]
+        for _ in range(path.poolings):
+            x = self._pooled(x)
+        convolver.forward(geometry._replace(axes=(first, *geometry.axes[1:])), x, out, epilogue)
 
     def _transpose(self, path: Path, dy: View, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
         self.convolvers[path.name].input_gradient(self.plan.geometries[path.name], dy, out, epilogue)
 
+    def _term(self, path: Path, rows: slice, out: View, channels_last: bool, bias: View | None = None) -> Addend:
+        """A path's share of `out`, at the path's own resolution."""
+        taps = self.plan.upsampling if path.upsampled else _unchanged(out)
+        if path.upsampled and self.plan.slabs > 1:
+            first, rows = taps[0].narrowed(rows)
+            taps = [first, *taps[1:]]
+        term = self.program.temporary((*out.shape[:2], *(axis.length for axis in taps)), out.is_complex, channels_last)
+        self._convolve(path, rows, term, Epilogue(bias))
+        return Addend(term, taps)
+
     def forward(self, band: int, out: View, bias: View | None, relu: bool) -> None:
+        length = out.shape[2]
+        step = round_up(ceil_div(length, self.plan.slabs), _SLAB_UNIT)
+        for rows in (slice(start, min(start + step, length)) for start in range(0, length, step)):
+            # A whole sample's pooled input is kept, for the other band to use.
+            with self.program.scope() if self.plan.slabs > 1 else nullcontext():
+                self._forward_rows(band, rows, out[_ALL, _ALL, rows], bias, relu)
+
+    def _forward_rows(self, band: int, rows: slice, out: View, bias: View | None, relu: bool) -> None:
         main, *others = (path for path in self.plan.paths if path.target == band)
-        addend = None
-        for path in others:
-            term = self.program.temporary(self.plan.geometries[path.name].output_shape, out.is_complex, True)
-            self._convolve(path, term)
-            addend = Addend(term, self.plan.upsampling if path.upsampled else _unchanged(term))
         if not main.upsampled:
-            self._convolve(main, out, Epilogue(bias, addend, relu))
+            addend = self._term(others[0], rows, out, channels_last=True) if others else None
+            self._convolve(main, rows, out, Epilogue(bias, addend, relu))
             return
         # Upsampling keeps constants, so the bias can come before it; ReLU cannot.
-        shape = self.plan.geometries[main.name].output_shape
-        small = self.program.temporary(shape, out.is_complex, self.plan.channels_last)
-        self._convolve(main, small, Epilogue(bias))
-        self._resampled(small, self.plan.upsampling, out)
+        self._resampled(*self._term(main, rows, out, self.plan.channels_last, bias), out)
         if relu:
             self.program.combine(out, [(1, out)], relu=True)
 

@@ -37,6 +37,7 @@ class OctavePlan(NamedTuple):
     upsampling: list[Taps]
     channels_last: bool
     samples: int  # how many to take at a time, so that temporaries stay small
+    slabs: int  # for the same reason, how many pieces the forward pass cuts a sample into
 
 
 class OctaveSpec(NamedTuple):
@@ -130,6 +131,5 @@ def fit(spec: OctaveSpec, x_h: View | None, x_l: View | None) -> OctavePlan:
         if path.upsampled:
             upsampling = [_UPSAMPLINGS[spec.upsample](size) for size in shape[2:]]
         temporary += bool(path.poolings) * math.prod(geometry.input_shape[1:]) + path.source * math.prod(made[1:])
-    return OctavePlan(
-        spec.paths, geometries, shapes, upsampling, spec.layout.channels_last, max(1, _TEMPORARY_ELEMENTS // temporary)
-    )
+    samples, slabs = max(1, _TEMPORARY_ELEMENTS // temporary), ceil_div(temporary, _TEMPORARY_ELEMENTS)
+    return OctavePlan(spec.paths, geometries, shapes, upsampling, spec.layout.channels_last, samples, slabs)
