@@ -121,7 +121,8 @@ for count in (1, 3, 4):
 
 def test_ctrl_c_ends_a_call_that_would_take_hours():
     script = """
-        import threading, numpy as np, nbconv
+        import signal, threading, numpy as np, nbconv
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts out ignoring it.
         ones = lambda *shape: np.broadcast_to(np.ones(shape[1:], "f4"), shape)
         run = lambda n: nbconv.conv_backward(ones(n, 64, 510, 510), ones(n, 64, 512, 512), ones(64, 64, 3, 3), wrt="w")
         run(1)
