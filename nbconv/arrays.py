@@ -4,9 +4,11 @@ from collections.abc import Collection
 from typing import Any, cast
 
 import numpy as np
+from array_api_compat import is_array_api_obj
 
 from nbconv import libraries
 from nbconv.backend import Array, Program
+from nbconv.devices import DeviceArray
 from nbconv.options import integer, is_sequence
 from nbconv.shapes import Shape
 from nbconv.views import DType, View, any_complex
@@ -19,11 +21,42 @@ _OVERLAP_EFFORT: Any = 100_000  # past this much work, arrays are taken to overl
 def intake(name: str, value: Any) -> np.ndarray:
     """A plain array of numbers. Arrays are not copied: the kernels take them as they come."""
     array = value if type(value) is np.ndarray else _convert(name, value)
-    if array.dtype.itemsize > _LARGEST_ITEM.get(array.dtype.kind, -1):
-        raise TypeError(
-            f"{name} must hold bools, integers, floats or complex numbers of up to 64 bits, got {array.dtype}"
-        )
+    _check_numeric(name, array.dtype)
     return array
+
+
+def _check_numeric(name: str, dtype: DType) -> None:
+    if dtype.itemsize > _LARGEST_ITEM.get(dtype.kind, -1):
+        raise TypeError(f"{name} must hold bools, integers, floats or complex numbers of up to 64 bits, got {dtype}")
+
+
+def intake_anywhere(name: str, value: Any) -> np.ndarray | DeviceArray:
+    """As `intake`, but a CUDA array is taken too, and stays where it is."""
+    if isinstance(value, DeviceArray):
+        return value
+    if not libraries.is_on_gpu(value):
+        return intake(name, value)
+    # Imported late, so that nothing touches CUDA until such an array arrives.
+    from nbconv.cuda.libraries import describe
+
+    libraries.check_is_concrete(name, value)
+    array = describe(name, value)
+    _check_numeric(name, array.dtype)
+    return array
+
+
+def sliceable(name: str, value: Array) -> Array:
+    """Another library's array is cut by that library, so that the parts keep its type and its gradients."""
+    return value if is_array_api_obj(value) and libraries.is_foreign(value) else intake_anywhere(name, value)
+
+
+def host_copy(name: str, value: Array) -> np.ndarray:
+    array = intake_anywhere(name, value)
+    if isinstance(array, np.ndarray):
+        return array.copy()
+    from nbconv.cuda.queues import downloaded
+
+    return downloaded(array)
 
 
 def _is_masked(value: Any) -> bool:
@@ -37,10 +70,12 @@ def _convert(name: str, value: Any) -> np.ndarray:
         raise TypeError(
             f"{name} is a masked array, and its mask would be ignored; pass {name}.filled() with a fill value"
         )
+    if libraries.is_on_gpu(value):
+        raise libraries.IsOnGpu(f"{name} is on a GPU, but only a host array can be used here")
     if libraries.is_foreign(value):
         return libraries.as_numpy(name, value)
-    if value is None or hasattr(value, "__cuda_array_interface__"):
-        raise TypeError(f"{name} must be a host array or a nested list, got {type(value).__name__}")
+    if value is None:
+        raise TypeError(f"{name} must be an array or a nested list, got {type(value).__name__}")
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -61,7 +96,7 @@ def known_shape(name: str, shape: Any) -> Shape:
 
 
 def intake_out(out: Any) -> np.ndarray:
-    if not (isinstance(out, np.ndarray) or libraries.is_foreign(out)):
+    if not (isinstance(out, np.ndarray) or libraries.is_foreign(out) or libraries.is_on_gpu(out)):
         raise TypeError(f"out must be an array, got {type(out).__name__}")
     return intake("out", out)
 
@@ -81,6 +116,9 @@ def same_elements(first: Any, second: Any) -> bool:
     """Whether two values are the same elements in the same order."""
     if first is second:
         return first is not None
+    if first is not None and libraries.is_on_gpu(first) and libraries.is_on_gpu(second):
+        one, other = (cast(DeviceArray, intake_anywhere("each array", value)) for value in (first, second))
+        return one.view == other.view
     if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)) or np.ma.isMaskedArray(first):
         return False
     return first.__array_interface__ == second.__array_interface__
@@ -98,7 +136,7 @@ def array_or_stand_in(name: str, value: Any, *others: Array | None) -> Array:
     """Where a gradient is given a shape: zeros that take no memory, typed as the first of `others` implies."""
     if not is_shape(value):
         return value
-    first, *rest = [intake("each array", other).dtype for other in others if other is not None] or [_FLOAT64]
+    first, *rest = [intake_anywhere("each array", other).dtype for other in others if other is not None] or [_FLOAT64]
     dtype = np.result_type(floating(first), *(np.complex64 for dtype in rest if dtype.kind == "c"))
     return np.broadcast_to(np.zeros((), dtype), known_shape(name, value)).view(StandIn)
 

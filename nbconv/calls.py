@@ -9,6 +9,7 @@ import numpy as np
 from nbconv import libraries
 from nbconv.arrays import StandIn, check_no_overlap, intake, intake_out, real_type
 from nbconv.backend import Array, Backend, Kept, Program
+from nbconv.placement import on_one_gpu
 from nbconv.views import View
 
 # `planner(program, *a view or None for each array, *options)` checks all of that, and returns its results' views.
@@ -47,13 +48,16 @@ def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kep
             key.append(None)
         else:
             if type(value) is not np.ndarray:
-                value, converted = intake_out(value) if name == "out" else intake(name, value), True
+                try:
+                    value, converted = intake_out(value) if name == "out" else intake(name, value), True
+                except libraries.IsOnGpu:
+                    return _call_on_gpu(planner, arrays, options, kept)
             key.append((value.shape, value.strides, value.dtype, value.flags.aligned))
         arguments.append(value)
     key += [option if type(option) in _PLAIN else _frozen(option) for option in options]
 
     program, slots = _programs.get(tuple(key)) or _plan(
-        tuple(key), planner, dict(zip(arrays, arguments, strict=True)), options
+        tuple(key), _host_backend(), planner, views_of(dict(zip(arrays, arguments, strict=True))), options
     )
     out = arrays.get("out")
     if out is not None:
@@ -68,6 +72,20 @@ def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kep
     return [None if slot is None else out if slot < len(arguments) else buffers[slot] for slot in slots]
 
 
+def _call_on_gpu(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None) -> list[Array]:
+    placed, views = on_one_gpu(arrays, kept)
+    from nbconv.cuda.program import CudaProgram
+
+    key = CudaProgram, planner, *views, *map(_frozen, options)
+    program, slots = _programs.get(key) or _plan(key, CudaProgram, planner, views, options)
+    out = arrays.get("out")
+    if out is not None:
+        check_no_overlap({name: array and array.outline() for name, array in placed.items()})
+    buffers = program.run(list(placed.values()), kept)
+    libraries.note_written(out)
+    return [None if slot is None else out if slot < len(views) else buffers[slot] for slot in slots]
+
+
 def views_of(arrays: dict[str, Array | None]) -> list[View | None]:
     checked = [None if array is None else intake(name, array) for name, array in arrays.items()]
     return [
@@ -77,10 +95,9 @@ def views_of(arrays: dict[str, Array | None]) -> list[View | None]:
 
 
 def _plan(
-    key: Hashable, planner: Planner, arrays: dict[str, Array], options: Sequence[Any]
+    key: Hashable, backend: Backend, planner: Planner, views: Sequence[View | None], options: Sequence[Any]
 ) -> tuple[Program, list[int | None]]:
-    views = views_of(arrays)
-    program = _host_backend()(len(views), real_type(next(iter(arrays.values())).dtype))
+    program = backend(len(views), real_type(cast(View, views[0]).dtype))
     planned = program, [None if view is None else view.slot for view in planner(program, *views, *options)]
     _programs[key] = planned
     # Each of these steps is atomic, so threads need no lock, which a fork could leave taken.

@@ -7,8 +7,9 @@ import numpy as np
 from array_api_compat import array_namespace, is_array_api_obj, is_dask_array, is_jax_array, is_torch_array
 
 from nbconv.backend import Array
+from nbconv.devices import DeviceArray
 
-_DLPACK_CPU = 1
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
 
 class IsChunked(TypeError):
@@ -17,6 +18,25 @@ class IsChunked(TypeError):
 
 class RequiresGrad(TypeError):
     """A tensor has arrived that autograd is watching. An operator that has a gradient catches this."""
+
+
+class IsOnGpu(TypeError):
+    """A CUDA array has arrived. Code that can take one catches this."""
+
+
+def is_on_gpu(value: Any) -> bool:
+    if is_torch_array(value):  # Asking a tensor that requires grad for its interface would raise.
+        return bool(value.is_cuda)
+    if is_jax_array(value):
+        try:
+            return bool(value.__dlpack_device__()[0] == _DLPACK_CUDA)
+        except (AttributeError, BufferError, TypeError):  # A tracer, or sharded.
+            return False
+    return (
+        isinstance(value, DeviceArray)
+        or hasattr(value, "__cuda_ndarray__")
+        or hasattr(value, "__cuda_array_interface__")
+    )
 
 
 def is_foreign(value: Any) -> bool:

@@ -2,10 +2,15 @@ from typing import Any
 
 import numpy as np
 
-from nbconv.arrays import is_shape
+from nbconv.arrays import is_shape, sliceable
+from nbconv.libraries import is_on_gpu
 from nbconv.shapes import Shape
 
 
 def shape_of(value: Any) -> Shape:
     """The shape of an array, or the shape tuple that stands in for one."""
-    return value if is_shape(value) else tuple(np.shape(value))
+    return (
+        value
+        if is_shape(value)
+        else tuple(sliceable("each array", value).shape if is_on_gpu(value) else np.shape(value))
+    )

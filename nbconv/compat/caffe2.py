@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import nbconv
-from nbconv.arrays import intake, is_shape
+from nbconv.arrays import is_shape, sliceable
 from nbconv.backend import Array
 from nbconv.compat._shapes import shape_of
 from nbconv.options import choice, integer, layout_named, per_axis
@@ -63,7 +63,7 @@ def _cut(x: Array, cuts: list[int]) -> Array:
         return x
     if is_shape(x):
         return tuple(size - cut for size, cut in zip(x, cuts, strict=True))
-    return intake("X", x)[tuple(slice(cut, None) for cut in cuts)]
+    return sliceable("X", x)[tuple(slice(cut, None) for cut in cuts)]
 
 
 def conv(
@@ -131,5 +131,7 @@ def conv_backward(
     )
     gradients = nbconv.conv_backward(dY, _cut(X, cuts), filter, bias, wrt=wrt, **options)
     if cuts and gradients.x is not None:
-        return gradients._replace(x=np.pad(gradients.x, [(cut, 0) for cut in cuts]))
+        # The columns of a kernel of 1 are the padded array.
+        pads = [(cut, 0) for cut in layout_named(options["layout"]).shape_in(tuple(cuts))[2:]]
+        return gradients._replace(x=nbconv.im2col(gradients.x, 1, padding=pads, layout=options["layout"]))
     return gradients

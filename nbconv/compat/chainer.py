@@ -1,10 +1,8 @@
 """Chainer's N-dimensional unpooling and average pooling, and its size rules."""
 
-import math
 from typing import Any
 
 import nbconv
-from nbconv.arrays import array_or_stand_in, floating, intake
 from nbconv.backend import Array
 from nbconv.compat._shapes import shape_of
 from nbconv.options import PerAxis, layout_named, per_axis, sizes_argument
@@ -114,27 +112,23 @@ def unpooling_3d(
     return nbconv.unpool(x, layout="NCDHW", **_unpooling(x, ksize, stride, pad, outsize, cover_all))
 
 
-def _averaging(
-    x: Array, ksize: Any, stride: Any, pad: Any, pad_value: Any
-) -> tuple[dict[str, Any], tuple[int, ...] | None]:
-    """The window; and the pooled shape if a window may lie wholly in padding, which `avg_pool` would refuse."""
+def _averaging(x: Array, ksize: Any, stride: Any, pad: Any, pad_value: Any) -> tuple[dict[str, Any], Any]:
+    """The window; and padding to add first, if a window may lie wholly in it, which `avg_pool` would refuse."""
     if pad_value is not None and pad_value != 0:
         raise ValueError(f"pad_value must be 0 or None, got {pad_value!r}")
-    window, shape = _window(x, ksize, stride, pad), shape_of(x)
+    window = _window(x, ksize, stride, pad)
     if pad_value is None or all(p < k for p, k in zip(window["padding"], window["kernel_size"], strict=True)):
         return window, None
-    return window, (*shape[:2], *map(get_conv_outsize, shape[2:], *window.values()))
+    return window | {"padding": 0}, window["padding"]
 
 
 def average_pooling_nd(
     x: Array, ksize: PerAxis, stride: PerAxis | None = None, pad: PerAxis = 0, pad_value: int | None = 0
 ) -> Array:
     """The mean of each window. With `pad_value=None`, padding is not counted in the divisor."""
-    window, pooled = _averaging(x, ksize, stride, pad, pad_value)
-    if pooled:  # Sum pooling is the gradient of unpooling.
-        return nbconv.unpool_backward(x, pooled, output_size=shape_of(x)[2:], **window) / math.prod(
-            window["kernel_size"]
-        )
+    window, padding = _averaging(x, ksize, stride, pad, pad_value)
+    if padding:  # The columns of a kernel of 1 are the padded array.
+        x = nbconv.im2col(x, 1, padding=padding)
     return nbconv.avg_pool(x, count_include_pad=pad_value is not None, **window)
 
 
@@ -142,10 +136,9 @@ def average_pooling_nd_backward(
     dy: Array, x: Array, ksize: PerAxis, stride: PerAxis | None = None, pad: PerAxis = 0, pad_value: int | None = 0
 ) -> Array:
     """The gradient of `average_pooling_nd`. `x` may be a shape tuple."""
-    window, pooled = _averaging(x, ksize, stride, pad, pad_value)
-    if not pooled:
+    window, padding = _averaging(x, ksize, stride, pad, pad_value)
+    if not padding:
         return nbconv.avg_pool_backward(dy, x, count_include_pad=pad_value is not None, **window)
-    if shape_of(dy) != pooled:
-        raise ValueError(f"dy must have the result's shape {pooled}, got {shape_of(dy)}")
-    dx = nbconv.unpool(dy, output_size=shape_of(x)[2:], **window) / math.prod(window["kernel_size"])
-    return dx.astype(floating(intake("x", array_or_stand_in("x", x, dy)).dtype), copy=False)
+    batch, channels, *lengths = shape_of(x)
+    padded = (batch, channels, *(length + 2 * pad for length, pad in zip(lengths, padding, strict=True)))
+    return nbconv.im2col_backward(nbconv.avg_pool_backward(dy, padded, **window), x, 1, padding=padding)

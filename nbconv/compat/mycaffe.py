@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nbconv
-from nbconv.arrays import floating, intake
+from nbconv.arrays import floating, intake_anywhere, sliceable
 from nbconv.backend import Array
 from nbconv.compat._shapes import shape_of
+from nbconv.ops.elementwise import copied
 from nbconv.options import PerAxis, integer, layout_named, per_axis, real_number, wanted_gradients
 from nbconv.shapes import Shape
 
@@ -88,23 +89,23 @@ def _layer(
     if len(blobs) != each * len(paths):
         counts = each * len(bottom), 2 * each * len(bottom)
         raise ValueError(f"blobs must have {counts[0]} entries, or {counts[1]} with a low top; got {len(blobs)}")
-    arrays = [intake(f"blobs[{number}]", blob) for number, blob in enumerate(blobs)]
+    arrays = [intake_anywhere(f"blobs[{number}]", blob) for number, blob in enumerate(blobs)]
     parts, groups = dict(zip(paths, arrays[::each], strict=True)), dict.fromkeys(("hh", "hl", "lh", "ll"), 1)
     for number, path in enumerate(paths):
         w, inputs = parts[path], channels[path[0]]
-        if w.ndim < 3 or not w.size or inputs % w.shape[1]:
+        if w.ndim < 3 or 0 in w.shape or inputs % w.shape[1]:
             raise ValueError(f"the {'2'.join(path)} weight has shape {w.shape}, which does not fit {inputs} channels")
         groups[path] = inputs // w.shape[1]
         if bias_term:
             bias, name = arrays[2 * number + 1], f"bias_{path[1]}"
-            if bias.shape != parts.get(name, w[:, 0]).shape[:1]:
+            if bias.shape != tuple(parts.get(name, w).shape[:1]):
                 raise ValueError(
                     f"the {'2'.join(path)} bias must have one value for each filter, got shape {bias.shape}"
                 )
             # Upsampling keeps constants, so two biases act as their sum.
-            parts[name] = parts.get(name, 0) + bias.astype(np.result_type(bias, np.float64))
-    low = len(parts["hl"]) if "hl" in parts else 0
-    if low != (wanted := _low_filters(alpha_out, len(parts["hh"]) + low)):
+            parts[name] = copied(bias, plus=parts.get(name), dtype=np.result_type(bias.dtype, np.float64))
+    low = parts["hl"].shape[0] if "hl" in parts else 0
+    if low != (wanted := _low_filters(alpha_out, parts["hh"].shape[0] + low)):
         raise ValueError(f"alpha_out={alpha_out} calls for {wanted} low outputs, but the blobs make {low}")
     return paths, nbconv.OctaveWeights(**parts), {"groups": list(groups.values()), "upsample": "linear"}
 
@@ -154,7 +155,8 @@ def convolution_octave_backward(
     )
     names = [name for path in paths for name in (path, f"bias_{path[1]}")[: 1 + bool(bias_term)]]
     diffs = dws and [
-        getattr(dws, name).astype(floating(np.asarray(blob).dtype)) for name, blob in zip(names, blobs, strict=True)
+        copied(getattr(dws, name), dtype=floating(intake_anywhere("blobs", blob).dtype))
+        for name, blob in zip(names, blobs, strict=True)
     ]
     return OctaveDiffs(dxs[: len(bottom)] if "bottom_diffs" in wanted else None, diffs)
 
@@ -170,7 +172,7 @@ def interp(
     pad_end: int = 0,
 ) -> Array:
     """Crop `(N, C, H, W)` by `pad_beg` and `pad_end`, which are at most 0, then resize with aligned corners."""
-    x = intake("x", x)
+    x = sliceable("x", x)
     layout_named("NCHW").rank_of("x", x.shape)
     start, end = (-integer(name, pad, -max(x.shape), 0) for name, pad in (("pad_beg", pad_beg), ("pad_end", pad_end)))
     if start + end >= min(x.shape[2:]):

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from array_api_compat import is_array_api_obj
 
 from nbconv import arrays, libraries, options
 from nbconv.backend import Array, Program
 from nbconv.calls import call, views_of
+from nbconv.devices import DeviceArray
 from nbconv.ops.convolver import Convolver, bias_gradient, checked_bias, gradient_for
+from nbconv.ops.elementwise import copied
 from nbconv.ops.octave_paths import Bands, OctavePass
 from nbconv.ops.octave_plan import BANDS, INPUTS, OUTPUTS, OctaveSpec, fit
 from nbconv.ops.prepared import PreparedLayer, snapshot, wants_relu
@@ -41,14 +42,14 @@ class OctaveWeights(NamedTuple):
         layout: str = "channels_first",
     ) -> "OctaveWeights":
         """Copy one ungrouped kernel into four. The low band gets the last `int(alpha * channels)` channels."""
-        order, w = options.layout_named(layout), _sliceable("w", w)
+        order, w = options.layout_named(layout), arrays.sliceable("w", w)
         order.rank_of("w", w.shape)
         filters, channels = order.shape_in(tuple(w.shape))[:2]
         inputs, outputs = _bands("alpha_in", alpha_in, channels), _bands("alpha_out", alpha_out, filters)
         if alpha_in == 1:
             raise ValueError("alpha_in must be below 1: an octave layer always has a high-frequency input")
         if bias is not None:
-            bias = _sliceable("bias", bias)
+            bias = arrays.sliceable("bias", bias)
             checked_bias("bias", View.contiguous(0, 0, tuple(bias.shape), np.dtype(bool)), filters, order)
             bias = bias if bias.ndim else bias[None]
 
@@ -56,11 +57,12 @@ class OctaveWeights(NamedTuple):
             rows, columns = outputs[target], inputs[source]
             if rows.start == rows.stop or columns.start == columns.stop:
                 return None
-            return w if order.bare else w[rows, ..., columns] if order.channels_last else w[rows, columns, ...]
+            whole = [slice(None)] * (w.ndim - 2)
+            return w if order.bare else w[order.shape_out((rows, columns, *whole))]
 
         biases = (None if bias is None or band.start == band.stop else bias[band] for band in outputs)
         parts = *(kernel(*bands) for bands in BANDS.values()), *biases
-        return cls(*(None if part is None else libraries.copy_of(part) for part in parts))
+        return cls(*(None if part is None else _copy_of(part) for part in parts))
 
 
 class OctaveGrads(NamedTuple):
@@ -80,9 +82,8 @@ def _bands(name: str, alpha: Any, channels: int) -> tuple[slice, slice]:
     return slice(0, high), slice(high, channels)
 
 
-def _sliceable(name: str, value: Array) -> Array:
-    """Another library's array is cut by that library, so that the parts keep its type and its gradients."""
-    return value if is_array_api_obj(value) and libraries.is_foreign(value) else arrays.intake(name, value)
+def _copy_of(part: Array) -> Array:
+    return copied(part) if isinstance(part, DeviceArray) else libraries.copy_of(part)
 
 
 _WEIGHT_NAMES = [f"weights.{field}" for field in OctaveWeights._fields]

@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from nbconv.arrays import intake
+from nbconv.arrays import host_copy
 from nbconv.backend import Array, Kept
 from nbconv.options import choice, is_sequence
 from nbconv.views import DType
@@ -12,7 +12,8 @@ _PICKLE_FORMAT = 1
 
 
 def snapshot(name: str, weights: Array) -> Array:
-    return intake(name, weights).copy()
+    """It is kept on the host, from where it can be pickled, and reach any GPU."""
+    return host_copy(name, weights)
 
 
 def wants_relu(activation: str | None, result: DType) -> bool:

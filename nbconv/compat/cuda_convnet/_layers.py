@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 import nbconv
 from nbconv.arrays import intake
 from nbconv.backend import Array
+from nbconv.ops import elementwise
 from nbconv.options import choice, integer, real_number
 from nbconv.shapes import Shape, ceil_div
 
@@ -92,17 +91,13 @@ def _cmrnorm(layer: Layer, shape: Shape) -> Translated:
     return partial(nbconv.lrn, size=size, alpha=scale * size, beta=beta, layout=_LAYOUT), _image(shape)
 
 
-def _relu(x: Array) -> Array:
-    return np.maximum(x, 0)
-
-
 def _neuron(layer: Layer, shape: Shape) -> Translated:
     kind = choice("the neuron's type", layer["neuron"]["type"], ("relu", "dropout"))
-    return _relu if kind == "relu" else np.copy, shape
+    return elementwise.relu if kind == "relu" else elementwise.copied, shape
 
 
 def _fully_connected(conv: nbconv.Conv, inputs: int, outputs: int, x: Array) -> Array:
-    return conv(x.reshape(len(x), 1, inputs)).reshape(len(x), outputs)
+    return elementwise.reshaped(conv(elementwise.reshaped(x, (x.shape[0], 1, inputs))), (x.shape[0], outputs))
 
 
 def _fc(layer: Layer, shape: Shape) -> Translated:
@@ -113,14 +108,8 @@ def _fc(layer: Layer, shape: Shape) -> Translated:
     return partial(_fully_connected, nbconv.Conv(w, biases, layout=_LAYOUT), inputs, outputs), (outputs,)
 
 
-def _probabilities(x: Array) -> Array:
-    scores = np.moveaxis(x, -1, 1).reshape(len(x), math.prod(x.shape[1:]))
-    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
-
-
 def _softmax(layer: Layer, shape: Shape) -> Translated:
-    return _probabilities, (math.prod(shape),)
+    return elementwise.softmax, (math.prod(shape),)
 
 
 TRANSLATORS: dict[str, Translator] = {

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from nbconv.arrays import floating, intake, known_shape
+from nbconv.arrays import floating, intake_anywhere, known_shape
 from nbconv.backend import Array
 from nbconv.compat.cuda_convnet._layers import TRANSLATORS, Layer, only
+from nbconv.libraries import is_on_gpu, like
+from nbconv.ops.elementwise import copied
 from nbconv.options import choice, integer
 from nbconv.shapes import Shape
 
@@ -30,22 +32,25 @@ class Net:
     def features(self, x: Array, names: str | Iterable[str]) -> dict[str, Array]:
         """The results of the named layers: `(N, H, W, C)`, or `(N, n)` from the first `fc` on."""
         wanted = [choice("each name", name, self._nodes) for name in ([names] if isinstance(names, str) else names)]
-        x = intake("x", x)
-        if x.shape[1:] != self._input_shape:
+        array, on_gpu = intake_anywhere("x", x), is_on_gpu(x)
+        if array.shape[1:] != self._input_shape:
             raise ValueError(
-                f"x must be a batch of {self._input_shape}, got {x.shape}; translate takes another input_shape"
+                f"x must be a batch of {self._input_shape}, got {array.shape}; translate takes another input_shape"
             )
         last_reader: dict[str | None, str] = {}
         for name, node in reversed(self._nodes.items()):
             if name in wanted or name in last_reader:
                 last_reader.setdefault(node.source, name)
-        results: dict[str | None, Array] = {None: x.astype(floating(x.dtype), copy=False)}
+        dtype = floating(array.dtype)
+        results: dict[str | None, Array] = {
+            None: copied(array, dtype=dtype) if array.dtype != dtype else x if on_gpu else array
+        }
         for name, node in self._nodes.items():
             if name in wanted or name in last_reader:
                 results[name] = node.function(results[node.source])
                 if last_reader[node.source] == name and node.source not in wanted:
                     del results[node.source]
-        return {name: results[name] for name in wanted}
+        return {name: results[name] if on_gpu else like(x, results[name]) for name in wanted}
 
 
 @contextmanager

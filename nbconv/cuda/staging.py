@@ -1,0 +1,74 @@
+"""Brings views of any type to kernels that take only aligned, native ones: through temporaries, a slab at a time."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from nbconv.cuda.combine import combine
+from nbconv.cuda.steps import Steps
+from nbconv.shapes import Shape
+from nbconv.views import DType, View
+
+_SLAB_BYTES = 64 << 20
+
+
+def is_native(view: View, dtype: DType) -> bool:
+    return view.aligned and view.part(False).dtype == dtype
+
+
+def has_flat_planes(view: View) -> bool:
+    """Whether one stride walks over all spatial axes."""
+    axes = [(size, stride) for size, stride in zip(view.shape[2:], view.strides[2:], strict=True) if size > 1]
+    return all(outer == size * inner for (_, outer), (size, inner) in zip(axes, axes[1:], strict=False))
+
+
+def is_channels_last(view: View) -> bool:
+    moving = [abs(stride) for size, stride in zip(view.shape[2:], view.strides[2:], strict=True) if size > 1]
+    return view.shape[1] > 1 and abs(view.strides[1]) < min(moving, default=math.inf)
+
+
+def temporary_like(steps: Steps, view: View, shape: Shape | None = None, dtype: DType | None = None) -> View:
+    """With its axes in the same order in memory. A complex view gets complex numbers."""
+    order = sorted(range(view.ndim), key=lambda axis: -abs(view.strides[axis]))
+    space = steps.temporary(tuple((shape or view.shape)[axis] for axis in order), view.is_complex, dtype=dtype)
+    return space.transpose(*np.argsort(order).tolist())
+
+
+def _stand_in(steps: Steps, view: View, dtype: DType | None, flat: bool) -> View:
+    if not view.is_complex and flat:
+        return steps.temporary(view.shape, channels_last=is_channels_last(view), dtype=dtype)
+    return temporary_like(steps, view, dtype=None if view.is_complex else dtype)
+
+
+def _suits(steps: Steps, view: View, dtype: DType | None, flat: bool) -> bool:
+    return is_native(view, steps.real if dtype is None else dtype) and (not flat or has_flat_planes(view))
+
+
+def readable(steps: Steps, view: View, dtype: DType | None = None, flat: bool = False) -> View:
+    """The view, or a copy that lasts until the scope ends. The type is by default the working precision."""
+    if _suits(steps, view, dtype, flat):
+        return view
+    core = view if flat else view[tuple(slice(None) if stride else slice(1) for stride in view.strides)]
+    copy = _stand_in(steps, core, dtype, flat)
+    combine(steps, copy, [(1, core)])
+    return copy.broadcast(view.shape)
+
+
+@contextmanager
+def writable(steps: Steps, view: View, dtype: DType | None = None, flat: bool = False) -> Iterator[View]:
+    """The view, or a temporary that is copied into it at the end. This is a scope too."""
+    with steps.scope():
+        target = view if _suits(steps, view, dtype, flat) else _stand_in(steps, view, dtype, flat)
+        yield target
+        if target is not view:
+            combine(steps, view, [(1, target)])
+
+
+def slabs(steps: Steps, *views: View, extra: int = 0) -> list[slice]:
+    """Samples, as many at a time as keeps small the views' copies, and `extra` further reals for each sample."""
+    reals = sum(math.prod(view.shape[1:]) * (1 + view.is_complex) for view in views if not is_native(view, steps.real))
+    batch, size = views[0].shape[0], (reals + extra) * steps.real.itemsize
+    samples = max(1, _SLAB_BYTES // size if size else batch)
+    return [slice(start, start + samples) for start in range(0, batch, samples)]

@@ -1,0 +1,94 @@
+"""A CUDA program's skeleton: its buffers, its tables, and a list of launches that use them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nbconv.backend import Array, Kept
+from nbconv.cuda import runtime
+from nbconv.cuda.kernels import Kernel
+from nbconv.cuda.launches import Launch, Place
+from nbconv.cuda.queues import Queue, queue_for
+from nbconv.shapes import Shape, ceil_div, round_up
+from nbconv.views import DType, View
+
+_ALIGNMENT = 256
+_BYTE = np.dtype(np.uint8)
+
+
+class Steps:
+    def __init__(self, arguments: int, real: DType) -> None:
+        self.real = real
+        self._steps: list[Callable[[Place], None]] = []
+        # After the arguments come all temporaries, as a stack; all tables; and the results.
+        self._arena, self._tables = arguments, arguments + 1
+        self._arena_used = self._arena_size = 0
+        self._results: list[View] = []
+        self._table_bytes = bytearray()
+        self._table_offsets: dict[bytes, int] = {}
+        self._uploaded: dict[int, tuple[Any, int]] = {}
+
+    def result(self, shape: Shape, dtype: DType) -> View:
+        self._results.append(View.contiguous(self._tables + 1 + len(self._results), 0, shape, dtype))
+        return self._results[-1]
+
+    def temporary(
+        self, shape: Shape, is_complex: bool = False, channels_last: bool = False, dtype: DType | None = None
+    ) -> View:
+        if dtype is None:
+            dtype = np.dtype(self.real.char.upper()) if is_complex else self.real
+        if channels_last:
+            return self.temporary((shape[0], *shape[2:], shape[1]), dtype=dtype).moveaxis(-1, 1)
+        view = View.contiguous(self._arena, self._arena_used, shape, dtype)
+        self._arena_used += round_up(view.size * dtype.itemsize, _ALIGNMENT)
+        self._arena_size = max(self._arena_size, self._arena_used)
+        return view
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        used = self._arena_used
+        yield
+        self._arena_used = used
+
+    def _store(self, table: np.ndarray) -> View:
+        content = table.tobytes()
+        if content not in self._table_offsets:
+            self._table_offsets[content] = len(self._table_bytes)
+            self._table_bytes += content + bytes(-len(content) % _ALIGNMENT)
+        return View.contiguous(self._tables, self._table_offsets[content], (table.size,), table.dtype)
+
+    def launch(self, kernel: Kernel, element: Any, job: Any, blocks: int, parts: int = 1, option: Any = None) -> None:
+        if blocks:
+            self._steps.append(Launch(kernel, element, option, job, (blocks, parts), self._store))
+
+    def launch_threads(self, kernel: Kernel, element: Any, job: Any, threads: int, option: Any = None) -> None:
+        self.launch(kernel, element, job, ceil_div(threads, runtime.THREADS), 1, option)
+
+    def inspect(self, scalar: View, check: Callable[[Any], None]) -> None:
+        """Wait for the steps so far, and hand one number to the host."""
+
+        def fetch(place: Place) -> None:
+            address = place.addresses[scalar.slot] + scalar.offset
+            check(runtime.download(address, scalar.dtype.itemsize, place.device, place.stream).view(scalar.dtype)[0])
+
+        self._steps.append(fetch)
+
+    def _tables_on(self, queue: Queue) -> int:
+        if queue.device not in self._uploaded:
+            tables = runtime.upload(np.frombuffer(self._table_bytes, _BYTE), queue.device, queue.stream)
+            self._uploaded.setdefault(queue.device, (tables, runtime.address_of(tables)))
+        return self._uploaded[queue.device][1]
+
+    def run(self, arguments: Sequence[Array | None], kept: Kept | None) -> list[Array]:
+        """The arguments are `DeviceArray`s on one GPU. The results are of the first one's library."""
+        with queue_for([array for array in arguments if array is not None]) as queue:
+            results = [queue.empty(view.shape, view.dtype) for view in self._results]
+            arena, arena_address = queue.empty((self._arena_size,), _BYTE) if self._arena_size else (None, 0)
+            addresses = [0 if array is None else array.address for array in arguments]
+            addresses += [arena_address, self._tables_on(queue) if self._table_bytes else 0]
+            place = Place(queue.device, queue.stream, addresses + [address for _, address in results])
+            for step in self._steps:
+                step(place)
+        return [*arguments, arena, None, *(queue.model.library.finished(array) for array, _ in results)]
