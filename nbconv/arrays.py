@@ -47,7 +47,12 @@ def intake_anywhere(name: str, value: Any) -> np.ndarray | DeviceArray:
 
 def sliceable(name: str, value: Array) -> Array:
     """Another library's array is cut by that library, so that the parts keep its type and its gradients."""
-    return value if is_array_api_obj(value) and libraries.is_foreign(value) else intake_anywhere(name, value)
+    is_numba = hasattr(value, "__cuda_ndarray__")  # The simulator's arrays pass for NumPy's.
+    return (
+        value
+        if is_array_api_obj(value) and libraries.is_foreign(value) and not is_numba
+        else intake_anywhere(name, value)
+    )
 
 
 def host_copy(name: str, value: Array) -> np.ndarray:

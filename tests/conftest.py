@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import backends
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=70, suppress_health_check=list(HealthCheck)
 )
@@ -22,3 +24,13 @@ def dtype(request):
 @pytest.fixture(params=["channels_first", "channels_last"])
 def layout(request):
     return request.param
+
+
+@pytest.fixture(params=backends.ALL)
+def backend(request):
+    return backends.backend_named(request.param)
+
+
+@pytest.fixture(params=backends.CUDA)
+def gpu(request):
+    return backends.backend_named(request.param)

@@ -1,4 +1,8 @@
+import math
+
 import numpy as np
+
+import nbconv
 
 # norm(result - reference) / norm(reference), by bytes in a real number
 TOLERANCE = {2: 1e-3, 4: 5e-6, 8: 1e-13}
@@ -32,6 +36,11 @@ def in_layout(layout, function, *arrays, **options):
     if layout == "channels_first":
         return function(*arrays, **options)
     return _moved(function(*_moved(arrays, 1, -1), layout=layout, **options), -1, 1)
+
+
+def conv_work(x_shape, w_shape, options):
+    """How many multiplications a convolution has, and some for each element."""
+    return math.prod(nbconv.conv_shape(x_shape, w_shape, **options)) * math.prod(w_shape[1:]) + 4 * math.prod(x_shape)
 
 
 def inner(first, second):

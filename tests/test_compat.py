@@ -14,19 +14,21 @@ from tests.helpers import assert_close, inner, normal
 from tests.test_recordings import FOLDER
 
 
-def test_caffe2_same_centres_windows_that_leave_gaps():
+def test_caffe2_same_centres_windows_that_leave_gaps(backend):
     x, w, options = np.arange(6.0).reshape(1, 1, 6), np.ones((1, 1, 1)), {"strides": [3], "legacy_pad": 2}
-    assert caffe2.conv(x, w, **options).tolist() == [[[1, 4]]]
-    dx, dw, _ = caffe2.conv_backward(np.ones((1, 1, 2)), x, w, **options)
+    assert backend.wrap(caffe2.conv)(x, w, **options).tolist() == [[[1, 4]]]
+    dx, dw, _ = backend.wrap(caffe2.conv_backward)(np.ones((1, 1, 2)), x, w, **options)
     assert (dx.tolist(), dw.item()) == ([[[0, 1, 0, 0, 1, 0]]], 5)
 
 
-def test_limits_of_the_original_kernels_are_lifted(rng):
+def test_limits_of_the_original_kernels_are_lifted(backend, rng):
     x, w = normal(rng, (2, 3, 5, 6, 7)), normal(rng, (4, 3, 2, 2, 2))
     last_x, last_w = np.moveaxis(x, 1, -1), np.moveaxis(w, 1, -1)
-    y = caffe2.conv(last_x, last_w, dilation=2, order="NHWC")
+    y = backend.wrap(caffe2.conv)(last_x, last_w, dilation=2, order="NHWC")
     assert_close(np.moveaxis(y, -1, 1), reference.conv(x, w, dilation=2))
-    back = mxnet.deconvolution(y, last_w, kernel=(2, 2, 2), dilate=(2, 2, 2), num_filter=3, layout="NDHWC")
+    back = backend.wrap(mxnet.deconvolution)(
+        y, last_w, kernel=(2, 2, 2), dilate=(2, 2, 2), num_filter=3, layout="NDHWC"
+    )
     assert inner(back, last_x) == pytest.approx(inner(y, y))
 
 
@@ -39,10 +41,12 @@ def test_mxnet_unknown_sizes():
     )
 
 
-def test_chainer_averages_a_window_of_padding_to_zero():
+def test_chainer_averages_a_window_of_padding_to_zero(backend):
     x = np.float32([[[2, 4]]])
-    assert chainer.average_pooling_nd(x, 2, pad=2).tolist() == [[[0, 3, 0]]]
-    assert chainer.average_pooling_nd_backward(np.float32([[[1, 2, 3]]]), x.shape, 2, pad=2).tolist() == [[[1, 1]]]
+    assert backend.wrap(chainer.average_pooling_nd)(x, 2, pad=2).tolist() == [[[0, 3, 0]]]
+    assert backend.wrap(chainer.average_pooling_nd_backward)(np.float32([[[1, 2, 3]]]), x.shape, 2, pad=2).tolist() == [
+        [[1, 1]]
+    ]
 
 
 X, W = np.ones((1, 2, 6, 6)), np.ones((2, 2, 3, 3))

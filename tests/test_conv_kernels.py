@@ -2,22 +2,22 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 import nbconv
 from tests import reference, strategies
-from tests.helpers import assert_close, in_layout, inner, normal
+from tests.backends import sampled
+from tests.helpers import assert_close, conv_work, in_layout, inner, normal
 
 algorithms = pytest.mark.parametrize("algorithm", ["direct", "im2col", "winograd", "fft"])
 
 
-def check(rng, layout, dtype, x_shape, w_shape, algorithm="auto", **options):
+def check(backend, rng, layout, dtype, x_shape, w_shape, algorithm="auto", **options):
     x, w, bias = (normal(rng, shape, dtype) for shape in (x_shape, w_shape, w_shape[:1]))
-    y = in_layout(layout, nbconv.conv, x, w, bias, algorithm=algorithm, **options)
+    y = in_layout(layout, backend.conv, x, w, bias, algorithm=algorithm, **options)
     assert_close(y, reference.conv(x, w, bias, **options), dtype)
     dy = normal(rng, y.shape, dtype)
-    gradients = in_layout(layout, nbconv.conv_backward, dy, x, w, bias, algorithm=algorithm, **options)
+    gradients = in_layout(layout, backend.conv_backward, dy, x, w, bias, algorithm=algorithm, **options)
     for got, want in zip(gradients, reference.conv_backward(dy, x, w, **options), strict=True):
         assert_close(got, want, dtype)
 
@@ -36,13 +36,22 @@ def direct_kernel(request, monkeypatch):
 def test_channel_counts(rng, layout, dtype, algorithm):
     counts = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 257]
     for channels, filters in zip(counts, counts[::-1], strict=True):
-        check(rng, layout, dtype, (2, channels, 6, 19), (filters, channels, 3, 3), algorithm, padding=1)
+        check(nbconv, rng, layout, dtype, (2, channels, 6, 19), (filters, channels, 3, 3), algorithm, padding=1)
 
 
 @on_the_microkernel
 def test_sizes(rng, layout, dtype, algorithm):
     for width in [*range(1, 19), 31, 32, 33, 63, 64, 65, 257, 1030]:
-        check(rng, layout, dtype, (1 + width % 3, 17, 1 + width * 5 % 11, width), (19, 17, 3, 3), algorithm, padding=1)
+        check(
+            nbconv,
+            rng,
+            layout,
+            dtype,
+            (1 + width % 3, 17, 1 + width * 5 % 11, width),
+            (19, 17, 3, 3),
+            algorithm,
+            padding=1,
+        )
 
 
 @algorithms
@@ -60,7 +69,7 @@ def test_sizes(rng, layout, dtype, algorithm):
     ],
 )
 def test_three_by_three(rng, layout, dtype, algorithm, x_shape, w_shape, options):
-    check(rng, layout, dtype, x_shape, w_shape, algorithm, **options)
+    check(nbconv, rng, layout, dtype, x_shape, w_shape, algorithm, **options)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +88,7 @@ def test_three_by_three(rng, layout, dtype, algorithm, x_shape, w_shape, options
     ],
 )
 def test_other_kernels(rng, layout, dtype, direct_kernel, x_shape, w_shape, options):
-    check(rng, layout, dtype, x_shape, w_shape, **options)
+    check(nbconv, rng, layout, dtype, x_shape, w_shape, **options)
 
 
 def test_thin_layers(rng, layout, dtype, direct_kernel):
@@ -91,22 +100,24 @@ def test_thin_layers(rng, layout, dtype, direct_kernel):
             "padding": "same",
             "padding_mode": strategies.MODES[number % 5],
         }
-        check(rng, layout, dtype, (2, groups * channels, 5, width), (groups * filters, channels, 2, 5), **options)
+        check(
+            nbconv, rng, layout, dtype, (2, groups * channels, 5, width), (groups * filters, channels, 2, 5), **options
+        )
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "direct", "fft"])
 def test_a_large_kernel_over_many_blocks(rng, dtype, algorithm, monkeypatch):
     monkeypatch.setattr("nbconv.cpu.fft._BLOCK_ELEMENTS", 3000)
     options = {"padding": "same", "padding_mode": ("reflect", "zeros")}
-    check(rng, "channels_first", dtype, (1, 1, 130, 171), (1, 1, 21, 24), algorithm, **options)
+    check(nbconv, rng, "channels_first", dtype, (1, 1, 130, 171), (1, 1, 21, 24), algorithm, **options)
 
 
-def test_a_nan_in_a_depthwise_layer(rng, layout):
+def test_a_nan_in_a_depthwise_layer(backend, rng, layout):
     x, w, dy = normal(rng, (1, 9, 8, 13)), normal(rng, (9, 1, 3, 3)), normal(rng, (1, 9, 6, 11))
     x[0, 4, 7, 12] = np.nan
     y, dw = (
-        in_layout(layout, nbconv.conv, x, w, groups=9),
-        in_layout(layout, nbconv.conv_backward, dy, x, w, groups=9).w,
+        in_layout(layout, backend.conv, x, w, groups=9),
+        in_layout(layout, backend.conv_backward, dy, x, w, groups=9).w,
     )
     assert [np.argwhere(np.isnan(array)).tolist() for array in (y, dw)] == [[[0, 4, 5, 10]], [[4, 0, 2, 2]]]
 
@@ -115,33 +126,47 @@ def test_a_nan_in_a_depthwise_layer(rng, layout):
 def test_border_gradient_in_slabs(rng, layout, mode, monkeypatch):
     monkeypatch.setattr("nbconv.cpu.conv._SLAB_BYTES", 1500)
     options = {"padding": [(9, 2), (1, 2)], "stride": (2, 1), "padding_mode": mode}
-    check(rng, layout, np.float64, (3, 4, 14, 11), (5, 4, 3, 2), **options)
+    check(nbconv, rng, layout, np.float64, (3, 4, 14, 11), (5, 4, 3, 2), **options)
 
 
 def test_im2col_in_many_tiles(rng, layout, monkeypatch):
     monkeypatch.setattr("nbconv.cpu.unrolled._TILE_BYTES", 3000)
-    check(rng, layout, np.float64, (3, 4, 13, 10), (6, 2, 3, 2), "im2col", groups=2, padding=2, padding_mode="circular")
+    check(
+        nbconv,
+        rng,
+        layout,
+        np.float64,
+        (3, 4, 13, 10),
+        (6, 2, 3, 2),
+        "im2col",
+        groups=2,
+        padding=2,
+        padding_mode="circular",
+    )
 
 
-@given(
+@sampled(
     strategies.convolutions(),
     strategies.layouts,
     st.sampled_from(["f4", "f8", "c16"]),
     st.sampled_from(["auto", "auto", "direct", "im2col", "fft"]),
     strategies.seeds,
 )
-def test_any_convolution_matches_the_reference(case, layout, dtype, algorithm, seed):
+def test_any_convolution_matches_the_reference(backend, case, layout, dtype, algorithm, seed):
     x_shape, w_shape, options = case
-    check(np.random.default_rng(seed), layout, dtype, x_shape, w_shape, algorithm, **options)
+    backend.assume_affordable(conv_work(*case))
+    algorithm = "auto" if backend.is_cuda and algorithm == "fft" else algorithm
+    check(backend, np.random.default_rng(seed), layout, dtype, x_shape, w_shape, algorithm, **options)
 
 
-@given(strategies.convolutions(), strategies.layouts, strategies.seeds)
-def test_gradients_are_adjoint(case, layout, seed):
+@sampled(strategies.convolutions(), strategies.layouts, strategies.seeds)
+def test_gradients_are_adjoint(backend, case, layout, seed):
     (x_shape, w_shape, options), rng = case, np.random.default_rng(seed)
+    backend.assume_affordable(conv_work(*case))
     x, w = normal(rng, x_shape), normal(rng, w_shape)
-    y = in_layout(layout, nbconv.conv, x, w, **options)
+    y = in_layout(layout, backend.conv, x, w, **options)
     dy = normal(rng, y.shape)
-    dx, dw, _ = in_layout(layout, nbconv.conv_backward, dy, x, w, **options)
+    dx, dw, _ = in_layout(layout, backend.conv_backward, dy, x, w, **options)
     assert y.shape == nbconv.conv_shape(x_shape, w_shape, **options)
     assert [inner(x, dx), inner(w, dw)] == pytest.approx([inner(y, dy)] * 2, rel=1e-10, abs=1e-9)
 
@@ -169,6 +194,7 @@ def test_winograd_overflow_is_redone(rng):
     assert_close(nbconv.conv(x, w, algorithm="winograd"), reference.conv(x, w))
 
 
-def test_direct_is_exact_on_small_integers(rng, layout):
-    x, w = rng.integers(-9, 9, (2, 20, 15, 18)).astype("f4"), rng.integers(-9, 9, (24, 20, 3, 3)).astype("f4")
-    np.testing.assert_array_equal(in_layout(layout, nbconv.conv, x, w, algorithm="direct"), reference.conv(x, w))
+def test_direct_is_exact_on_small_integers(backend, rng, layout):
+    shape = (1, 20, 6, 8) if backend.is_simulated else (2, 20, 15, 18)
+    x, w = rng.integers(-9, 9, shape).astype("f4"), rng.integers(-9, 9, (24, 20, 3, 3)).astype("f4")
+    np.testing.assert_array_equal(in_layout(layout, backend.conv, x, w, algorithm="direct"), reference.conv(x, w))

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from hypothesis import given
 from hypothesis import strategies as st
 
 import nbconv
 from nbconv import OctaveWeights
 from tests import reference, strategies
+from tests.backends import sampled
 from tests.helpers import assert_close, in_layout, inner, normal
 
 KINDS = {
@@ -37,13 +37,13 @@ def like(rng, arrays):
     return [None if array is None else normal(rng, array.shape, array.dtype) for array in arrays]
 
 
-def check(rng, layout, x_h, x_l, weights, algorithm="auto", **options):
+def check(backend, rng, layout, x_h, x_l, weights, algorithm="auto", **options):
     """Outputs against the reference; each gradient against the reference's slope in a random direction."""
-    ys = in_layout(layout, nbconv.octave_conv, x_h, x_l, weights, algorithm=algorithm, **options)
+    ys = in_layout(layout, backend.octave_conv, x_h, x_l, weights, algorithm=algorithm, **options)
     for got, want in zip(ys, reference.octave_conv(x_h, x_l, weights, **options), strict=True):
         assert_close(got, want, x_h.dtype)
     dys = like(rng, ys)
-    gradients = in_layout(layout, nbconv.octave_conv_backward, dys, x_h, x_l, weights, algorithm=algorithm, **options)
+    gradients = in_layout(layout, backend.octave_conv_backward, dys, x_h, x_l, weights, algorithm=algorithm, **options)
     arguments = [x_h, x_l, *weights]
     for i, (gradient, step) in enumerate(zip([*gradients[:2], *gradients.weights], like(rng, arguments), strict=True)):
         assert (gradient is None) == (step is None)
@@ -65,19 +65,19 @@ def check(rng, layout, x_h, x_l, weights, algorithm="auto", **options):
 )
 def test_tuned_sizes(rng, layout, dtype, algorithm, stride, upsample, sizes, channels, filters):
     arguments = layer(rng, "middle", sizes, channels, filters, dtype=dtype)
-    check(rng, layout, *arguments, algorithm, stride=stride, upsample=upsample)
+    check(nbconv, rng, layout, *arguments, algorithm, stride=stride, upsample=upsample)
 
 
 @pytest.mark.parametrize("algorithm", ["im2col", "fft"])
 def test_other_algorithms(rng, layout, algorithm):
-    check(rng, layout, *layer(rng, "middle", (9, 14)), algorithm, upsample="linear")
+    check(nbconv, rng, layout, *layer(rng, "middle", (9, 14)), algorithm, upsample="linear")
 
 
 def test_long_rows(rng, layout, dtype):
-    check(rng, layout, *layer(rng, "middle", (2501,), (10, 3), (9, 5), dtype=dtype), upsample="linear")
+    check(nbconv, rng, layout, *layer(rng, "middle", (2501,), (10, 3), (9, 5), dtype=dtype), upsample="linear")
 
 
-@given(
+@sampled(
     kind=st.sampled_from(list(KINDS)),
     sizes=st.lists(st.integers(1, 9), min_size=1, max_size=3) | st.lists(st.integers(1, 3), min_size=4, max_size=5),
     layout=strategies.layouts,
@@ -94,14 +94,22 @@ def test_long_rows(rng, layout, dtype):
     ),
     seed=strategies.seeds,
 )
-def test_any_layer(kind, sizes, layout, groups, dtype, kernel, options, seed):
+def test_any_layer(backend, kind, sizes, layout, groups, dtype, kernel, options, seed):
     rng, kernel = np.random.default_rng(seed), min(kernel, 3 if len(sizes) < 4 else 2)
-    check(rng, layout, *layer(rng, kind, sizes, groups=groups, dtype=dtype, kernel=kernel), groups=groups, **options)
+    backend.assume_affordable(60 * np.prod(sizes) * kernel ** len(sizes))
+    check(
+        backend,
+        rng,
+        layout,
+        *layer(rng, kind, sizes, groups=groups, dtype=dtype, kernel=kernel),
+        groups=groups,
+        **options,
+    )
 
 
-def test_depthwise(rng, layout):
+def test_depthwise(backend, rng, layout):
     arguments = layer(rng, "depthwise", (13, 18), (12, 5), (12, 5), groups=(12, 1, 1, 5))
-    check(rng, layout, *arguments, groups=(12, 1, 1, 5))
+    check(backend, rng, layout, *arguments, groups=(12, 1, 1, 5))
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -120,9 +128,9 @@ def test_every_element_by_finite_differences(rng, stride, upsample):
             assert gradient[index] == pytest.approx((losses[0] - losses[1]) / 2e-4, abs=1e-7)
 
 
-def test_a_large_batch_is_taken_in_parts(rng, layout, monkeypatch):
+def test_a_large_batch_is_taken_in_parts(backend, rng, layout, monkeypatch):
     monkeypatch.setattr("nbconv.ops.octave_plan._TEMPORARY_ELEMENTS", 400)
-    check(rng, layout, *layer(rng, "middle", (6, 8), batch=7))
+    check(backend, rng, layout, *layer(rng, "middle", (6, 8), batch=7))
 
 
 @pytest.mark.parametrize("kind", ["middle", "crossed"])
@@ -147,41 +155,41 @@ def test_a_nan_reaches_only_its_windows(rng, layout):
         assert_close(got[~mask], want[~mask])
 
 
-def test_wrt_and_shapes_for_inputs(rng):
+def test_wrt_and_shapes_for_inputs(backend, rng):
     x_h, x_l, weights = layer(rng, "middle", (6, 9))
-    dys = like(rng, nbconv.octave_conv(x_h, x_l, weights))
-    full = nbconv.octave_conv_backward(dys, x_h, x_l, weights)
-    only_low = nbconv.octave_conv_backward(dys, x_h.shape, x_l.shape, weights, wrt=["x_l"])
-    only_weights = nbconv.octave_conv_backward(dys, x_h, x_l, weights, wrt="weights")
+    dys = like(rng, backend.octave_conv(x_h, x_l, weights))
+    full = backend.octave_conv_backward(dys, x_h, x_l, weights)
+    only_low = backend.octave_conv_backward(dys, x_h.shape, x_l.shape, weights, wrt=["x_l"])
+    only_weights = backend.octave_conv_backward(dys, x_h, x_l, weights, wrt="weights")
     np.testing.assert_equal(tuple(only_low), (None, full.x_l, None))
     np.testing.assert_equal(tuple(only_weights), (None, None, full.weights))
 
 
-def test_empty_batch(rng):
+def test_empty_batch(backend, rng):
     x_h, x_l, weights = layer(rng, "middle", (6, 9), batch=0)
-    ys = nbconv.octave_conv(x_h, x_l, weights)
-    gradients = nbconv.octave_conv_backward(ys, x_h, x_l, weights)
+    ys = backend.octave_conv(x_h, x_l, weights)
+    gradients = backend.octave_conv_backward(ys, x_h, x_l, weights)
     assert [a.shape for a in (*ys, *gradients[:2])] == [(0, 6, 6, 9), (0, 2, 3, 5), x_h.shape, x_l.shape]
     np.testing.assert_equal(tuple(gradients.weights), tuple(np.zeros_like(w) for w in weights))
 
 
-def test_bare_images(rng):
+def test_bare_images(backend, rng):
     x_h, x_l, weights = layer(rng, "middle", (6, 9), (1, 1), (1, 1), batch=1)
     bare = OctaveWeights(*(w.squeeze() for w in weights))
-    got = nbconv.octave_conv(x_h[0, 0], x_l[0, 0], bare, layout="spatial")
-    np.testing.assert_equal(got, tuple(y[0, 0] for y in nbconv.octave_conv(x_h, x_l, weights)))
+    got = backend.octave_conv(x_h[0, 0], x_l[0, 0], bare, layout="spatial")
+    np.testing.assert_equal(got, tuple(y[0, 0] for y in backend.octave_conv(x_h, x_l, weights)))
 
 
-def test_float16_is_rounded_once(rng):
+def test_float16_is_rounded_once(backend, rng):
     x_h, x_l, weights = layer(rng, "middle", (9, 12), dtype="f2")
-    wide = nbconv.octave_conv(x_h.astype("f4"), x_l, weights)
-    for got, want in zip(nbconv.octave_conv(x_h, x_l, weights), wide, strict=True):
+    wide = backend.octave_conv(x_h.astype("f4"), x_l, weights)
+    for got, want in zip(backend.octave_conv(x_h, x_l, weights), wide, strict=True):
         np.testing.assert_array_equal(got, want.astype("f2"), strict=True)
 
 
-def test_split(rng, layout):
+def test_split(backend, rng, layout):
     w, bias = normal(rng, (7, 5, 3, 2)), normal(rng, 7)
-    parts = in_layout(layout, OctaveWeights.split, w, bias, alpha_in=0.5, alpha_out=0.3)
+    parts = in_layout(layout, backend.wrap(OctaveWeights.split), w, bias, alpha_in=0.5, alpha_out=0.3)
     np.testing.assert_equal(tuple(parts), (w[:5, :3], w[5:, :3], w[:5, 3:], w[5:, 3:], bias[:5], bias[5:]))
     assert not any(np.shares_memory(part, whole) for part in parts for whole in (w, bias))
     first, last = OctaveWeights.split(w, alpha_in=0), OctaveWeights.split(w, bias, alpha_out=0)
@@ -190,9 +198,9 @@ def test_split(rng, layout):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_prepared_layer_with_relu(rng, kind):
+def test_prepared_layer_with_relu(backend, rng, kind):
     x_h, x_l, weights = layer(rng, kind, (9, 12))
-    got = nbconv.OctaveConv(weights, activation="relu", upsample="linear")(x_h, x_l)
+    got = backend.OctaveConv(weights, activation="relu", upsample="linear")(x_h, x_l)
     for y, want in zip(got, reference.octave_conv(x_h, x_l, weights, upsample="linear"), strict=True):
         assert_close(y, None if want is None else np.maximum(want, 0))
 

@@ -4,23 +4,24 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume
 from hypothesis import strategies as st
 
 import nbconv
 from tests import reference, strategies
-from tests.helpers import assert_close, in_layout, inner, normal
+from tests.backends import sampled
+from tests.helpers import assert_close, conv_work, in_layout, inner, normal
 from tests.strategies import layouts, seeds
 
 dtypes = st.sampled_from(["f4", "f8", "c16"])
 
 
-def check_linear(rng, layout, name, x, want, *arrays, **options):
+def check_linear(backend, rng, layout, name, x, want, *arrays, **options):
     """Returns the result, having checked it and that the backward pass is its adjoint."""
-    y = in_layout(layout, getattr(nbconv, name), x, *arrays, **options)
+    y = in_layout(layout, getattr(backend, name), x, *arrays, **options)
     assert_close(y, want, x.dtype)
     dy = normal(rng, y.shape, y.dtype)
-    dx = in_layout(layout, getattr(nbconv, f"{name}_backward"), dy, x, *arrays, **options)
+    dx = in_layout(layout, getattr(backend, f"{name}_backward"), dy, x, *arrays, **options)
     assert (dx.shape, dx.dtype) == (x.shape, x.dtype)
     tolerance = (1e-5 if x.real.itemsize == 4 else 1e-12) * float(1 + np.linalg.norm(dx) + np.linalg.norm(want))
     assert inner(reference.wide(x), dx) == pytest.approx(inner(want, dy), abs=tolerance)
@@ -33,44 +34,49 @@ def check_slope(rng, function, x, dy, dx):
     assert inner(dx, step) == pytest.approx((ahead - behind) / 2e-7, abs=1e-6 * math.sqrt(x.size + dy.size))
 
 
-@given(strategies.convolutions(), layouts, dtypes, st.sampled_from(["auto", "im2col"]), seeds)
-def test_conv_transpose(case, layout, dtype, algorithm, seed):
+@sampled(strategies.convolutions(), layouts, dtypes, st.sampled_from(["auto", "im2col"]), seeds)
+def test_conv_transpose(backend, case, layout, dtype, algorithm, seed):
     (shape, w_shape, options), rng = case, np.random.default_rng(seed)
+    backend.assume_affordable(conv_work(*case))
     x, w = normal(rng, nbconv.conv_shape(shape, w_shape, **options), dtype), normal(rng, w_shape, dtype)
     bias, dy = normal(rng, shape[1], dtype), normal(rng, shape, dtype)
     ours = {"output_size": shape[2:], "algorithm": algorithm, **options}
     want = reference.conv_backward(x, dy, w.conj(), **options)[0] + bias.reshape(-1, *[1] * (x.ndim - 2))
-    assert_close(in_layout(layout, nbconv.conv_transpose, x, w, bias, **ours), want, dtype)
+    assert_close(in_layout(layout, backend.conv_transpose, x, w, bias, **ours), want, dtype)
     assert nbconv.conv_transpose_shape(x.shape, w_shape, **ours) == shape
-    dx, dw, dbias = in_layout(layout, nbconv.conv_transpose_backward, dy, x, w, bias, **ours)
+    dx, dw, dbias = in_layout(layout, backend.conv_transpose_backward, dy, x, w, bias, **ours)
     assert_close(dx, reference.conv(dy, w.conj(), **options), dtype)
     assert_close(dw, reference.conv_backward(x, dy, w, **options)[1].conj(), dtype)
     assert_close(dbias, reference.wide(dy).sum(axis=(0, *range(2, dy.ndim))), dtype)
 
 
-@given(strategies.convolutions(), layouts, dtypes, seeds)
-def test_im2col_and_col2im(case, layout, dtype, seed):
+@sampled(strategies.convolutions(), layouts, dtypes, seeds)
+def test_im2col_and_col2im(backend, case, layout, dtype, seed):
     (shape, w_shape, options), rng = case, np.random.default_rng(seed)
+    backend.assume_affordable(conv_work(*case) / w_shape[0] * options["groups"] * 4)
     x, options = normal(rng, shape, dtype), {"kernel_size": w_shape[2:], **options}
     want = reference.im2col(x, **{name: value for name, value in options.items() if name != "groups"})
     if layout == "channels_last":
         want = want.reshape(len(x), options["groups"], -1, *want.shape[2:]).swapaxes(2, 3)
-    cols = check_linear(rng, layout, "im2col", x, want.reshape(len(x), -1, *want.shape[2 - x.ndim :]), **options)
+    cols = check_linear(
+        backend, rng, layout, "im2col", x, want.reshape(len(x), -1, *want.shape[2 - x.ndim :]), **options
+    )
     other = normal(rng, cols.shape, dtype)
-    summed = reference.wide(in_layout(layout, nbconv.im2col_backward, other, x, **options))
-    check_linear(rng, layout, "col2im", other, summed, output_size=shape[2:], **options)
+    summed = reference.wide(in_layout(layout, backend.im2col_backward, other, x, **options))
+    check_linear(backend, rng, layout, "col2im", other, summed, output_size=shape[2:], **options)
 
 
-@given(strategies.pools(), layouts, dtypes, st.booleans(), seeds)
-def test_avg_pool(case, layout, dtype, count_include_pad, seed):
+@sampled(strategies.pools(), layouts, dtypes, st.booleans(), seeds)
+def test_avg_pool(backend, case, layout, dtype, count_include_pad, seed):
     (shape, options), rng = case, np.random.default_rng(seed)
+    backend.assume_affordable(2 * math.prod(shape) * math.prod(options["kernel_size"]))
     x, windows = normal(rng, shape, dtype), reference.pool_windows(shape, **options)
     if not (windows.size and all(len(taps) for taps, _ in windows.flat)):
         with pytest.raises(ValueError, match=r"holds no element|kernel needs"):
-            nbconv.avg_pool(x, **options)
+            backend.avg_pool(x, **options)
         return
     want = reference.avg_pool(x, windows, count_include_pad)
-    check_linear(rng, layout, "avg_pool", x, want, count_include_pad=count_include_pad, **options)
+    check_linear(backend, rng, layout, "avg_pool", x, want, count_include_pad=count_include_pad, **options)
     assert nbconv.pool_shape(shape, **options) == want.shape
 
 
@@ -87,56 +93,60 @@ def tied_values(rng, shape, dtype):
 any_real_type = st.sampled_from(["f4", "f4", "f8", "f8", "f2", ">f4", "?", "i1", "u2", ">i4", "u4", "i8", "u8", ">i8"])
 
 
-@given(strategies.pools(), layouts, any_real_type, seeds)
-def test_max_pool(case, layout, dtype, seed):
+@sampled(strategies.pools(), layouts, any_real_type, seeds)
+def test_max_pool(backend, case, layout, dtype, seed):
     (shape, options), rng = case, np.random.default_rng(seed)
+    backend.assume_affordable(2 * math.prod(shape) * math.prod(options["kernel_size"]))
     windows = reference.pool_windows(shape, **options)
     assume(windows.size and all(len(taps) for taps, _ in windows.flat))
     x = tied_values(rng, shape, dtype)
-    y, indices = in_layout(layout, nbconv.max_pool, x, return_indices=True, **options)
+    y, indices = in_layout(layout, backend.max_pool, x, return_indices=True, **options)
     np.testing.assert_equal((y, indices), reference.max_pool(x, windows))
     assert (y.dtype, indices.dtype) == (x.dtype.newbyteorder("="), np.int64)
 
     x, dy = rng.permutation(x.size).reshape(shape) / x.size, normal(rng, y.shape)
-    dx = in_layout(layout, nbconv.max_pool_backward, dy, x, **options)
+    dx = in_layout(layout, backend.max_pool_backward, dy, x, **options)
     check_slope(rng, lambda x: reference.max_pool(x, windows)[0], x, dy, dx)
-    indices = nbconv.max_pool(x, return_indices=True, **options)[1]
-    np.testing.assert_array_equal(nbconv.max_pool_backward(dy, shape, indices=indices, **options), dx)
+    indices = backend.max_pool(x, return_indices=True, **options)[1]
+    np.testing.assert_array_equal(backend.max_pool_backward(dy, shape, indices=indices, **options), dx)
 
 
-@given(strategies.resizings(), layouts, dtypes, seeds)
-def test_adaptive_pools(case, layout, dtype, seed):
+@sampled(strategies.resizings(), layouts, dtypes, seeds)
+def test_adaptive_pools(backend, case, layout, dtype, seed):
     (shape, size), rng = case, np.random.default_rng(seed)
+    backend.assume_affordable(10 * math.prod(shape[:2]) * (math.prod(shape[2:]) + math.prod(size)))
     assume(math.prod(size) < 600)
     x, windows = normal(rng, shape, dtype), reference.adaptive_windows(shape, size)
-    check_linear(rng, layout, "adaptive_avg_pool", x, reference.avg_pool(x, windows), output_size=size)
+    check_linear(backend, rng, layout, "adaptive_avg_pool", x, reference.avg_pool(x, windows), output_size=size)
     x, dy = rng.permutation(x.size).reshape(shape) / x.size, normal(rng, (*shape[:2], *size))
-    y = in_layout(layout, nbconv.adaptive_max_pool, x, output_size=size)
+    y = in_layout(layout, backend.adaptive_max_pool, x, output_size=size)
     np.testing.assert_array_equal(y, reference.max_pool(x, windows)[0])
-    dx = in_layout(layout, nbconv.adaptive_max_pool_backward, dy, x, output_size=size)
+    dx = in_layout(layout, backend.adaptive_max_pool_backward, dy, x, output_size=size)
     check_slope(rng, lambda x: reference.max_pool(x, windows)[0], x, dy, dx)
 
 
-@given(strategies.convolutions(), layouts, dtypes, seeds)
-def test_unpool(case, layout, dtype, seed):
+@sampled(strategies.convolutions(), layouts, dtypes, seeds)
+def test_unpool(backend, case, layout, dtype, seed):
     (shape, w_shape, options), rng = case, np.random.default_rng(seed)
+    backend.assume_affordable(math.prod(shape) * math.prod(w_shape[2:]))
     options, ones = {"stride": options["stride"], "padding": options["padding"]}, np.ones((shape[1], 1, *w_shape[2:]))
     x = normal(rng, nbconv.conv_shape(shape, ones.shape, groups=shape[1], **options), dtype)
     want = reference.conv_backward(x, np.zeros(shape), ones, shape[1], **options)[0]
-    check_linear(rng, layout, "unpool", x, want, kernel_size=w_shape[2:], output_size=shape[2:], **options)
+    check_linear(backend, rng, layout, "unpool", x, want, kernel_size=w_shape[2:], output_size=shape[2:], **options)
 
 
-@given(strategies.resizings(), layouts, dtypes, st.sampled_from(["i8", "u2", ">i4"]), seeds)
-def test_max_unpool(case, layout, dtype, index_type, seed):
+@sampled(strategies.resizings(), layouts, dtypes, st.sampled_from(["i8", "u2", ">i4"]), seeds)
+def test_max_unpool(backend, case, layout, dtype, index_type, seed):
     (shape, size), rng = case, np.random.default_rng(seed)
+    backend.assume_affordable(10 * math.prod(shape[:2]) * (math.prod(shape[2:]) + math.prod(size)))
     x, indices = normal(rng, shape, dtype), rng.integers(math.prod(size), size=shape).astype(index_type)
     want = np.zeros((*shape[:2], math.prod(size)), reference.wide(x).dtype)
     for place in np.ndindex(shape):
         want[(*place[:2], indices[place])] = x[place]
-    check_linear(rng, layout, "max_unpool", x, want.reshape(*shape[:2], *size), indices, output_size=size)
+    check_linear(backend, rng, layout, "max_unpool", x, want.reshape(*shape[:2], *size), indices, output_size=size)
 
 
-@given(
+@sampled(
     strategies.resizings(),
     layouts,
     dtypes,
@@ -150,22 +160,26 @@ def test_max_unpool(case, layout, dtype, index_type, seed):
     ),
     seeds,
 )
-def test_interpolate(case, layout, dtype, options, seed):
+def test_interpolate(backend, case, layout, dtype, options, seed):
     (shape, size), rng = case, np.random.default_rng(seed)
+    backend.assume_affordable(3 ** len(size) * math.prod(shape[:2]) * (math.prod(shape[2:]) + math.prod(size)))
     x = normal(rng, shape, dtype)
-    check_linear(rng, layout, "interpolate", x, reference.interpolate(x, size, **options), size=size, **options)
+    check_linear(
+        backend, rng, layout, "interpolate", x, reference.interpolate(x, size, **options), size=size, **options
+    )
 
 
-@given(strategies.resizings(), layouts, any_real_type, seeds)
-def test_nearest_keeps_values_exactly(case, layout, dtype, seed):
+@sampled(strategies.resizings(), layouts, any_real_type, seeds)
+def test_nearest_keeps_values_exactly(backend, case, layout, dtype, seed):
     (shape, size), rng = case, np.random.default_rng(seed)
+    backend.assume_affordable(10 * math.prod(shape[:2]) * (math.prod(shape[2:]) + math.prod(size)))
     x = tied_values(rng, shape, dtype)
     sources = np.ix_(*(np.arange(new) * old // new for old, new in zip(shape[2:], size, strict=True)))
-    y = in_layout(layout, nbconv.interpolate, x, size=size, mode="nearest")
+    y = in_layout(layout, backend.interpolate, x, size=size, mode="nearest")
     np.testing.assert_array_equal(y, x[(..., *sources)].astype(x.dtype.newbyteorder("=")), strict=True)
 
 
-@given(
+@sampled(
     strategies.images(),
     layouts,
     st.integers(1, 40),
@@ -173,13 +187,14 @@ def test_nearest_keeps_values_exactly(case, layout, dtype, seed):
     st.sampled_from([0, 2.0]),
     seeds,
 )
-def test_lrn(shape, layout, size, beta, k, seed):
+def test_lrn(backend, shape, layout, size, beta, k, seed):
     rng, options = np.random.default_rng(seed), {"size": size, "alpha": 0.7, "beta": beta, "k": k}
+    backend.assume_affordable(5 * math.prod(shape) * min(size, shape[1]))
     x, dy = rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape), normal(rng, shape)
     for data in (x.astype("f4"), x):
-        assert_close(in_layout(layout, nbconv.lrn, data, **options), reference.lrn(data, **options), data.dtype)
+        assert_close(in_layout(layout, backend.lrn, data, **options), reference.lrn(data, **options), data.dtype)
     check_slope(
-        rng, lambda x: reference.lrn(x, **options), x, dy, in_layout(layout, nbconv.lrn_backward, dy, x, **options)
+        rng, lambda x: reference.lrn(x, **options), x, dy, in_layout(layout, backend.lrn_backward, dy, x, **options)
     )
 
 
@@ -203,7 +218,7 @@ def test_long_axes(rng, layout, dtype, shape):
 sides = st.sampled_from([0, 1, 2, 7, 16, 33, 200, 530])
 
 
-@given(
+@sampled(
     st.tuples(sides, sides, sides),
     st.sampled_from([((), ()), ((3,), ()), ((2, 1), (3,)), ((1,), (2, 2)), ((0,), (1,))]),
     st.tuples(dtypes, dtypes, dtypes) | dtypes.map(lambda dtype: (dtype,) * 3),
@@ -217,8 +232,9 @@ sides = st.sampled_from([0, 1, 2, 7, 16, 33, 200, 530])
     ),
     seeds,
 )
-def test_gemm(sizes, batches, types, options, seed):
+def test_gemm(backend, sizes, batches, types, options, seed):
     (m, n, k), rng = sizes, np.random.default_rng(seed)
+    backend.assume_affordable(m * n * k + 10 * (m * n + m * k + n * k))
     assume(m * n * k < 3e7)
     a, b, c = (
         normal(rng, shape, dtype)
@@ -230,10 +246,10 @@ def test_gemm(sizes, batches, types, options, seed):
         array.swapaxes(-1, -2).copy() if options[f"trans_{name}"] else array
         for name, array in zip("ab", (a, b), strict=True)
     )
-    y = nbconv.gemm(a, b, c, **options)
+    y = backend.gemm(a, b, c, **options)
     assert_close(y, product + beta * reference.wide(c), np.result_type(a, b, c, alpha))
     dy = normal(rng, y.shape, y.dtype)
-    gradients = nbconv.gemm_backward(dy, a, b, c, **options)
+    gradients = backend.gemm_backward(dy, a, b, c, **options)
     for argument, gradient, term in zip(
         (a, b, c), gradients, (product, product, beta * reference.wide(c) + 0 * product), strict=True
     ):

@@ -10,6 +10,7 @@ import pytest
 
 import nbconv
 from nbconv.compat import cuda_convnet
+from tests.backends import ON_A_GPU, backend_named
 
 FOLDER = Path(__file__).parent / "recordings"
 TOLERANCE = {2: 2e-3, 4: 2e-5, 8: 1e-11}  # of the largest value, by bytes in a real number
@@ -59,14 +60,32 @@ def run_checkpoint(case, x):
     return [net(x), *net.features(x, case["features"]).values()]
 
 
-@pytest.mark.parametrize(("name", "case"), CASES)
-def test_recording(name, case):
+def replay(backend, name, case):
     function = pkgutil.resolve_name(f"nbconv.{case['call']}")
     if "checkpoint" in case:
         function = functools.partial(run_checkpoint, case)
-    call = functools.partial(function, *decoded(name, case["args"]), **decoded(name, case.get("kwargs", {})))
+    call = functools.partial(
+        backend.wrap(function), *decoded(name, case["args"]), **decoded(name, case.get("kwargs", {}))
+    )
     if case.get("raises"):
         with pytest.raises(ValueError, match=r"\w"):
             call()
     else:
         assert_matches(call(), decoded(name, case["expect"]))
+
+
+@pytest.mark.parametrize(("name", "case"), CASES)
+def test_recording(name, case):
+    replay(backend_named("cpu"), name, case)
+
+
+def is_sampled(number):
+    """The simulator takes every seventh case, and the first of each function."""
+    return number % 7 == 0 or CASES[number].values[1]["call"] not in {case.values[1]["call"] for case in CASES[:number]}
+
+
+@pytest.mark.parametrize(
+    ("name", "case"), [case for number, case in enumerate(CASES) if ON_A_GPU or is_sampled(number)]
+)
+def test_recording_on_device_arrays(gpu, name, case):
+    replay(gpu, name, case)

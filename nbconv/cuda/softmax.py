@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from nbconv.cuda.combine import combine
 from nbconv.cuda.kernels import FLOATS, Elements, Index, Kernel, Variant, variants
 from nbconv.cuda.runtime import THREADS, cuda
 from nbconv.cuda.staging import writable
-from nbconv.cuda.combine import combine
 from nbconv.cuda.steps import Steps
 from nbconv.views import View
 

@@ -3,6 +3,7 @@
 `python -m tests.cuda.assembly [name ...]` prints what each variant uses. It must run outside the simulator.
 """
 
+import ctypes
 import importlib
 import json
 import pkgutil
@@ -10,13 +11,15 @@ import re
 import subprocess
 import sys
 import tempfile
+import warnings
 from contextlib import ExitStack
 from importlib.metadata import files
 from types import SimpleNamespace
 from unittest import mock
 
 import nbconv.cuda
-from nbconv.cuda.kernels import Kernel
+from nbconv.cuda import runtime
+from nbconv.cuda.kernels import Kernel, is_record
 
 ARCHITECTURES = {"sm_80": (8, 0, ""), "sm_90": (9, 0, "a")}  # as Numba names them for these devices
 
@@ -79,15 +82,43 @@ def describe(cubin):
     }
 
 
+def launched_sizes(kernel, variant):
+    """Launch a blank job through Numba, as far as the driver. Returns the bytes in each argument that arrives."""
+
+    def blank(annotation):
+        if is_record(annotation):
+            return annotation._make(map(blank, annotation.__annotations__.values()))
+        is_pointer, scalar = variant.resolve(annotation)
+        return 1 << 40 if is_pointer else scalar(1).item()
+
+    job = blank(kernel.build(variant).__annotations__["job"])
+    with (
+        mock.patch("numba.cuda.dispatcher.launch") as launch,
+        mock.patch("numba.cuda.codegen.CUDACodeLibrary.get_cufunc"),
+        mock.patch("numba.cuda.dispatcher.LaunchConfig"),
+        mock.patch("numba.cuda.cudadrv.driver._to_core_stream"),
+        warnings.catch_warnings(action="error"),
+    ):
+        runtime.launch(kernel.compiled(variant), (1, 1), 0, None, job)
+    return [8 if isinstance(value, int) else ctypes.sizeof(value) for value in launch.call_args.args[3:]]
+
+
+def declared_sizes(ptx):
+    parameters = re.search(r"\.entry[^(]*\(([^)]*)\)", ptx)[1]
+    return [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", parameters)]
+
+
 def report(names):
     for name, kernel in every_kernel().items():
         for variant in kernel.variants if name in names or not names else ():
             with without_a_driver():
                 (overload,) = kernel.compiled(variant).overloads.values()
+            launched = launched_sizes(kernel, variant)
             for architecture, capability in ARCHITECTURES.items():
                 cubin = bytes(overload.library.get_cubin(cc=capability).code)
                 labels = {"kernel": name, "element": variant.element.__name__, "index": variant.index.__name__}
-                yield labels | {"option": variant.option, "architecture": architecture} | describe(cubin)
+                sizes = {"launched": launched, "declared": declared_sizes(overload.inspect_asm(capability))}
+                yield labels | {"option": variant.option, "architecture": architecture} | describe(cubin) | sizes
 
 
 if __name__ == "__main__":
