@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench bench-save bench-compare
+.PHONY: demo test lint gpu-check bench bench-save bench-compare
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -14,6 +14,13 @@ lint: .venv-lint/installed
 	.venv-lint/bin/ruff format --check .
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
+
+# Runs in the environment of $(PYTHON), to find its array libraries. It needs the extra gpu-check; see docs/gpu.md.
+gpu-check:
+	@nvidia-smi --list-gpus 2>/dev/null | grep GPU || { echo "gpu-check: no NVIDIA GPU was found" >&2; exit 1; }
+	NBCONV_TEST_GPU=1 $(PYTHON) -m pytest -q -m cuda tests/cuda/test_kernels.py tests/cuda/test_arrays.py \
+		$(patsubst %,tests/test_%.py,operators conv_kernels octave layers compat recordings)
+	$(PYTHON) -m bench.gpu
 
 # For example: make bench ARGS="dense3 octave --rounds 15"
 bench: .venv-bench/installed

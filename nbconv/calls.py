@@ -51,6 +51,8 @@ def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kep
                 try:
                     value, converted = intake_out(value) if name == "out" else intake(name, value), True
                 except libraries.IsOnGpu:
+                    value = None
+                if value is None:  # Outside the handler, so that no error is shown as arising from that signal.
                     return _call_on_gpu(planner, arrays, options, kept)
             key.append((value.shape, value.strides, value.dtype, value.flags.aligned))
         arguments.append(value)

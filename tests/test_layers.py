@@ -31,6 +31,20 @@ def test_layers_of_one_shape_keep_their_own_snapshots(rng):
         assert_close(negated(x), -want)
 
 
+def test_layers_on_each_back_end(backend, rng):
+    x, w, bias = normal(rng, (2, 4, 5), "f4"), normal(rng, (4, 3, 2), "c16"), normal(rng, 3)
+    want = reference.conv_backward(x, np.zeros((2, 3, 14)), w.conj(), stride=3)[0] + bias[:, None]
+    assert_close(backend.ConvTranspose(w, bias, stride=3)(x), want, "c8")
+    assert_close(backend.ConvTranspose(w.real, bias, stride=3, activation="relu")(x), np.maximum(want.real, 0), "f4")
+
+
+def test_threads_share_a_layer_on_device_arrays(gpu, rng):
+    w, inputs = normal(rng, (3, 2, 2)), [normal(rng, (1, 2, 9)) for _ in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        for x, y in zip(inputs, pool.map(gpu.Conv(w), inputs), strict=True):
+            assert_close(y, reference.conv(x, w))
+
+
 def test_relu_keeps_nan(rng):
     x, w, bias = normal(rng, (2, 18, 9, 30)), normal(rng, (20, 18, 3, 3)), normal(rng, 20)
     x[1, 0, 4, 4] = np.nan

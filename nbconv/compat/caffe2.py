@@ -132,6 +132,6 @@ def conv_backward(
     gradients = nbconv.conv_backward(dY, _cut(X, cuts), filter, bias, wrt=wrt, **options)
     if cuts and gradients.x is not None:
         # The columns of a kernel of 1 are the padded array.
-        pads = [(cut, 0) for cut in layout_named(options["layout"]).shape_in(tuple(cuts))[2:]]
-        return gradients._replace(x=nbconv.im2col(gradients.x, 1, padding=pads, layout=options["layout"]))
+        padding = [(cut, 0) for cut in layout_named(options["layout"]).shape_in(tuple(cuts))[2:]]
+        return gradients._replace(x=nbconv.im2col(gradients.x, 1, padding=padding, layout=options["layout"]))
     return gradients

@@ -145,9 +145,18 @@ def gather(steps: Steps, mode: str, x: View, out: View, planes: np.ndarray, line
         return np.concatenate([getattr(axis, field) for axis in axes]) if is_used else None
 
     job = Job(
-        *(x, None if mode == ARGMAX else out, out if mode == ARGMAX else None),
-        *(sets.swapaxes(-1, -2), np.concatenate(windows)),
-        *(joined("sources"), joined("weights", mode == SUM), joined("labels", mode == ARGMAX), threads),
-        *(Divisor.of(lanes), Divisor.of(len(windows[0])), Divisor.of(len(windows[1])), Divisor.of(len(windows[2]))),
+        x=x,
+        out=None if mode == ARGMAX else out,
+        indices=out if mode == ARGMAX else None,
+        planes=sets.swapaxes(-1, -2),
+        windows=np.concatenate(windows),
+        sources=joined("sources"),
+        weights=joined("weights", mode == SUM),
+        labels=joined("labels", mode == ARGMAX),
+        threads=threads,
+        lanes=Divisor.of(lanes),
+        width=Divisor.of(len(windows[0])),
+        height=Divisor.of(len(windows[1])),
+        depth=Divisor.of(len(windows[2])),
     )
     steps.launch_threads(KERNEL, x.part(False).dtype.type, job, threads, mode)

@@ -135,11 +135,20 @@ def _move(steps: Steps, move: Move, pooled: View, indices: View, full: View) -> 
         steps.temporary(view.shape, channels_last=is_channels_last(view), dtype=_LONG) if is_needed else indices
         for view, is_needed in ((full, move is not Move.TAKE), (pooled, move is Move.ADD))
     )
-    pooled_strides, index_strides, full_strides = Strides.of(pooled), Strides.of(indices), Strides.of(full)
     job = Job(
-        *(pooled, indices, full, heads, links),
-        *(pooled_strides, index_strides, full_strides, Strides.of(heads), Strides.of(links)),
-        *(Walk.over(pooled), math.prod(pooled.shape[2:]), int(move)),
+        pooled=pooled,
+        indices=indices,
+        full=full,
+        heads=heads,
+        links=links,
+        pooled_strides=Strides.of(pooled),
+        index_strides=Strides.of(indices),
+        full_strides=Strides.of(full),
+        head_strides=Strides.of(heads),
+        link_strides=Strides.of(links),
+        walk=Walk.over(pooled),
+        pooled_pixels=math.prod(pooled.shape[2:]),
+        move=int(move),
     )
     if move is not Move.TAKE:
         combine(steps, heads, [])

@@ -64,8 +64,9 @@ class _Numba(_StreamOrdered):
 
 class _CuPy(_StreamOrdered):
     def describe(self, array: Array) -> DeviceArray:
-        device = array.device.id
-        return _described(array, self, device, sys.modules["cupy"].cuda.get_current_stream(device).ptr)
+        cuda, device = sys.modules["cupy"].cuda, array.device.id
+        with cuda.Device(device):  # Each device has its own current stream.
+            return _described(array, self, device, cuda.get_current_stream().ptr)
 
     def empty(self, model: DeviceArray, device: int, shape: Shape, dtype: DType) -> tuple[Array, int]:
         cupy = sys.modules["cupy"]

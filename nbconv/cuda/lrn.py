@@ -83,10 +83,22 @@ def lrn(steps: Steps, rule: Normalisation, x: View, dy: View | None, out: View) 
                 arriving = readable(steps, dy[samples], flat=True)
                 products = steps.temporary(y.shape, channels_last=is_channels_last(y))
             job = Job(
-                *(data, arriving, y, products),
-                *(Strides.of(data), Strides.of(arriving), Strides.of(y), Strides.of(products)),
-                *(Walk.over(y), x.shape[1], rule.size // 2, (rule.size - 1) // 2),
-                *(rule.k, rule.alpha / rule.size, rule.beta, _SCALE if dy else _FORWARD),
+                x=data,
+                dy=arriving,
+                out=y,
+                products=products,
+                x_strides=Strides.of(data),
+                dy_strides=Strides.of(arriving),
+                out_strides=Strides.of(y),
+                product_strides=Strides.of(products),
+                walk=Walk.over(y),
+                channels=x.shape[1],
+                below=rule.size // 2,
+                above=(rule.size - 1) // 2,
+                k=rule.k,
+                scale=rule.alpha / rule.size,
+                beta=rule.beta,
+                stage=_SCALE if dy else _FORWARD,
             )
             steps.launch_threads(KERNEL, steps.real.type, job, y.size)
             if dy:

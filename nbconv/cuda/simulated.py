@@ -17,8 +17,9 @@ class Pointer:
 
     def __init__(self, address: int, extent: range, dtype: Any) -> None:
         self.address, self.extent = address, extent
-        self.elements = np.frombuffer((ctypes.c_char * len(extent)).from_address(address + extent.start), dtype)
-        self.origin = -extent.start // self.elements.itemsize
+        memory = (ctypes.c_char * len(extent)).from_address(address + extent.start)
+        self.elements = np.frombuffer(memoryview(memory), dtype)
+        self.origin: int = -extent.start // self.elements.itemsize
         if address % self.elements.itemsize:
             raise ValueError(f"misaligned pointer to {self.elements.dtype}")
 

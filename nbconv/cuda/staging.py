@@ -1,5 +1,6 @@
 """Brings views of any type to kernels that take only aligned, native ones: through temporaries, a slab at a time."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ def is_native(view: View, dtype: DType) -> bool:
 def has_flat_planes(view: View) -> bool:
     """Whether one stride walks over all spatial axes."""
     axes = [(size, stride) for size, stride in zip(view.shape[2:], view.strides[2:], strict=True) if size > 1]
-    return all(outer == size * inner for (_, outer), (size, inner) in zip(axes, axes[1:], strict=False))
+    return all(outer == size * inner for (_, outer), (size, inner) in itertools.pairwise(axes))
 
 
 def is_channels_last(view: View) -> bool:

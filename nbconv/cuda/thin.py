@@ -152,7 +152,8 @@ class Threading:
         lanes = min(_WARP, len(inner), wanted) if is_along_depth else 1
         self._stripes = min(len(outer), wanted // lanes, 2**16 - 1)
         self._lanes = max(lanes, min(len(inner), wanted // self._stripes))
-        self._depth, self.parts = (outer[:, :OUT], inner[:, :OUT]), self._stripes * self._lanes
+        self._outer_depth, self._inner_depth = outer[:, :OUT], inner[:, :OUT]
+        self.parts = self._stripes * self._lanes
 
     def launch(self, steps: Steps, whole: Contraction, part_stride: int) -> None:
         # A thread's four rows are spread along the longest dimension, so that neighbours still read together.
@@ -164,11 +165,26 @@ class Threading:
         outer, inner = halves([table for _, table in sorted(ranked, key=lambda pair: -pair[0])])
         threads, columns = len(outer) * len(inner) * self._lanes, round_up(len(whole.columns), self._width)
         job = Job(
-            *(whole.a, whole.b, whole.out, whole.addend, whole.bias),
-            *(outer, inner, rows.reshape(4, quads, FIELDS).swapaxes(0, 1), padded(whole.columns, columns)),
-            *(self._depth[0], self._depth[1], threads, len(whole.columns), len(self._depth[0]), len(self._depth[1])),
-            *(Divisor.of(columns // self._width), Divisor.of(self._lanes), Divisor.of(len(inner))),
-            *(part_stride, whole.finish),
+            a=whole.a,
+            b=whole.b,
+            out=whole.out,
+            addend=whole.addend,
+            bias=whole.bias,
+            outer_places=outer,
+            inner_places=inner,
+            rows=rows.reshape(4, quads, FIELDS).swapaxes(0, 1),
+            columns=padded(whole.columns, columns),
+            outer_depth=self._outer_depth,
+            inner_depth=self._inner_depth,
+            threads=threads,
+            column_count=len(whole.columns),
+            outer_count=len(self._outer_depth),
+            inner_count=len(self._inner_depth),
+            column_blocks=Divisor.of(columns // self._width),
+            lanes=Divisor.of(self._lanes),
+            inner_place_count=Divisor.of(len(inner)),
+            part_stride=part_stride,
+            finish=whole.finish,
         )
         blocks = ceil_div(threads, THREADS) * columns // self._width
         steps.launch(KERNEL, whole.element, job, blocks, self._stripes, self._width)

@@ -197,11 +197,25 @@ class Tiling:
         for width in (self._width, 64):
             row_tiles, column_tiles = ceil_div(len(rows), ROWS), ceil_div(len(whole.columns), width)
             job = Job(
-                *(whole.a, whole.b, whole.out, whole.addend, whole.bias),
-                *(layers, padded(rows, row_tiles * ROWS), padded(whole.columns, column_tiles * width)),
-                *(self._outer_depth, self._inner_depth, len(rows), len(whole.columns)),
-                *(Divisor.of(row_tiles), Divisor.of(column_tiles), Divisor.of(len(self._inner_depth) // DEPTH)),
-                *(self._steps, self._part_steps, part_stride, whole.finish),
+                a=whole.a,
+                b=whole.b,
+                out=whole.out,
+                addend=whole.addend,
+                bias=whole.bias,
+                layers=layers,
+                rows=padded(rows, row_tiles * ROWS),
+                columns=padded(whole.columns, column_tiles * width),
+                outer_depth=self._outer_depth,
+                inner_depth=self._inner_depth,
+                row_count=len(rows),
+                column_count=len(whole.columns),
+                row_tiles=Divisor.of(row_tiles),
+                column_tiles=Divisor.of(column_tiles),
+                inner_steps=Divisor.of(len(self._inner_depth) // DEPTH),
+                steps=self._steps,
+                part_steps=self._part_steps,
+                part_stride=part_stride,
+                finish=whole.finish,
             )
             blocks, wide = len(layers) * row_tiles * column_tiles, Variant(whole.element, np.int64, width)
             if wide in KERNEL.variants or fits_narrow_indices(job, whole.element, blocks):

@@ -33,8 +33,10 @@ def every_kernel():
 def without_a_driver():
     """Numba asks the device only for its compute capability, and to load the result."""
     device, patches = SimpleNamespace(compute_capability=(8, 0), id=0), ExitStack()
-    patches.enter_context(mock.patch("numba.cuda.dispatcher.get_current_device", lambda: device))
-    patches.enter_context(mock.patch("numba.cuda.cudadrv.devices.get_context", lambda: SimpleNamespace(device=device)))
+    patches.enter_context(mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device))
+    patches.enter_context(
+        mock.patch("numba.cuda.cudadrv.devices.get_context", return_value=SimpleNamespace(device=device))
+    )
     patches.enter_context(mock.patch("numba.cuda.dispatcher._Kernel.bind"))
     return patches
 

@@ -33,8 +33,8 @@ def cupy_module(stream_of):
         yield
         current.pop()
 
-    def get_current_stream(device_id=-1):
-        return SimpleNamespace(ptr=stream_of[current[-1] if device_id < 0 else device_id])
+    def get_current_stream():
+        return SimpleNamespace(ptr=stream_of[current[-1]])
 
     return SimpleNamespace(
         ndarray=ndarray,

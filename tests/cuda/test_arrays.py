@@ -12,9 +12,9 @@ import nbconv
 from nbconv.cuda import runtime
 from tests import reference
 from tests.backends import backend_named
-from tests.cuda.test_kernels import ON_THE_GPU, SMALL
+from tests.cuda.test_kernels import ON_THE_GPU, SMALL, arguments_for, both_ways
 from tests.helpers import assert_close, normal
-from tests.operators import each_array, leaves
+from tests.operators import FORMS, each_array, leaves
 
 pytestmark = pytest.mark.cuda
 
@@ -44,39 +44,25 @@ class Exported:
         return self._in(self._memory.copy_to_host())
 
 
-def _gaps(array):
-    return np.repeat(array, 2, -1)[..., ::2]
-
-
-def _unaligned(array):
-    copy = np.empty(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-FORMS = [
-    _gaps,
-    lambda array: np.flip(np.flip(array).copy()),
-    np.asfortranarray,
-    _unaligned,
-    lambda array: array.astype(array.dtype.newbyteorder(">")),
-]
+ODD_FORMS = [form for name, form in FORMS.items() if name != "read-only"]
 
 
 @pytest.mark.parametrize("number", range(len(ON_THE_GPU)), ids=list(map(str, ON_THE_GPU)))
-def test_strided_arrays_match_the_cpu(numba, rng, number):
+def test_strided_arrays_match_clean_ones(numba, rng, number):
     """Each array of a call has another form, and the forms rotate from one operator to the next."""
-    operator, forms = ON_THE_GPU[number], iter((FORMS * 20)[number:])
+    operator, forms = ON_THE_GPU[number], iter((ODD_FORMS * 20)[number:])
 
     def exported(value):
         return Exported(next(forms)(value)) if isinstance(value, np.ndarray) else value
 
     arrays = operator.arrays(rng, "f4", SMALL)
-    arguments, (y, gradients) = operator.arguments(arrays), operator.both_ways(arrays)
-    on_device = each_array(exported, arguments)
+    y, on_device = (
+        getattr(numba, operator.name)(**arguments_for(operator, arrays)),
+        each_array(exported, arguments_for(operator, arrays)),
+    )
     got = getattr(numba, operator.name)(**on_device)
     got_gradients = getattr(numba, f"{operator.name}_backward")(each_array(exported, y), **on_device)
-    for result, want in zip(leaves((got, got_gradients)), leaves((y, gradients)), strict=True):
+    for result, want in zip(leaves((got, got_gradients)), both_ways(numba, operator, arrays), strict=True):
         assert_close(result, want, want.dtype)
     if isinstance(y, np.ndarray):
         out = exported(np.full_like(y, np.nan))
@@ -100,17 +86,17 @@ def test_integer_data(gpu, rng, dtype):
 @pytest.mark.parametrize("operator", ON_THE_GPU, ids=str)
 def test_an_empty_batch(gpu, rng, operator):
     arrays = operator.arrays(rng, "f4", (0, *SMALL[1:]))
-    y, gradients = operator.both_ways(arrays)
-    np.testing.assert_equal(getattr(gpu, operator.name)(**operator.arguments(arrays)), y)
-    got = getattr(gpu, f"{operator.name}_backward")(y, **operator.arguments(arrays))
-    np.testing.assert_equal(leaves(got), leaves(gradients))
+    results, zeros = both_ways(gpu, operator, arrays), leaves(each_array(np.zeros_like, arrays))
+    assert [len(y) for y in results[: -len(zeros)]] in ([0], [0, 0])
+    for gradient, want in zip(results[-len(zeros) :], zeros, strict=True):
+        np.testing.assert_array_equal(gradient, want, strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f2", "c16"])
 def test_gemm_in_place(numba, rng, dtype):
     a, b, c = (normal(rng, shape, dtype) for shape in [(5, 3), (3, 6), (5, 6)])
     beta, held = 2 - 1j if dtype == "c16" else 2, numba.place(c)
-    assert nbconv.gemm(numba.place(a), numba.place(b), held, beta=beta, out=held[:]) is not None
+    nbconv.gemm(numba.place(a), numba.place(b), held, beta=beta, out=held[:])
     assert_close(numba.fetch(held), reference.wide(a) @ b + beta * reference.wide(c))
 
 
@@ -119,7 +105,7 @@ def test_a_layer_uploads_its_snapshot_once(gpu, rng, monkeypatch):
     layer, want = nbconv.Conv(gpu.place(w), bias), reference.conv(x, w, bias)
     assert_close(gpu.wrap(layer)(x), want, "f4")
     assert_close(gpu.wrap(layer)(x.astype("f8")), want, "f8")
-    assert_close(pickle.loads(pickle.dumps(layer))(x), want, "f4")
+    assert_close(gpu.wrap(pickle.loads(pickle.dumps(layer)))(x), want, "f4")
     monkeypatch.setattr(runtime, "upload", None)
     assert_close(gpu.wrap(layer)(x), want, "f4")
 

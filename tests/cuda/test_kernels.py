@@ -162,8 +162,12 @@ ON_THE_GPU = [op for op in OPERATORS if op.options.get("algorithm", "direct") ==
 SMALL = (2, 2, 4, 5)
 
 
+def arguments_for(operator, arrays):
+    return arrays | operator.options_for(arrays)
+
+
 def both_ways(backend, operator, arrays):
-    arguments = operator.arguments(arrays)
+    arguments = arguments_for(operator, arrays)
     y = getattr(backend, operator.name)(**arguments)
     return leaves((y, getattr(backend, f"{operator.name}_backward")(y, **arguments)))
 
@@ -191,7 +195,7 @@ def test_long_indices_in_tiles(gpu, rng, launched, dtype, monkeypatch):
 def test_float16_in_slabs_is_float32_rounded_once(gpu, rng, operator, monkeypatch):
     monkeypatch.setattr("nbconv.cuda.staging._SLAB_BYTES", 1)
     arrays = operator.arrays(rng, "f2", SMALL)
-    arguments, wide = operator.arguments(arrays), operator.arguments(each_array(np.float32, arrays))
+    arguments, wide = arguments_for(operator, arrays), arguments_for(operator, each_array(np.float32, arrays))
     y = getattr(gpu, operator.name)(**arguments)
     want = getattr(gpu, operator.name)(**wide)
     np.testing.assert_equal(leaves(y), leaves(each_array(np.float16, want)))

@@ -1,5 +1,6 @@
 """Intake, the choice of device and stream, and hand-back, with stand-ins for each library's arrays."""
 
+import ctypes
 import sys
 from collections import namedtuple
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import pytest
 import torch
 
 import nbconv
-from nbconv.cuda import runtime
+from nbconv.cuda import libraries, runtime
 from tests import reference
 from tests.backends import ON_A_GPU, backend_named
 from tests.cuda import stand_ins
@@ -150,6 +151,17 @@ def test_jax_without_64_bit_types(jax_array):
     with jax.enable_x64(False):
         _, indices = nbconv.max_pool(jax_array(X), 6, return_indices=True)
     np.testing.assert_array_equal(indices.values, X.argmax(-1, keepdims=True).astype("i4"), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(), (3, 2)])
+def test_real_jax_lends_fresh_buffers_of_full_width(shape):
+    """On its CPU device, which shares this interface with its GPUs."""
+    model = SimpleNamespace(owner=jax.numpy.ones(1))
+    with jax.enable_x64(False):
+        (first, address), (_, other) = [libraries._JAX.empty(model, 0, shape, np.dtype("i8")) for _ in range(2)]
+        assert (first.dtype, address != other) == ("i8", True)
+        ctypes.memmove(address, np.full(shape, 7).tobytes(), first.nbytes)
+        np.testing.assert_array_equal(libraries._JAX.finished(first), np.full(shape, 7, "i4"), strict=True)
 
 
 def test_numba_arrays_keep_their_stream(events):
