@@ -29,7 +29,7 @@ def _cache_folder() -> str | None:
     from nbconv.cpu import runtime
 
     try:
-        return str(FunctionCache(runtime._drive).cache_path)
+        return str(FunctionCache(runtime.drive_tasks).cache_path)
     except RuntimeError:  # No folder is writable.
         return None
 
@@ -72,8 +72,8 @@ def _compilations() -> dict[str, Callable[[], object]]:
 
     import_module("nbconv.cpu.program")  # and through it, every worker
     jobs: dict[str, Callable[[], object]] = {
-        "serial driver": partial(compiler.compile_driver, runtime._drive, False),
-        "parallel driver": partial(compiler.compile_driver, runtime._drive, True),
+        "serial driver": partial(compiler.compile_driver, runtime.drive_tasks, False),
+        "parallel driver": partial(compiler.compile_driver, runtime.drive_tasks, True),
     }
     modules = sorted(name for name in sys.modules if name.startswith("nbconv.cpu."))
     for real in map(np.dtype, ("float32", "float64")):

@@ -1,6 +1,6 @@
 """Intake of the caller's arrays, the dtype rules, and `out=`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -64,17 +64,23 @@ def host_copy(name: str, value: Array) -> np.ndarray:
     return downloaded(array)
 
 
-def _is_masked(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return bool(value) and not np.isscalar(value[0]) and any(map(_is_masked, value))
-    return isinstance(value, np.ma.MaskedArray)
+def _listed_arrays(value: Any) -> Iterator[Any]:
+    """What nested lists hold, short of rows of numbers."""
+    if not isinstance(value, list | tuple):
+        yield value
+    elif value and not np.isscalar(value[0]):
+        for item in value:
+            yield from _listed_arrays(item)
 
 
 def _convert(name: str, value: Any) -> np.ndarray:
-    if _is_masked(value):
-        raise TypeError(
-            f"{name} is a masked array, and its mask would be ignored; pass {name}.filled() with a fill value"
-        )
+    for item in _listed_arrays(value):
+        if isinstance(item, np.ma.MaskedArray):
+            raise TypeError(
+                f"{name} is a masked array, and its mask would be ignored; pass {name}.filled() with a fill value"
+            )
+        if item is not value and (libraries.is_foreign(item) or libraries.is_on_gpu(item)):
+            raise TypeError(f"{name} is a list of another library's arrays; stack them with that library")
     if libraries.is_on_gpu(value):
         raise libraries.IsOnGpu(f"{name} is on a GPU, but only a host array can be used here")
     if libraries.is_foreign(value):

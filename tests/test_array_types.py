@@ -3,6 +3,7 @@
 import tracemalloc
 
 import array_api_strict
+import dask.array
 import jax
 import numpy as np
 import pytest
@@ -85,6 +86,14 @@ def test_tensors_as_out():
 
 def test_a_lazily_conjugated_tensor():
     assert nbconv.gemm(torch.tensor([[1j]]).conj(), [[2.0]]).item() == -2j
+
+
+def test_nothing_lazy_is_computed_on_the_quiet():
+    x = dask.array.ones((1, 1, 3))
+    with pytest.raises(TypeError, match="x is a list of another library's arrays"):
+        nbconv.max_pool([x[0]], 1)
+    with pytest.raises(TypeError, match="kernel_size must be an integer"):
+        nbconv.max_pool([[[1.0]]], x.astype(int).min())
 
 
 def test_refusals():

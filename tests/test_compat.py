@@ -146,6 +146,7 @@ def test_an_archive_may_not_inflate_past_the_limit(file, monkeypatch):
         ("pool2", "outputsX", 4, "outputsX=4 is not supported"),
         ("pool2", "type", "local", "its type 'local' is not one of"),
         ("fc6", "inputs", [5, 6], "inputs has 2 entries"),
+        ("fc6", "inputs", [-1], "its input must be at least"),
         ("fc6", "inputs", [9], "its input must be at most"),
         ("drop6", "neuron", {"type": "tanh"}, "the neuron's type must be one of"),
     ],
@@ -156,6 +157,12 @@ def test_a_bad_layer_is_named(layers, name, field, value, message):
     if value is None:
         del layer[field]
     with pytest.raises(ValueError, match=f"layer '{name}': {message}"):
+        cuda_convnet.translate(layers)
+
+
+def test_a_layer_needs_a_name(layers):
+    layers[-2]["name"] = None
+    with pytest.raises(ValueError, match="layer None: its name must be a string"):
         cuda_convnet.translate(layers)
 
 

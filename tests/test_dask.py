@@ -128,7 +128,7 @@ def test_types(rng, operator, dtype):
     for name in {"x", "x_h", "x_l"} & set(arrays):
         values = arrays[name] if "f" in dtype else rng.integers(-(2**62), 2**62, arrays[name].shape)
         arrays[name] = values > 0 if dtype == "?" else values.astype(dtype)
-    check(rng, operator.forward, arrays, exactly="keeps integers" in operator.traits)
+    check(rng, operator.forward, arrays, exactly=operator.keeps_integers)
 
 
 def test_float16_is_rounded_once(rng):

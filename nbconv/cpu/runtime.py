@@ -146,7 +146,7 @@ def _work(worker: int, job: int, scratch: int, pitch: int, first: int, count: in
             _call_worker(worker, job, scratch + thread * pitch, first + task)
 
 
-def _drive(
+def drive_tasks(
     worker: int, job: int, buffers: int, scratch: int, pitch: int, reals_at: int, first: int, count: int, threads: int
 ) -> None:
     _set_up(buffers, scratch, pitch, reals_at, threads)
@@ -174,7 +174,7 @@ class Launch:
         parallel = self._is_large and lock.acquire(blocking=False)
         try:
             threads = min(pool.thread_count(), tasks) if parallel else 1
-            drive, step = compile_driver(_drive, threads > 1), threads * self._slice_tasks
+            drive, step = compile_driver(drive_tasks, threads > 1), threads * self._slice_tasks
             scratch = _scratch.reserve(threads * pitch)
             places = *self._code, frame.table, address_of(scratch), pitch, self._reals_at
             for first in range(0, tasks, step):

@@ -1,35 +1,31 @@
 """A CPU program's skeleton: its buffers, its temporaries, and a list of steps that use them."""
 
-import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
 
+from nbconv.arena import Arena, check_size
 from nbconv.backend import Array, Kept
 from nbconv.cpu.compiler import Job, Worker
 from nbconv.cpu.runtime import Frame, Launch, Scratch, Workload, aligned_empty
 from nbconv.cpu.target import CACHE_LINE
-from nbconv.shapes import Shape, round_up
+from nbconv.shapes import Shape
 from nbconv.views import DType, View
 
 Step = Callable[[Frame], None]
 
 _BYTE = np.dtype(np.uint8)
-_LARGEST_RESULT = 1 << 46
 _MOST_KEPT_SCRATCH = 40 << 20
 _temporaries = Scratch()
 
 
-class Steps:
+class Steps(Arena):
     def __init__(self, arguments: int, real: DType) -> None:
-        self.real = real
+        super().__init__(arguments, real, CACHE_LINE)
         self._steps: list[Step] = []
-        # The slot after the arguments holds all temporaries, as a stack.
-        self._arena, self._slots = arguments, arguments + 1
-        self._arena_used = self._arena_size = 0
+        self._slots = arguments + 1
         self._is_sequel = False
 
     def _new_slot(self) -> int:
@@ -37,31 +33,12 @@ class Steps:
         return self._slots - 1
 
     def result(self, shape: Shape, dtype: DType) -> View:
-        if math.prod(shape) * dtype.itemsize > _LARGEST_RESULT:
-            raise ValueError(f"the result would have shape {shape}, which no memory can hold")
+        check_size(shape, dtype)
         np.empty(shape, dtype)  # Touches no page. If it fails, it spares planning work that could never run.
         slot = self._new_slot()
         # First, so that running out of memory leaves nothing half done.
         self._steps.insert(0, lambda frame: frame.place(slot, aligned_empty(shape, dtype)))
         return View.contiguous(slot, 0, shape, dtype)
-
-    def temporary(
-        self, shape: Shape, is_complex: bool = False, channels_last: bool = False, dtype: DType | None = None
-    ) -> View:
-        if dtype is None:
-            dtype = np.dtype(self.real.char.upper()) if is_complex else self.real
-        if channels_last:
-            return self.temporary((shape[0], *shape[2:], shape[1]), dtype=dtype).moveaxis(-1, 1)
-        view = View.contiguous(self._arena, self._arena_used, shape, dtype)
-        self._arena_used += round_up(view.size * dtype.itemsize, CACHE_LINE)
-        self._arena_size = max(self._arena_size, self._arena_used)
-        return view
-
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        used = self._arena_used
-        yield
-        self._arena_used = used
 
     def launch(self, worker: Worker[Job], job: Job, load: Workload) -> None:
         self._steps.append(Launch(worker, job, load, self.real).run)

@@ -1,56 +1,38 @@
 """A CUDA program's skeleton: its buffers, its tables, and a list of launches that use them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nbconv.arena import Arena, check_size
 from nbconv.backend import Array, Kept
 from nbconv.cuda import runtime
 from nbconv.cuda.kernels import Kernel
 from nbconv.cuda.launches import Launch, Place
 from nbconv.cuda.queues import Queue, queue_for
-from nbconv.shapes import Shape, ceil_div, round_up
+from nbconv.shapes import Shape, ceil_div
 from nbconv.views import DType, View
 
 _ALIGNMENT = 256
 _BYTE = np.dtype(np.uint8)
 
 
-class Steps:
+class Steps(Arena):
     def __init__(self, arguments: int, real: DType) -> None:
-        self.real = real
+        super().__init__(arguments, real, _ALIGNMENT)
         self._steps: list[Callable[[Place], None]] = []
         # After the arguments come all temporaries, as a stack; all tables; and the results.
-        self._arena, self._tables = arguments, arguments + 1
-        self._arena_used = self._arena_size = 0
+        self._tables = arguments + 1
         self._results: list[View] = []
         self._table_bytes = bytearray()
         self._table_offsets: dict[bytes, int] = {}
         self._uploaded: dict[int, tuple[Any, int]] = {}
 
     def result(self, shape: Shape, dtype: DType) -> View:
+        check_size(shape, dtype)
         self._results.append(View.contiguous(self._tables + 1 + len(self._results), 0, shape, dtype))
         return self._results[-1]
-
-    def temporary(
-        self, shape: Shape, is_complex: bool = False, channels_last: bool = False, dtype: DType | None = None
-    ) -> View:
-        if dtype is None:
-            dtype = np.dtype(self.real.char.upper()) if is_complex else self.real
-        if channels_last:
-            return self.temporary((shape[0], *shape[2:], shape[1]), dtype=dtype).moveaxis(-1, 1)
-        view = View.contiguous(self._arena, self._arena_used, shape, dtype)
-        self._arena_used += round_up(view.size * dtype.itemsize, _ALIGNMENT)
-        self._arena_size = max(self._arena_size, self._arena_used)
-        return view
-
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        used = self._arena_used
-        yield
-        self._arena_used = used
 
     def _store(self, table: np.ndarray) -> View:
         content = table.tobytes()

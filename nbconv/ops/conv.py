@@ -21,7 +21,7 @@ class ConvGrads(NamedTuple):
     bias: Array | None
 
 
-def _checked(w: View | None, bias: View | None, options: Sequence[Any]) -> tuple[View, View | None, ConvSpec]:
+def checked_conv(w: View | None, bias: View | None, options: Sequence[Any]) -> tuple[View, View | None, ConvSpec]:
     w = arrays.required("w", w)
     spec = ConvSpec.parse("w", w.shape, *options)
     return w, checked_bias("bias", bias, spec.filters, spec.layout), spec
@@ -37,7 +37,7 @@ def _plan_forward(
     activation: str | None,
     *options: Any,
 ) -> list[View]:
-    w, bias, spec = _checked(w, bias, options)
+    w, bias, spec = checked_conv(w, bias, options)
     geometry, layout, dtype = spec.geometry("x", x.shape), spec.layout, arrays.result_type(x, w, bias)
     epilogue = Epilogue(bias, None, wants_relu(activation, dtype))
     y = arrays.result_or_out(program, out, layout.shape_out(geometry.output_shape), dtype)
@@ -48,7 +48,7 @@ def _plan_forward(
 def _plan_backward(
     program: Program, x: View, dy: View, w: View, bias: View | None, wanted: Sequence[str], *options: Any
 ) -> list[View | None]:
-    w, _, spec = _checked(w, bias, options)
+    w, _, spec = checked_conv(w, bias, options)
     geometry, layout, convolver = spec.geometry("x", x.shape), spec.layout, Convolver(program, w, spec)
     dy = arrays.check_gradient("dy", dy, layout.shape_out(geometry.output_shape), arrays.result_type(x, w, bias))
     dy = layout.view_in(dy)
@@ -169,7 +169,7 @@ class Conv(PreparedLayer):
         self._weights = {"w": snapshot("w", w), "bias": None if bias is None else snapshot("bias", bias)}
         options = (stride, padding, dilation, groups, padding_mode, layout, algorithm)
         w_view, bias_view = views_of(self._weights)
-        _checked(w_view, bias_view, options)
+        checked_conv(w_view, bias_view, options)
         super().__init__(self._weights, activation, dict(zip(CONV_OPTIONS, options, strict=True)))
 
     def __call__(self, x: Array, out: Array | None = None) -> Array:

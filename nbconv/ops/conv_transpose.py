@@ -14,7 +14,7 @@ from nbconv.options import Padding, PerAxis, per_axis, wanted_gradients
 from nbconv.shapes import ZEROS, Axis, ConvGeometry, Shape
 from nbconv.views import View
 
-_OPTIONS = ("output_padding", "output_size", *CONV_OPTIONS)
+TRANSPOSE_OPTIONS = ("output_padding", "output_size", *CONV_OPTIONS)
 
 
 class _Spec:
@@ -56,7 +56,7 @@ class _Spec:
         return ConvGeometry(batch, conv.groups, conv.group_channels, conv.filters // conv.groups, axes)
 
 
-def _checked(w: View | None, bias: View | None, options: Sequence[Any]) -> tuple[View, View | None, _Spec]:
+def checked_transpose(w: View | None, bias: View | None, options: Sequence[Any]) -> tuple[View, View | None, _Spec]:
     w = arrays.required("w", w)
     spec = _Spec(w.shape, *options)
     return w, checked_bias("bias", bias, spec.filters, spec.layout), spec
@@ -72,7 +72,7 @@ def _plan_forward(
     activation: str | None,
     *options: Any,
 ) -> list[View]:
-    w, bias, spec = _checked(w, bias, options)
+    w, bias, spec = checked_transpose(w, bias, options)
     geometry, layout, dtype = spec.geometry(x.shape), spec.layout, arrays.result_type(x, w, bias)
     epilogue = Epilogue(bias, None, wants_relu(activation, dtype))
     y = arrays.result_or_out(program, out, layout.shape_out(geometry.input_shape), dtype)
@@ -84,7 +84,7 @@ def _plan_forward(
 def _plan_backward(
     program: Program, x: View, dy: View, w: View, bias: View | None, wanted: Sequence[str], *options: Any
 ) -> list[View | None]:
-    w, _, spec = _checked(w, bias, options)
+    w, _, spec = checked_transpose(w, bias, options)
     geometry, layout, convolver = spec.geometry(x.shape), spec.layout, Convolver(program, w, spec.conv, conjugated=True)
     dy = arrays.check_gradient("dy", dy, layout.shape_out(geometry.input_shape), arrays.result_type(x, w, bias))
     dy, dx, dw = layout.view_in(dy), None, None
@@ -205,8 +205,8 @@ class ConvTranspose(PreparedLayer):
         self._weights = {"w": snapshot("w", w), "bias": None if bias is None else snapshot("bias", bias)}
         options = (output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
         w_view, bias_view = views_of(self._weights)
-        _checked(w_view, bias_view, options)
-        super().__init__(self._weights, activation, dict(zip(_OPTIONS, options, strict=True)))
+        checked_transpose(w_view, bias_view, options)
+        super().__init__(self._weights, activation, dict(zip(TRANSPOSE_OPTIONS, options, strict=True)))
 
     def __call__(self, x: Array, out: Array | None = None) -> Array:
         return call(_plan_forward, {"x": x, **self._weights, "out": out}, (True, *self._settings), self._kept)[0]

@@ -15,8 +15,8 @@ from nbconv.shapes import Shape
 from nbconv.tables import Taps
 from nbconv.views import View
 
-_NEAREST = ("nearest", "nearest-exact")
-_MODES = (*_NEAREST, "linear", "bilinear", "trilinear", "cubic", "bicubic")
+NEAREST_MODES = ("nearest", "nearest-exact")
+_MODES = (*NEAREST_MODES, "linear", "bilinear", "trilinear", "cubic", "bicubic")
 
 
 def _scaled(length: int, factor: Any) -> int:
@@ -30,21 +30,19 @@ def _scaled(length: int, factor: Any) -> int:
     return math.ceil(exact) if math.ceil(exact) - exact <= exact * rounding else math.floor(exact)
 
 
-def _resizing(
-    lengths: Shape, size: Any, scale_factor: Any, mode: Any, align_corners: Any, antialias: Any
-) -> list[Taps]:
+def resizing(lengths: Shape, size: Any, scale_factor: Any, mode: Any, align_corners: Any, antialias: Any) -> list[Taps]:
     mode = choice("mode", mode, _MODES)
     align_corners, antialias = flag("align_corners", align_corners), flag("antialias", antialias)
     if (size is None) == (scale_factor is None):
         raise ValueError("give exactly one of size and scale_factor")
-    if mode in _NEAREST and (antialias or align_corners):
+    if mode in NEAREST_MODES and (antialias or align_corners):
         raise ValueError(f"antialias and align_corners need a linear or cubic mode, got {mode!r}")
     if antialias and align_corners:
         raise ValueError("antialias cannot be combined with align_corners")
     if size is None:
         size = list(map(_scaled, lengths, each_axis("scale_factor", scale_factor, len(lengths))))
     pairs, cubic = zip(lengths, sizes_argument("size", size, len(lengths)), strict=True), mode.endswith("cubic")
-    if mode in _NEAREST:
+    if mode in NEAREST_MODES:
         return [tables.nearest(*pair, centred=mode == "nearest-exact") for pair in pairs]
     if antialias:
         return [tables.antialiasing(*pair, cubic) for pair in pairs]
@@ -52,7 +50,7 @@ def _resizing(
 
 
 def _plan_nearest(program: Program, x: View, out: View | None, layout: Any, *options: Any) -> list[View]:
-    order, taps, shape = separable.fitted(x, layout, _resizing, options)
+    order, taps, shape = separable.fitted(x, layout, resizing, options)
     y = arrays.result_or_out(program, out, shape, x.dtype.newbyteorder("="))
     for source, target in zip(order.view_in(x).exact_parts(), order.view_in(y).exact_parts(), strict=True):
         # The maximum of one tap is an exact copy, even of -0.0.
@@ -77,9 +75,9 @@ def interpolate(
     `align_corners` maps the first and last elements onto each other. `antialias` widens the filter when shrinking.
     """
     options = (layout, size, scale_factor, mode, align_corners, antialias)
-    if isinstance(mode, str) and mode in _NEAREST:
+    if isinstance(mode, str) and mode in NEAREST_MODES:
         return call(_plan_nearest, {"x": x, "out": out}, options)[0]
-    return separable.forward(x, out, _resizing, *options)
+    return separable.forward(x, out, resizing, *options)
 
 
 def interpolate_backward(
@@ -94,4 +92,4 @@ def interpolate_backward(
     layout: str = "channels_first",
 ) -> Array:
     """The gradient of `interpolate`. `x` may be a shape tuple."""
-    return separable.backward(dy, x, _resizing, layout, size, scale_factor, mode, align_corners, antialias)
+    return separable.backward(dy, x, resizing, layout, size, scale_factor, mode, align_corners, antialias)

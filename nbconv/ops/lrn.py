@@ -11,7 +11,7 @@ from nbconv.options import Layout, integer, layout_named, real_number
 from nbconv.views import View
 
 
-def _checked(x: View, size: Any, alpha: Any, beta: Any, k: Any, layout: Any) -> tuple[Normalisation, Layout]:
+def checked_lrn(x: View, size: Any, alpha: Any, beta: Any, k: Any, layout: Any) -> tuple[Normalisation, Layout]:
     arrays.require_real("x", x)
     order = layout_named(layout)
     spatial_lengths("x", x.shape, order)
@@ -21,14 +21,14 @@ def _checked(x: View, size: Any, alpha: Any, beta: Any, k: Any, layout: Any) -> 
 
 
 def _plan_forward(program: Program, x: View, out: View | None, *options: Any) -> list[View]:
-    rule, order = _checked(x, *options)
+    rule, order = checked_lrn(x, *options)
     y = arrays.result_or_out(program, out, x.shape, arrays.result_type(x))
     program.lrn(rule, order.view_in(x), None, order.view_in(y))
     return [y]
 
 
 def _plan_backward(program: Program, x: View, dy: View, *options: Any) -> list[View]:
-    rule, order = _checked(x, *options)
+    rule, order = checked_lrn(x, *options)
     dy, dx = arrays.check_gradient("dy", dy, x.shape, arrays.result_type(x)), gradient_for(program, x)
     program.lrn(rule, order.view_in(x), order.view_in(dy), order.view_in(dx))
     return [dx]

@@ -18,7 +18,7 @@ from nbconv.ops.prepared import PreparedLayer, snapshot, wants_relu
 from nbconv.options import Padding, PerAxis
 from nbconv.views import View
 
-_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "upsample", "layout", "algorithm")
+OCTAVE_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "upsample", "layout", "algorithm")
 
 
 class OctaveWeights(NamedTuple):
@@ -89,13 +89,13 @@ def _copy_of(part: Array) -> Array:
 _WEIGHT_NAMES = [f"weights.{field}" for field in OctaveWeights._fields]
 
 
-def _named(weights: OctaveWeights) -> dict[str, Array | None]:
+def named_weights(weights: OctaveWeights) -> dict[str, Array | None]:
     if not isinstance(weights, OctaveWeights):
         raise TypeError(f"weights must be an OctaveWeights, got {type(weights).__name__}; see OctaveWeights.split")
     return dict(zip(_WEIGHT_NAMES, weights, strict=True))
 
 
-def _checked(weights: Sequence[View | None], settings: Sequence[Any]) -> tuple[OctaveSpec, list[View | None]]:
+def checked_octave(weights: Sequence[View | None], settings: Sequence[Any]) -> tuple[OctaveSpec, list[View | None]]:
     """The layer, and its two biases."""
     spec = OctaveSpec.parse(tuple(w.shape if w else None for w in weights[: len(BANDS)]), *settings)
     biases = []
@@ -128,7 +128,7 @@ def _passes(
 
 def _plan_forward(program: Program, x_h: View, x_l: View | None, *rest: Any) -> list[View | None]:
     weights, (prepared, activation, *settings) = rest[:6], rest[6:]
-    spec, biases = _checked(weights, settings)
+    spec, biases = checked_octave(weights, settings)
     dtype = arrays.result_type(x_h, x_l, *weights)
     relu = wants_relu(activation, dtype)
     ys = [
@@ -143,7 +143,7 @@ def _plan_forward(program: Program, x_h: View, x_l: View | None, *rest: Any) -> 
 
 def _plan_backward(program: Program, x_h: View, x_l: View | None, *rest: Any) -> list[View | None]:
     dys, weights, (wanted, *settings) = rest[:2], rest[2:8], rest[8:]
-    spec, _ = _checked(weights, settings)
+    spec, _ = checked_octave(weights, settings)
     layout = spec.layout
     for name, dy, shape in zip(OUTPUTS, dys, fit(spec, x_h, x_l).output_shapes, strict=True):
         if shape:
@@ -210,7 +210,7 @@ def octave_conv(
         padding, dilation, padding_mode, layout, algorithm: As for `conv`, applied to each path.
     """
     settings = (False, None, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
-    y_h, y_l = call(_plan_forward, {"x_h": x_h, "x_l": x_l, **_named(weights)}, settings)
+    y_h, y_l = call(_plan_forward, {"x_h": x_h, "x_l": x_l, **named_weights(weights)}, settings)
     return y_h, y_l
 
 
@@ -237,7 +237,7 @@ def octave_conv_backward(
     wanted = options.wanted_gradients(wrt, OctaveGrads._fields)
     if not isinstance(dy, tuple | list) or len(dy) != 2:
         raise TypeError("dy must be the pair (dy_h, dy_l), with None for a band that the layer does not return")
-    operands = {"x_h": x_h, "x_l": x_l, "dy_h": dy[0], "dy_l": dy[1], **_named(weights)}
+    operands = {"x_h": x_h, "x_l": x_l, "dy_h": dy[0], "dy_l": dy[1], **named_weights(weights)}
     for name in INPUTS:
         arrays.require_values(name, operands[name], "weights", wanted)
         operands[name] = arrays.array_or_stand_in(name, operands[name], *dy, *weights)
@@ -267,11 +267,11 @@ class OctaveConv(PreparedLayer):
         layout: str = "channels_first",
         algorithm: str = "auto",
     ) -> None:
-        self._weights = {name: None if w is None else snapshot(name, w) for name, w in _named(weights).items()}
+        self._weights = {name: None if w is None else snapshot(name, w) for name, w in named_weights(weights).items()}
         settings = (stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
-        _checked(views_of(self._weights), settings)
+        checked_octave(views_of(self._weights), settings)
         stored = {"weights": OctaveWeights(*self._weights.values())}
-        super().__init__(stored, activation, dict(zip(_OPTIONS, settings, strict=True)))
+        super().__init__(stored, activation, dict(zip(OCTAVE_OPTIONS, settings, strict=True)))
 
     def __call__(self, x_h: Array, x_l: Array | None = None) -> tuple[Array, Array]:
         y_h, y_l = call(_plan_forward, {"x_h": x_h, "x_l": x_l, **self._weights}, (True, *self._settings), self._kept)

@@ -12,12 +12,12 @@ from nbconv.shapes import Axis, Shape, has_empty_window
 from nbconv.tables import Taps
 
 
-def _window(rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Window:
+def pool_window(rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Window:
     kernel = per_axis("kernel_size", kernel_size, rank)
     return Window.parse(kernel, kernel if stride is None else stride, padding, dilation)
 
 
-def _pool_axis(window: Window, number: int, length: int, ceil_mode: bool) -> Axis:
+def pool_axis(window: Window, number: int, length: int, ceil_mode: bool) -> Axis:
     axis = window.axis("x", number, length, ceil_mode)
     if has_empty_window(axis):
         raise ValueError(
@@ -36,9 +36,9 @@ def pool_windows(
     ceil_mode: Any,
     count_include_pad: Any = False,
 ) -> list[Taps]:
-    window = _window(len(lengths), kernel_size, stride, padding, dilation)
+    window = pool_window(len(lengths), kernel_size, stride, padding, dilation)
     ceil_mode, include = flag("ceil_mode", ceil_mode), flag("count_include_pad", count_include_pad)
-    axes = [_pool_axis(window, number, length, ceil_mode) for number, length in enumerate(lengths)]
+    axes = [pool_axis(window, number, length, ceil_mode) for number, length in enumerate(lengths)]
     return [
         tables.window_means(axis, window.pads(i, axis.length) if include else (0, 0)) for i, axis in enumerate(axes)
     ]
@@ -48,8 +48,8 @@ def adaptive_windows(lengths: Shape, output_size: Any) -> list[Taps]:
     return list(map(tables.adaptive_means, lengths, sizes_argument("output_size", output_size, len(lengths))))
 
 
-def _unpooling(lengths: Shape, kernel_size: Any, stride: Any, padding: Any, output_size: Any) -> list[Taps]:
-    window = _window(len(lengths), kernel_size, stride, padding, 1)
+def unpooling(lengths: Shape, kernel_size: Any, stride: Any, padding: Any, output_size: Any) -> list[Taps]:
+    window = pool_window(len(lengths), kernel_size, stride, padding, 1)
     defaults = [window.transposed_size(number, length) for number, length in enumerate(lengths)]
     sizes = defaults if output_size is None else sizes_argument("output_size", output_size, len(lengths))
     axes = []
@@ -73,10 +73,10 @@ def pool_shape(
     """The shape of `max_pool`'s or `avg_pool`'s result, or the error that it would raise. An unknown size is None."""
     order, shape = layout_named(layout), arrays.partial_shape("x_shape", x_shape)
     lengths = separable.spatial_lengths("x", shape, order)
-    window, ceil_mode = _window(len(lengths), kernel_size, stride, padding, dilation), flag("ceil_mode", ceil_mode)
+    window, ceil_mode = pool_window(len(lengths), kernel_size, stride, padding, dilation), flag("ceil_mode", ceil_mode)
     flag("count_include_pad", count_include_pad)
     sizes = (
-        None if length is None else _pool_axis(window, i, length, ceil_mode).size for i, length in enumerate(lengths)
+        None if length is None else pool_axis(window, i, length, ceil_mode).size for i, length in enumerate(lengths)
     )
     return order.shape_out((*order.shape_in(shape)[:2], *sizes))
 
@@ -147,7 +147,7 @@ def unpool(
 
     The size is `stride * (L - 1) + k - before - after`; `output_size` may differ from it by less than a stride.
     """
-    return separable.forward(x, out, _unpooling, layout, kernel_size, stride, padding, output_size)
+    return separable.forward(x, out, unpooling, layout, kernel_size, stride, padding, output_size)
 
 
 def unpool_backward(
@@ -161,4 +161,4 @@ def unpool_backward(
     layout: str = "channels_first",
 ) -> Array:
     """The gradient of `unpool`. `x` may be a shape tuple."""
-    return separable.backward(dy, x, _unpooling, layout, kernel_size, stride, padding, output_size)
+    return separable.backward(dy, x, unpooling, layout, kernel_size, stride, padding, output_size)

@@ -78,6 +78,8 @@ def translate(layers: Sequence[Layer], input_shape: Sequence[int] | None = None)
                 continue
             if kind not in TRANSLATORS:
                 raise ValueError(f"its type {kind!r} is not one of {', '.join(TRANSLATORS)}; see register_translator")
+            if not isinstance(name, str):
+                raise ValueError("its name must be a string")
             if name in nodes:
                 raise ValueError("an earlier layer has the same name")
             source = layers[integer("its input", only(layer, "inputs"), 0, number - 1)]

@@ -7,9 +7,8 @@ from nbconv.backend import Array
 from nbconv.interop.chunked.convolver import LazyConvolver, bias_gradient
 from nbconv.interop.chunked.grid import Builder
 from nbconv.interop.chunked.operands import lazy, lazy_or_stand_in, optional, view, views
-from nbconv.ops.conv import ConvGrads, _checked
-from nbconv.ops.conv_transpose import _OPTIONS as TRANSPOSE_OPTIONS
-from nbconv.ops.conv_transpose import _checked as _checked_transpose
+from nbconv.ops.conv import ConvGrads, checked_conv
+from nbconv.ops.conv_transpose import TRANSPOSE_OPTIONS, checked_transpose
 from nbconv.ops.prepared import wants_relu
 from nbconv.ops.windows import CONV_OPTIONS
 from nbconv.options import wanted_gradients
@@ -17,7 +16,7 @@ from nbconv.options import wanted_gradients
 
 def _convolver(x: Array, w: Array, bias: Array | None, options: dict[str, Any]) -> LazyConvolver:
     w_view, bias_view = views(w, bias)
-    _, _, spec = _checked(w_view, bias_view, [options[name] for name in CONV_OPTIONS])
+    _, _, spec = checked_conv(w_view, bias_view, [options[name] for name in CONV_OPTIONS])
     return LazyConvolver(Builder(spec.layout, arrays.real_type(x.dtype)), w, spec, spec.geometry("x", view(x).shape))
 
 
@@ -49,7 +48,7 @@ def conv_backward(dy: Any, x: Any, w: Any, bias: Any, wrt: Any, **options: Any) 
 def conv_transpose(x: Any, w: Any, bias: Any, activation: str | None = None, **options: Any) -> Array:
     x, w, bias = lazy("x", x), optional("w", w), optional("bias", bias)
     w_view, bias_view = views(w, bias)
-    _, _, spec = _checked_transpose(w_view, bias_view, [options[name] for name in TRANSPOSE_OPTIONS])
+    _, _, spec = checked_transpose(w_view, bias_view, [options[name] for name in TRANSPOSE_OPTIONS])
     builder, dtype = Builder(spec.layout, arrays.real_type(x.dtype)), arrays.result_type(view(x), w_view, bias_view)
     convolver = LazyConvolver(builder, w, spec.conv, spec.geometry(view(x).shape), conjugated=True)
     return convolver.input_gradient(x, dtype, None, bias, wants_relu(activation, dtype))

@@ -8,7 +8,7 @@ from nbconv.interop.chunked import axes
 from nbconv.interop.chunked.gather import Run
 from nbconv.interop.chunked.grid import Builder, Job
 from nbconv.interop.chunked.operands import lazy, view
-from nbconv.ops.lrn import _checked
+from nbconv.ops.lrn import checked_lrn
 from nbconv.views import View
 
 
@@ -22,7 +22,7 @@ def _normalise(program: Program, job: Job, y: View, x: View) -> None:
 
 def lrn(x: Any, **options: Any) -> Array:
     x = lazy("x", x)
-    rule, layout = _checked(view(x), **options)
+    rule, layout = checked_lrn(view(x), **options)
     builder = Builder(layout, arrays.real_type(x.dtype))
     grid, channels = [axes.aligned(along) for along in builder.chunks(x)], sum(builder.chunks(x)[1])
 

@@ -10,7 +10,7 @@ from nbconv.interop.chunked.convolver import LazyConvolver, bias_gradient
 from nbconv.interop.chunked.grid import Builder
 from nbconv.interop.chunked.operands import lazy, lazy_or_stand_in, optional, view, views
 from nbconv.interop.chunked.resampling import Pool, resampled
-from nbconv.ops.octave import _OPTIONS, OctaveGrads, OctaveWeights, _checked, _named
+from nbconv.ops.octave import OCTAVE_OPTIONS, OctaveGrads, OctaveWeights, checked_octave, named_weights
 from nbconv.ops.octave_plan import BANDS, HIGH, INPUTS, LOW, OUTPUTS, Path, fit
 from nbconv.ops.prepared import wants_relu
 from nbconv.options import wanted_gradients
@@ -21,7 +21,7 @@ class _Layer:
     """A checked layer, fitted to its inputs."""
 
     def __init__(self, x_h: Array, x_l: Array | None, weights: OctaveWeights, options: dict[str, Any]) -> None:
-        spec, _ = _checked(views(*weights), [options[name] for name in _OPTIONS])
+        spec, _ = checked_octave(views(*weights), [options[name] for name in OCTAVE_OPTIONS])
         self.plan = fit(spec, *views(x_h, x_l))
         self.dtype = arrays.result_type(view(x_h), *views(x_l, *weights))
         self.builder = Builder(spec.layout, arrays.real_type(x_h.dtype))
@@ -81,7 +81,7 @@ class _Layer:
 
 
 def _lazy_weights(weights: Any) -> OctaveWeights:
-    return OctaveWeights(*(optional(name, value) for name, value in _named(weights).items()))
+    return OctaveWeights(*(optional(name, value) for name, value in named_weights(weights).items()))
 
 
 def octave_conv(x_h: Any, x_l: Any, weights: Any, activation: str | None = None, **options: Any) -> tuple[Array, Array]:

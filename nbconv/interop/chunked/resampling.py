@@ -12,8 +12,8 @@ from nbconv.interop.chunked import axes
 from nbconv.interop.chunked.axes import Block
 from nbconv.interop.chunked.grid import Builder, Grid, Job
 from nbconv.interop.chunked.operands import lazy, view
-from nbconv.ops.interpolate import _NEAREST, _resizing
-from nbconv.ops.pool import _pool_axis, _unpooling, _window, adaptive_windows
+from nbconv.ops.interpolate import NEAREST_MODES, resizing
+from nbconv.ops.pool import adaptive_windows, pool_axis, pool_window, unpooling
 from nbconv.ops.separable import spatial_lengths
 from nbconv.options import flag, layout_named
 from nbconv.shapes import Axis, Shape
@@ -137,10 +137,10 @@ def _selected(builder: Builder, x: Array, maps: Sequence[Map]) -> Array:
 
 
 def _pools(lengths: Shape, ceil_mode: Any, count_include_pad: Any = False, **options: Any) -> list[Pool]:
-    window = _window(len(lengths), **options)
+    window = pool_window(len(lengths), **options)
     ceil_mode, include = flag("ceil_mode", ceil_mode), flag("count_include_pad", count_include_pad)
     return [
-        Pool(_pool_axis(window, number, length, ceil_mode), window.pads(number, length) if include else (0, 0))
+        Pool(pool_axis(window, number, length, ceil_mode), window.pads(number, length) if include else (0, 0))
         for number, length in enumerate(lengths)
     ]
 
@@ -173,10 +173,10 @@ def adaptive_max_pool(x: Any, output_size: Any, layout: Any) -> Array:
 
 def unpool(x: Any, layout: Any, **options: Any) -> Array:
     builder, x, lengths = _intake(x, layout)
-    return _averaged(builder, x, _unpooling(lengths, **options))
+    return _averaged(builder, x, unpooling(lengths, **options))
 
 
 def interpolate(x: Any, layout: Any, **options: Any) -> Array:
     builder, x, lengths = _intake(x, layout)
-    maps = _resizing(lengths, **options)
-    return (_selected if options["mode"] in _NEAREST else _averaged)(builder, x, maps)
+    maps = resizing(lengths, **options)
+    return (_selected if options["mode"] in NEAREST_MODES else _averaged)(builder, x, maps)
