@@ -15,15 +15,19 @@ def start(*arguments, folder=ROOT, **environment):
 
 
 def finish(process, status=0):
-    """Wait for a process, and return the words that it printed. The time limit only ends a deadlock."""
+    """Wait for a process, and return what it printed. The time limit only ends a deadlock."""
     with process:
         try:
             output, errors = process.communicate(timeout=900)
         finally:
             process.kill()
     assert process.returncode == status, output[-4000:] + errors[-4000:]
-    return output.split()
+    return output
 
 
 def python(*arguments, **environment):
     return finish(start(*arguments, **environment))
+
+
+def words(*arguments, **environment):
+    return python(*arguments, **environment).split()

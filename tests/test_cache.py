@@ -32,7 +32,7 @@ with event.install_recorder("numba:run_pass") as passes:
     steps.run([], None)
 print("compiled" if passes.buffer else "loaded", *out.astype(int))
 """
-COMPILED, LOADED = ["compiled", "8", "4"], ["loaded", "8", "4"]
+COMPILED, LOADED = "compiled 8 4\n", "loaded 8 4\n"
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def probe(tmp_path):
 
 
 def test_eight_processes_start_on_an_empty_cache(probe):
-    assert [finish(process)[1:] for process in [probe() for _ in range(8)]] == [COMPILED[1:]] * 8
+    assert [finish(process).split()[1:] for process in [probe() for _ in range(8)]] == [["8", "4"]] * 8
     assert finish(probe()) == LOADED
 
 
@@ -71,8 +71,8 @@ def test_damaged_files_are_replaced(probe, tmp_path):
 
 def test_another_vector_width_and_an_edited_helper(probe, tmp_path):
     assert finish(probe()) == COMPILED
-    assert finish(probe(NBCONV_VECTOR_BYTES=16)) == ["compiled", "4", "4"]
+    assert finish(probe(NBCONV_VECTOR_BYTES=16)) == "compiled 4 4\n"
     assert finish(probe()) == LOADED
     tables = tmp_path / "nbconv/tables.py"
     tables.write_text(tables.read_text().replace("0 if position < 0 else length - 1", "77"))
-    assert finish(probe()) == ["compiled", "8", "77"]
+    assert finish(probe()) == "compiled 8 77\n"

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +11,7 @@ from numba.core.caching import CacheImpl
 
 import nbconv
 from nbconv import __main__ as command_line
-from tests.test_runtime import python
+from tests.processes import python
 
 
 def facts(output):
@@ -69,7 +68,7 @@ def test_warmup_leaves_nothing_to_compile():
 
         sys.stderr = sys.stdout
         nbconv.__main__._main(["warmup"])
-        kept = Path(nbconv.__main__._cache_folder()).glob(f"*_{compiler._fingerprint()}*.nbi")
+        kept = Path(nbconv.__main__._cache_folder()).glob(f"*_{compiler.fingerprint()}*.nbi")
         print("on disk:", len(list(kept)))
         compiler._compile = lambda function, *_: sys.exit(f"{function.__module__}.{function.__name__} was left")
         with event.install_recorder("numba:compile") as compilations:
@@ -80,7 +79,7 @@ def test_warmup_leaves_nothing_to_compile():
                 nbconv.gemm(*np.ones((2, 64, 64), dtype))
         print("compiled:", len(compilations.buffer))
     """
-    output = python("-c", textwrap.dedent(script), NUMBA_NUM_THREADS="2")
+    output = python("-c", script, NUMBA_NUM_THREADS="2")
     done, total, on_disk = map(int, re.search(r"#\] (\d+)/(\d+) done\n.*\non disk: (\d+)", output).groups())
     assert on_disk >= done == total
     assert output.endswith("compiled: 0\n")

@@ -9,7 +9,7 @@ import pytest
 import nbconv
 from nbconv.cpu import runtime
 from tests.helpers import normal
-from tests.processes import finish, python, start
+from tests.processes import finish, start, words
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 every_layer = pytest.mark.parametrize("layer", ["omp", "workqueue"])
@@ -40,7 +40,7 @@ def in_a_fork():
 
 @pytest.fixture(scope="module")
 def alone():
-    return python("-c", WORK + "print(digest())", NUMBA_NUM_THREADS=1)
+    return words("-c", WORK + "print(digest())", NUMBA_NUM_THREADS=1)
 
 
 @every_layer
@@ -59,7 +59,7 @@ if __name__ == "__main__":
     assert numba.threading_layer() == os.environ["NUMBA_THREADING_LAYER"]
 """
     (tmp_path / "work.py").write_text(WORK + script)
-    printed = python(tmp_path / "work.py", NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS=5, PYTHONPATH=".")
+    printed = words(tmp_path / "work.py", NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS=5, PYTHONPATH=".")
     assert printed == alone * (32 + 1 + 32 + 8)
 
 
@@ -75,7 +75,7 @@ torch.ones(1000, 1000).sin()
 print(digest(), flush=True)
 in_a_fork()
 """
-    assert python("-c", WORK + script, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS=2) == [
+    assert words("-c", WORK + script, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS=2) == [
         *alone * 2,
         "3",
         *alone * 2,
@@ -98,7 +98,7 @@ threading.Thread(target=compiling).start()
 has_begun.wait()
 in_a_fork()
 """
-    assert python("-c", WORK + script) == alone
+    assert words("-c", WORK + script) == alone
 
 
 def test_set_num_threads_is_honoured():
@@ -116,7 +116,7 @@ for count in (1, 3, 4):
     digest()
     print(max(used))
 """
-    assert python("-c", WORK + script, NUMBA_NUM_THREADS=4) == ["1", "3", "4"]
+    assert words("-c", WORK + script, NUMBA_NUM_THREADS=4) == ["1", "3", "4"]
 
 
 def test_ctrl_c_ends_a_call_that_would_take_hours():
@@ -135,7 +135,7 @@ def test_ctrl_c_ends_a_call_that_would_take_hours():
     process = start("-c", script)
     assert process.stdout.readline() == "running\n"
     process.send_signal(signal.SIGINT)
-    assert finish(process) == ["interrupted", "True"]
+    assert finish(process).split() == ["interrupted", "True"]
 
 
 @pytest.mark.parametrize(("algorithm", "groups"), [("direct", 1), ("winograd", 1), ("direct", 16)])

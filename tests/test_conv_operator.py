@@ -10,8 +10,8 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 
 import nbconv
 from tests.helpers import TOLERANCE, assert_close, normal
+from tests.processes import python
 from tests.strategies import convolutions, layouts, seeds
-from tests.test_runtime import python
 
 
 @given(convolutions(), layouts, st.sampled_from("fdD"), st.booleans(), seeds)

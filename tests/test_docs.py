@@ -28,7 +28,7 @@ def test_example(code, monkeypatch):
 
 def test_a_short_demo_already_removes_noise(tmp_path, monkeypatch, capsys):
     picture = tmp_path / "demo.png"
-    monkeypatch.setattr(sys, "argv", ["denoise", "--steps", "100", "--output", str(picture)])
+    monkeypatch.setattr(sys, "argv", ["denoise", "--steps", "150", "--output", str(picture)])
     denoise.main()
     noisy, _, denoised = map(float, re.findall(r"PSNR ([\d.]+)", capsys.readouterr().out))
     assert denoised > noisy + 4

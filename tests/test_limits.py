@@ -13,7 +13,7 @@ import nbconv
 from tests import reference
 from tests.helpers import assert_close, normal
 from tests.operators import leaves
-from tests.processes import python
+from tests.processes import words
 
 SCRATCH_BUDGET = 64 << 20
 
@@ -64,7 +64,7 @@ print(len(calls))
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
 def test_absurd_arguments_are_refused_before_any_table_is_built():
-    (count,) = python("-c", ABSURD_CALLS, NUMBA_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1, MALLOC_ARENA_MAX=2)
+    (count,) = words("-c", ABSURD_CALLS, NUMBA_NUM_THREADS=2, OPENBLAS_NUM_THREADS=1, MALLOC_ARENA_MAX=2)
     assert int(count) > 700
 
 

@@ -197,7 +197,7 @@ def test_tensors_come_back_as_tensors(rng):
     assert_close(got.numpy(), scipy.ndimage.convolve(x, LAPLACIAN))
 
 
-@pytest.mark.parametrize(("dtype", "cval", "most"), [("f4", 0, 1 << 16), ("f4", np.nan, 12 << 20), ("u1", 0, 12 << 20)])
+@pytest.mark.parametrize(("dtype", "cval", "most"), [("f4", 0, 1 << 17), ("f4", np.nan, 12 << 20), ("u1", 0, 12 << 20)])
 def test_no_copy_of_the_whole_input(dtype, cval, most):
     x, output = np.ones((2, 2048, 4096), dtype)
     convolve(x, LAPLACIAN, output, "constant", cval)

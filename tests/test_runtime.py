@@ -3,7 +3,7 @@
 import pytest
 
 from nbconv.cpu.target import VECTOR_BYTES
-from tests.processes import python
+from tests.processes import words
 
 KERNEL_TESTS = [f"tests/test_{name}.py" for name in ("conv_kernels", "octave", "operators", "memory_safety")]
 
@@ -11,10 +11,10 @@ KERNEL_TESTS = [f"tests/test_{name}.py" for name in ("conv_kernels", "octave", "
 @pytest.mark.parametrize("width", sorted({16, 32, 64} - {VECTOR_BYTES}))
 def test_kernels_at_another_vector_width(width):
     script = "import sys, pytest, nbconv.cpu.target as t; print(t.VECTOR_BYTES); sys.exit(pytest.main(sys.argv[1:]))"
-    printed = python("-c", script, "-q", "-p", "no:cacheprovider", *KERNEL_TESTS, NBCONV_VECTOR_BYTES=width)
+    printed = words("-c", script, "-q", "-p", "no:cacheprovider", *KERNEL_TESTS, NBCONV_VECTOR_BYTES=width)
     assert printed[0] == str(width)
 
 
 def test_importing_loads_no_heavy_library():
     script = "import sys, nbconv; print(*{'numba', 'scipy', 'torch', 'jax', 'dask'} & set(sys.modules))"
-    assert python("-c", script) == []
+    assert words("-c", script) == []

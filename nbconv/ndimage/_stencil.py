@@ -9,7 +9,7 @@ import numpy as np
 
 from nbconv.api import conv
 from nbconv.options import padding_modes
-from nbconv.shapes import ZEROS, Shape, ceil_div
+from nbconv.shapes import MAX_RANK, ZEROS, Shape, ceil_div
 from nbconv.tables import border_source
 from nbconv.views import DType
 
@@ -64,6 +64,7 @@ def _input_was_finite(y: np.ndarray, kernel: Shape) -> bool:
 
 def _apply_in_tiles(stencil: Stencil, x: np.ndarray, out: np.ndarray, real: DType) -> None:
     w, factor = stencil.weights, 1.0
+    keeps_order = out.dtype.kind in "biu" and w.ndim < MAX_RANK and np.any(w % 1)
     if out.dtype.kind in "biu":
         # Truncation makes the last bit count. SciPy rounds each product and our kernels do not,
         # which is all the same for powers of two. So take out what else the weights have in common.
@@ -80,7 +81,9 @@ def _apply_in_tiles(stencil: Stencil, x: np.ndarray, out: np.ndarray, real: DTyp
         if factor != 1:
             block *= factor
         tile = tuple(slice(start, start + extent) for start, extent in zip(corner, extents, strict=True))
-        out[tile] = _truncated(_sums(block, w), out.dtype)
+        # The kernel takes the taps of the last two axes by columns. A unit axis between them keeps SciPy's order.
+        sums = _sums(block[..., None, :], w[..., None, :])[..., 0, :] if keeps_order else _sums(block, w)
+        out[tile] = _truncated(sums, out.dtype)
 
 
 def _tile_shape(shape: Shape, kernel: Shape) -> list[int]:
