@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ from nbconv.backend import NO_EPILOGUE, Addend, Epilogue, Filter
 from nbconv.cuda.combine import combine
 from nbconv.cuda.contraction import PADDING_BITS, Contraction, Finish, dimension, offsets
 from nbconv.cuda.products import contract
-from nbconv.cuda.resample import resample
-from nbconv.cuda.staging import readable, slabs, temporary_like, writable
+from nbconv.cuda.resample import narrowed_to, resample
+from nbconv.cuda.staging import readable, slabs, stretches, temporary_like, writable
 from nbconv.cuda.steps import Steps
-from nbconv.shapes import Axis, ConvGeometry, stride_phases
+from nbconv.shapes import Axis, ConvGeometry, narrowed, stride_phases
 from nbconv.tables import Taps
 from nbconv.views import View
 
@@ -89,8 +89,21 @@ def _fusable(steps: Steps, addend: Addend) -> tuple[View, list[Any], float]:
     return _resampled(steps, view, taps), [_ALL] * len(taps), 1
 
 
+def _boxes(axes: Sequence[Axis], x: View, y: View) -> Iterator[tuple[Sequence[slice], tuple[Axis, ...], View, View]]:
+    """Each box of the outputs, with its own axes and its parts of both arrays."""
+    for box in stretches(y.shape[2:]):
+        local, read = zip(*map(narrowed, axes, box), strict=True)
+        yield box, local, x[(_ALL, _ALL, *read)], y[(_ALL, _ALL, *box)]
+
+
 def _correlate(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> None:
     """On native views, with weights `(groups, filters, channels, *kernel)`."""
+    for box, axes, source, target in _boxes(geometry.axes, x, out):
+        addend = epilogue.addend and Addend(*narrowed_to(box, *epilogue.addend))
+        _correlate_box(steps, geometry._replace(axes=axes), source, w, target, epilogue._replace(addend=addend))
+
+
+def _correlate_box(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> None:
     _, groups, channels, filters, axes = geometry
     with steps.scope():
         x, pixels, taps = _windows(steps, axes, x)
@@ -169,7 +182,7 @@ def conv_input_gradient(
 
 
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
-    """The taps are the rows, and the pixels the depth. Each slab of samples adds to those before it."""
+    """The taps are the rows, and the pixels the depth. Each box of each slab adds to those before it."""
     _check(algorithm)
     _, groups, channels, filters, axes = geometry
     with writable(steps, out) as sums:
@@ -178,9 +191,11 @@ def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View
         def into(axis: int) -> dict[str, Any]:
             return {"out": offsets(dw, axis), "addend": offsets(dw, axis)}
 
-        for slab, samples in enumerate(slabs(steps, x, dy, extra=_padded_size(geometry))):
+        every_slab = slabs(steps, x, dy, extra=_padded_size(geometry))
+        pieces = (piece for samples in every_slab for piece in _boxes(axes, x[samples], dy[samples]))
+        for number, (_, local, inputs, gradients) in enumerate(pieces):
             with steps.scope():
-                (a, pixels, taps), b = _windows(steps, axes, readable(steps, x[samples])), readable(steps, dy[samples])
+                (a, pixels, taps), b = _windows(steps, local, readable(steps, inputs)), readable(steps, gradients)
                 (a_groups, a_channels), (b_groups, b_channels) = _channels(a, groups), _channels(b, groups)
                 layers = [dimension(groups, a_groups, b_groups, **into(0))]
                 columns = dimension(filters, b=b_channels, **into(1))
@@ -189,5 +204,5 @@ def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View
                 depth = [dimension(a.shape[0], offsets(a, 0), offsets(b, 0))]
                 depth += [dimension(**along, b=offsets(b, axis)) for axis, along in enumerate(pixels, 2)]
                 contract(
-                    steps, Contraction(layers, rows, columns, depth, a, b, dw, dw, None, Finish(beta=int(slab > 0)))
+                    steps, Contraction(layers, rows, columns, depth, a, b, dw, dw, None, Finish(beta=int(number > 0)))
                 )

@@ -1,5 +1,6 @@
 """Runs a contraction on the kernel that suits it; and GEMM and sums as contractions."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from nbconv.cuda.contraction import (
     step,
 )
 from nbconv.cuda.kernels import FLOATS
-from nbconv.cuda.staging import readable, slabs, writable
+from nbconv.cuda.staging import readable, slabs, stretches, writable
 from nbconv.cuda.steps import Steps
 from nbconv.cuda.thin import Threading
 from nbconv.cuda.tiled import Tiling
@@ -92,9 +93,12 @@ def integer_gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: int,
 def _sum(steps: Steps, x: View, out: View) -> None:
     """Over the axes along which `out`, which is real and in working precision, broadcasts to `x`."""
     is_kept = [kept == size for kept, size in zip(out.shape, x.shape, strict=True)]
-    for number, slab in enumerate([slice(None)] if is_kept[0] else slabs(steps, x)):
+    boxes = stretches([1 if kept else size for kept, size in zip(is_kept[1:], x.shape[1:], strict=True)])
+    for number, (slab, box) in enumerate(itertools.product([slice(None)] if is_kept[0] else slabs(steps, x), boxes)):
         with steps.scope():
-            terms = readable(steps, x[slab])
+            terms = readable(
+                steps, x[tuple(slice(None) if kept else part for kept, part in zip(is_kept, (slab, *box), strict=True))]
+            )
             rows: Sequence[Dimension] = [
                 dimension(size, offsets(terms, axis), out=offsets(out, axis), addend=offsets(out, axis))
                 for axis, size in enumerate(terms.shape)

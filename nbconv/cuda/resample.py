@@ -10,7 +10,7 @@ import numpy as np
 from nbconv import tables
 from nbconv.cuda.contraction import offsets
 from nbconv.cuda.gather import ARGMAX, MAX, SUM, Line, gather
-from nbconv.cuda.staging import readable, slabs, temporary_like, writable
+from nbconv.cuda.staging import readable, slabs, stretches, temporary_like, writable
 from nbconv.cuda.steps import Steps
 from nbconv.shapes import Axis
 from nbconv.tables import Taps
@@ -69,10 +69,22 @@ def _resample(steps: Steps, mode: str, x: View, taps: Sequence[Taps], out: View)
         _apply(steps, mode, x, taps, out)
 
 
+def narrowed_to(box: Sequence[slice], x: View, taps: Sequence[Taps]) -> tuple[View, Sequence[Taps]]:
+    """The part of `x` that a box of outputs reads, and the maps from there."""
+    pairs = [
+        (axis, slice(None)) if part == slice(0, axis.size) else axis.narrowed(part)
+        for axis, part in zip(taps, box, strict=True)
+    ]
+    local, read = zip(*pairs, strict=True)
+    return x[(slice(None), slice(None), *read)], local
+
+
 def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
-    for samples in slabs(steps, x, out):
-        with writable(steps, out[samples]) as y:
-            _resample(steps, MAX if take_max else SUM, readable(steps, x[samples]), taps, y)
+    for box in stretches(out.shape[2:]):
+        (source, local), target = narrowed_to(box, x, taps), out[(slice(None), slice(None), *box)]
+        for samples in slabs(steps, source, target):
+            with writable(steps, target[samples]) as y:
+                _resample(steps, MAX if take_max else SUM, readable(steps, source[samples]), local, y)
 
 
 def argmax(steps: Steps, x: View, windows: Sequence[Taps], indices: View) -> None:

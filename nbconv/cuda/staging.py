@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,6 +13,7 @@ from nbconv.shapes import Shape
 from nbconv.views import DType, View
 
 _SLAB_BYTES = 64 << 20
+_LONGEST_STRETCH = 1 << 19
 
 
 def is_native(view: View, dtype: DType) -> bool:
@@ -73,3 +74,12 @@ def slabs(steps: Steps, *views: View, extra: int = 0) -> list[slice]:
     batch, size = views[0].shape[0], (reals + extra) * steps.real.itemsize
     samples = max(1, _SLAB_BYTES // size if size else batch)
     return [slice(start, start + samples) for start in range(0, batch, samples)]
+
+
+def stretches(sizes: Sequence[int]) -> list[tuple[slice, ...]]:
+    """Cuts very long axes, such as a signal's, into boxes. Those away from the ends can share their tables."""
+    along = (
+        [slice(start, min(start + _LONGEST_STRETCH, size)) for start in range(0, size, _LONGEST_STRETCH)]
+        for size in sizes
+    )
+    return list(itertools.product(*along))

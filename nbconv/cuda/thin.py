@@ -34,7 +34,7 @@ from nbconv.shapes import ceil_div, round_up
 _WARP = 32
 _BUSY_THREADS = 1 << 17
 _LEAST_SPLIT_DEPTH = 512  # below this, a second launch costs more than it saves
-_LEAST_DEPTH, _MOST_DEPTH = 32, 8192  # in one part of a split sum; the second bounds rounding error
+_LEAST_DEPTH, _MOST_DEPTH = 128, 8192  # in one part of a split sum; the second bounds rounding error
 
 
 class Job(NamedTuple):
@@ -145,11 +145,12 @@ class Threading:
         wanted = min(_BUSY_THREADS // threads, terms // _LEAST_DEPTH) if terms >= _LEAST_SPLIT_DEPTH else 1
         wanted = max(wanted, ceil_div(terms, _MOST_DEPTH))
         nearest = min((step(table, A) for table in (*whole.layers, *whole.rows)), default=np.inf)
-        is_along_depth = wanted > 1 and step(depth[-1], A) < nearest
+        # Lanes also fill a warp that would otherwise have few places.
+        has_lanes = wanted > 1 and (step(depth[-1], A) < nearest or threads < _WARP)
         outer, inner = halves(depth) if wanted > 1 else (dimension(1), merged(depth))
-        if wanted > 1 and len(outer) == 1 and not is_along_depth:
+        if wanted > 1 and len(outer) == 1 and not has_lanes:
             outer, inner = inner, outer
-        lanes = min(_WARP, len(inner), wanted) if is_along_depth else 1
+        lanes = min(_WARP, len(inner), wanted) if has_lanes else 1
         self._stripes = min(len(outer), wanted // lanes, 2**16 - 1)
         self._lanes = max(lanes, min(len(inner), wanted // self._stripes))
         self._outer_depth, self._inner_depth = outer[:, :OUT], inner[:, :OUT]

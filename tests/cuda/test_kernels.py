@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nbconv import calls
 from nbconv.compat import cuda_convnet
 from nbconv.cuda import kernels, launches
 from tests import reference
@@ -202,6 +203,25 @@ def test_float16_in_slabs_is_float32_rounded_once(gpu, rng, operator, monkeypatc
     backward = getattr(gpu, f"{operator.name}_backward")
     for got, exact in zip(leaves(backward(y, **arguments)), leaves(backward(y, **wide)), strict=True):
         assert_close(got, exact, "f2")
+
+
+@pytest.mark.parametrize("operator", ON_THE_GPU, ids=str)
+def test_long_axes_are_cut(gpu, rng, operator, monkeypatch):
+    arrays = operator.arrays(rng, "f8", (1, 2, 3, 7))
+    wanted = both_ways(gpu, operator, arrays)
+    monkeypatch.setattr("nbconv.cuda.staging._LONGEST_STRETCH", 3)
+    monkeypatch.setattr("nbconv.calls._programs", {})
+    for got, want in zip(both_ways(gpu, operator, arrays), wanted, strict=True):
+        assert_close(got, want)
+
+
+def test_the_stretches_of_a_signal_share_their_tables(gpu, rng, monkeypatch):
+    monkeypatch.setattr("nbconv.cuda.staging._LONGEST_STRETCH", 16)
+    for length in (64, 160):
+        x, w = normal(rng, (1, 1, length)), normal(rng, (1, 1, 3))
+        assert_close(gpu.conv(x, w, padding=1), reference.conv(x, w, padding=1))
+    short, long = (len(program._table_bytes) for program, _ in calls._programs.values())
+    assert short == long
 
 
 @pytest.mark.skipif(not launches.runtime.SIMULATED, reason="calls a device function from Python")
