@@ -85,15 +85,20 @@ def _multiply_tile(
 
         starts = [builder.gep(left, [builder.load(builder.gep(rows, [WORD(i)]))]) for i in range(height)]
         sums = [[cgutils.alloca_once_value(builder, value_type(None)) for _ in range(TILE_VECTORS)] for _ in starts]
-        unrolled = builder.and_(depth, WORD(-_UNROLL))
-        with cgutils.for_range_slice(builder, WORD(0), unrolled, WORD(_UNROLL)) as (k, _):
+        done = builder.append_basic_block()
+        with cgutils.for_range_slice(builder, WORD(0), depth, WORD(_UNROLL)) as (first, _):
             emit_prefetch(
-                builder, builder.gep(upcoming, [builder.mul(k, WORD(TILE_VECTORS * vector.lanes // _UNROLL))])
+                builder, builder.gep(upcoming, [builder.mul(first, WORD(TILE_VECTORS * vector.lanes // _UNROLL))])
             )
-            for step in range(_UNROLL):
-                add_term(builder.add(k, WORD(step)))
-        with cgutils.for_range(builder, depth, start=unrolled) as loop:
-            add_term(loop.index)
+            add_term(first)
+            for step in range(1, _UNROLL):
+                # A branch before each term also keeps LLVM from mixing them, which for some processors spills sums.
+                k, more = builder.add(first, WORD(step)), builder.append_basic_block()
+                builder.cbranch(builder.icmp_signed("<", k, depth), more, done)
+                builder.position_at_end(more)
+                add_term(k)
+        builder.branch(done)
+        builder.position_at_end(done)
 
         targets = [
             pair for i in range(height) for pair in zip(panel(result, result_pitch, WORD(i)), sums[i], strict=True)
