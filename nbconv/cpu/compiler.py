@@ -110,6 +110,7 @@ class Thread(Record):
     buffers: Ints  # the address in each of the program's slots; setting entry -1 raises the alarm
     reals: Reals  # scratch
     ints: Ints
+    ahead: Ints  # addresses that are worth fetching
     staged: Ints  # -1 when the thread starts on a job; the worker notes there what its scratch holds
 
 

@@ -27,18 +27,20 @@ from nbconv.cpu.convert import IN
 from nbconv.cpu.epilogue import Output, output
 from nbconv.cpu.microkernel import block_pitch, lanes_of
 from nbconv.cpu.operands import Operand, address_in, operand
-from nbconv.cpu.records import Ints, Reals, Record, address_value, is_set, pointer_at
+from nbconv.cpu.records import Ints, Reals, Record, address_value, is_set, item_size, pointer_at
 from nbconv.cpu.runtime import Regions, Workload
-from nbconv.cpu.simd import lane_count, load, relu, store
+from nbconv.cpu.simd import lane_count, load, prefetch, relu, store
 from nbconv.cpu.sliding import MOST_TAPS, OUTPUTS, lanewise_tile, tap_runs
 from nbconv.cpu.split import WANTED_TASKS
 from nbconv.cpu.steps import Steps
+from nbconv.cpu.target import CACHE_LINE
 from nbconv.cpu.transfer import clear, transfer
 from nbconv.shapes import ConvGeometry, Shape, round_up
 from nbconv.views import DType, View
 
 _BLOCK_BYTES = 256 << 10
 _MOST_PIXELS = 2048
+_TILES_AHEAD = 2
 
 
 class Box(Record):
@@ -48,6 +50,7 @@ class Box(Record):
     result: Footprint
     starts: Ints  # where each tile's inputs begin, in the table of addresses
     step: int
+    last_tap: int
     run_count: int
     runs: Ints
 
@@ -108,9 +111,15 @@ def _forward(job: Job, thread: Thread, task: int) -> None:
     _list_addresses(out.array, box.result, task, result, discarded, outputs, thread)
     if box.source.pitch > 1:
         gather(job.x, box.source, task, 0, channels, source, thread)
-    for tile in range(box.result.pixels // OUTPUTS):
+    tiles = box.result.pixels // OUTPUTS
+    for tile in range(tiles):
+        later = min(tile + _TILES_AHEAD, tiles - 1)
         for first in range(0, channels, lanes):
             c = min(first, channels - lanes)
+            # The processor does not foresee this order. All but a tile's last taps were read for earlier tiles.
+            for j in range(OUTPUTS if first * item_size(bias) % CACHE_LINE == 0 else 0):
+                prefetch(inputs[box.starts[later] + box.last_tap + j * box.step] + c * item_size(bias))
+                prefetch(outputs[later * OUTPUTS + j] + c * item_size(bias))
             sums = lanewise_tile(inputs + box.starts[tile], box.step, c, box.runs, box.run_count, weights + c, pitch)
             shift = load(bias + c)
             for j in range(OUTPUTS):
@@ -143,7 +152,7 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
         columns = outer_sum(np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along)
         runs = tap_runs(columns, axes[-1].kernel, reaches[-1].output_step == reaches[-1].tap_step)
         footprints = tiling.input_footprint(reaches, pitches[0]), tiling.output_footprint(shape, pitches[1])
-        return Box(*footprints, starts[::OUTPUTS].copy(), reaches[-1].output_step, len(runs), runs)
+        return Box(*footprints, starts[::OUTPUTS].copy(), reaches[-1].output_step, int(columns[-1]), len(runs), runs)
 
     boxes, regions = tuple(map(box, tiling.shapes)), Regions()
     largest = boxes[0].source, boxes[0].result

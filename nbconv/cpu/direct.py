@@ -9,6 +9,7 @@ import numpy as np
 
 from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import panels
+from nbconv.cpu.ahead import expect, expect_nothing
 from nbconv.cpu.boxes import (
     Footprint,
     Tiling,
@@ -33,6 +34,7 @@ from nbconv.cpu.split import (
     Round,
     Split,
     even_chunk,
+    expect_forward,
     filter_chunk,
     forward_split,
     gradient_split,
@@ -107,13 +109,24 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
 
     if needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
+    expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
     for part in range(plan.parts):
         depth, pixels = split.channels * plan.taps[part], box.result.pixels // plan.parts
         weights = reals_in(thread, job.packed[part]) + (group * split.panels * panel + first_filter) * depth
         for m in range(0, filters, panel):
             target = result + (part * pitch + m)
             multiply(
-                source, box.rows, pixels, columns, depth, weights + m * depth, panel, target, plan.parts * pitch, False
+                source,
+                box.rows,
+                pixels,
+                columns,
+                depth,
+                weights + m * depth,
+                panel,
+                target,
+                plan.parts * pitch,
+                False,
+                thread.ahead,
             )
         columns += depth
     finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
@@ -137,6 +150,11 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
         box = plan.boxes[shape_number(split.grid, number)]
         gather(job.x, box.source, number, group * split.channels + first_channel, channels, source, thread)
         gather(job.dy, box.result, number, group * split.filters + first_filter, filters, dy, thread)
+        expect_nothing(thread)
+        if number + 1 < last_box:
+            first = plan.boxes[0]
+            expect(job.x, first.source, number + 1, group * split.channels + first_channel, channels, dy, thread)
+            expect(job.dy, first.result, number + 1, group * split.filters + first_filter, filters, dy, thread)
         for m in range(0, filters, panel):
             multiply(
                 source,
@@ -149,6 +167,7 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
                 partial + m * depth,
                 panel,
                 number > first_box,
+                thread.ahead,
             )
 
 

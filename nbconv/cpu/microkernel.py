@@ -14,14 +14,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nbconv.cpu.compiler import inlined, routine
-from nbconv.cpu.records import WORD, Ints, Reals
+from nbconv.cpu.records import WORD, Ints, Reals, address_value
+from nbconv.cpu.runtime import FETCHED, LISTED, PANEL_ROWS
 from nbconv.cpu.simd import FUSED, VectorType, emit_load, emit_prefetch, emit_splat, emit_store, lane_count
 from nbconv.cpu.target import CACHE_LINE, TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
 from nbconv.shapes import round_up
 from nbconv.views import DType
 
 # Summing in pieces keeps `right` in the L1 cache, and rounding error from growing with the depth.
-_PIECE_DEPTH = 128
+_PIECE_DEPTH = 144
 _UNROLL = 4
 
 
@@ -63,12 +64,13 @@ def _multiply_tile(
     result_pitch: Any,
     accumulate: Any,
     upcoming: Any,
+    lines: Any,
 ) -> Any:
-    """Up to TILE_ROWS rows of the product, held in registers, while prefetching from `upcoming`."""
+    """Up to TILE_ROWS rows of the product, held in registers, while prefetching `upcoming + lines[:]`."""
     vector = VectorType(left.dtype)
 
     def emit_height(builder: Any, value_type: Any, height: int, args: Any) -> None:
-        left, rows, _, columns, depth, right, right_pitch, result, result_pitch, accumulate, upcoming = args
+        left, rows, _, columns, depth, right, right_pitch, result, result_pitch, accumulate, upcoming, lines = args
 
         def panel(base: Any, pitch: Any, row: Any) -> list[Any]:
             start = builder.gep(base, [builder.mul(pitch, row)])
@@ -87,9 +89,8 @@ def _multiply_tile(
         sums = [[cgutils.alloca_once_value(builder, value_type(None)) for _ in range(TILE_VECTORS)] for _ in starts]
         done = builder.append_basic_block()
         with cgutils.for_range_slice(builder, WORD(0), depth, WORD(_UNROLL)) as (first, _):
-            emit_prefetch(
-                builder, builder.gep(upcoming, [builder.mul(first, WORD(TILE_VECTORS * vector.lanes // _UNROLL))])
-            )
+            line = builder.load(builder.gep(lines, [builder.udiv(first, WORD(_UNROLL))]))
+            emit_prefetch(builder, builder.inttoptr(builder.add(upcoming, line), cgutils.voidptr_t))
             add_term(first)
             for step in range(1, _UNROLL):
                 # A branch before each term also keeps LLVM from mixing them, which for some processors spills sums.
@@ -115,7 +116,7 @@ def _multiply_tile(
                 emit_height(builder, context.get_value_type(vector), height, args)
 
     size = types.int64
-    return types.void(left, rows, size, columns, size, right, size, result, size, types.boolean, upcoming), emit
+    return types.void(left, rows, size, columns, size, right, size, result, size, types.boolean, size, lines), emit
 
 
 @routine
@@ -130,6 +131,7 @@ def multiply(
     result: Reals,
     result_pitch: int,
     accumulate: bool,
+    ahead: Ints,
 ) -> None:
     """One panel of the product. `row_count` and `depth` are positive."""
     panel = panel_width(left)
@@ -142,8 +144,12 @@ def multiply(
         row = 0
         for tile in range(tiles):
             height = short + (tile < tall_tiles)
-            # Each of the first tiles fetches its share of the piece that follows in memory.
-            upcoming = right + (start + piece) * panel + min(tile, _UNROLL - 1) * piece * (panel // _UNROLL)
+            # The first tiles share the fetching of the piece that follows in memory. The others fetch what is expected.
+            share = (start + piece) * panel + min(tile, _UNROLL - 1) * piece * (panel // _UNROLL)
+            upcoming, lines, count = address_value(right + share), ahead + PANEL_ROWS, (piece - 1) // _UNROLL + 1
+            if tile >= _UNROLL and ahead[FETCHED] + count <= ahead[LISTED]:
+                upcoming, lines = 0, ahead + ahead[FETCHED]
+                ahead[FETCHED] += count
             _multiply_tile(
                 left,
                 rows + row,
@@ -156,5 +162,6 @@ def multiply(
                 result_pitch,
                 bool(accumulate) or start > 0,
                 upcoming,
+                lines,
             )
             row += height

@@ -19,7 +19,7 @@ from nbconv.backend import Array, Kept
 from nbconv.cpu.compiler import Job, Thread, Worker, compile_driver, inlined, kernel
 from nbconv.cpu.pool import pool
 from nbconv.cpu.records import WORD, address_of
-from nbconv.cpu.target import CACHE_LINE
+from nbconv.cpu.target import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES
 from nbconv.shapes import Shape, round_up
 from nbconv.views import DType
 
@@ -27,6 +27,11 @@ from nbconv.views import DType
 _PARALLEL_CYCLES = 40_000
 # A long job returns to Python this often, so that Ctrl-C is heard.
 SLICE_CYCLES = 400_000_000
+AHEAD_LINES = 8192
+# Before `Thread.ahead` lie how many addresses it holds, how many have been fetched, and the offsets of a panel's rows.
+LISTED, FETCHED, PANEL_ROWS = -1, -2, -40
+_AHEAD_AT = 2 * CACHE_LINE - 8 * PANEL_ROWS
+_INTS_AT = _AHEAD_AT + 8 * AHEAD_LINES
 _PAGE = 4096
 _SMALL_BYTES = 1 << 15
 
@@ -109,18 +114,19 @@ def _call_worker(_: Any, worker: Any, job: Any, thread: Any, task: Any) -> Any:
     return types.void(*[types.int64] * 4), emit
 
 
-def _atomic(operation: str) -> Any:
-    @intrinsic
-    def update(_: Any, address: Any, value: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            return builder.atomic_rmw(operation, builder.inttoptr(args[0], WORD.as_pointer()), args[1], "monotonic")
-
-        return types.int64(types.int64, types.int64), emit
-
-    return update
+@intrinsic
+def _words_at(_: Any, address: Any) -> Any:
+    return types.CPointer(types.int64)(types.int64), lambda context, builder, _, args: builder.inttoptr(
+        args[0], WORD.as_pointer()
+    )
 
 
-_fetch_add, _exchange = _atomic("add"), _atomic("xchg")
+@intrinsic
+def _fetch_add(_: Any, address: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", builder.inttoptr(args[0], WORD.as_pointer()), args[1], "monotonic")
+
+    return types.int64(types.int64, types.int64), emit
 
 
 @kernel
@@ -128,9 +134,12 @@ def _set_up(buffers: int, scratch: int, pitch: int, reals_at: int, threads: int)
     """Start each thread's scratch with its `Thread` record, and a cache line that counts its share's tasks."""
     for thread in range(threads):
         own = scratch + thread * pitch
-        for i, word in enumerate((buffers, own + reals_at, own + 2 * CACHE_LINE, own + 32, np.int64(-1))):
-            _exchange(own + 8 * i, word)
-        _exchange(own + CACHE_LINE, 0)
+        words = _words_at(own)
+        for i, word in enumerate((buffers, own + reals_at, own + _INTS_AT, own + _AHEAD_AT, own + 40, np.int64(-1))):
+            words[i] = word
+        for i in range(PANEL_ROWS, 0):
+            words[_AHEAD_AT // 8 + i] = (i - PANEL_ROWS) * TILE_VECTORS * VECTOR_BYTES if i < FETCHED else 0
+        words[CACHE_LINE // 8] = 0
 
 
 @kernel
@@ -166,7 +175,7 @@ class Launch:
         self._tasks = load.tasks
         self._is_large = load.tasks > 1 and load.tasks * load.cycles > _PARALLEL_CYCLES
         self._slice_tasks = max(1, int(SLICE_CYCLES / load.cycles))
-        self._reals_at = round_up(2 * CACHE_LINE + 8 * load.ints, CACHE_LINE)
+        self._reals_at = round_up(_INTS_AT + 8 * load.ints, CACHE_LINE)
         self._pitch = round_up(self._reals_at + load.reals * real.itemsize, _PAGE)
 
     def run(self, frame: Frame) -> None:

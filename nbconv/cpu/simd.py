@@ -52,6 +52,13 @@ def emit_prefetch(builder: Any, pointer: Any) -> None:
     builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), for_reading, into_level_2, data_cache])
 
 
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    return types.void(types.int64), lambda context, builder, _, args: emit_prefetch(
+        builder, builder.inttoptr(args[0], cgutils.voidptr_t)
+    )
+
+
 def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(picks))(picks))
 

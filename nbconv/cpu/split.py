@@ -4,9 +4,11 @@ import math
 import os
 from collections.abc import Iterator
 
-from nbconv.cpu.boxes import Grid
-from nbconv.cpu.compiler import Thread, inlined
+from nbconv.cpu.ahead import expect, expect_nothing
+from nbconv.cpu.boxes import Footprint, Grid
+from nbconv.cpu.compiler import Thread, inlined, kernel
 from nbconv.cpu.microkernel import panel_of
+from nbconv.cpu.operands import Operand
 from nbconv.cpu.records import Record
 from nbconv.cpu.runtime import SLICE_CYCLES, Workload
 from nbconv.cpu.steps import Steps
@@ -124,6 +126,19 @@ def task_partition(split: Split, task: int) -> tuple[int, int]:
 def partition_boxes(split: Split, partition: int) -> tuple[int, int]:
     boxes = split.grid.boxes
     return boxes * partition // split.partitions, boxes * (partition + 1) // split.partitions
+
+
+@kernel
+def expect_forward(
+    split: Split, task: int, x: Operand, source: Footprint, out: Operand, result: Footprint, thread: Thread
+) -> None:
+    """A thread stores this task's result next, and then most likely gathers for the task that follows."""
+    (number, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
+    expect_nothing(thread)
+    expect(out, result, number, group * split.filters + first_filter, filters, thread.reals, thread)
+    number, group = task_partition(split, task + 1)
+    if (task + 1) % split.filter_chunks == 0 and number < split.partitions:
+        expect(x, source, number, group * split.channels, split.channels, thread.reals, thread)
 
 
 @inlined

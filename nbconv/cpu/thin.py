@@ -4,6 +4,7 @@ import math
 
 from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import direct, panels
+from nbconv.cpu.ahead import expect, expect_nothing, fetch
 from nbconv.cpu.boxes import border_position, gather, list_and_pad, scatter, shape_number, span_start
 from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.convert import IN
@@ -16,11 +17,14 @@ from nbconv.cpu.simd import lane_count, load, relu, store, sum_of_lanes
 from nbconv.cpu.sliding import MOST_TAPS, OUTPUTS, row_tile
 from nbconv.cpu.split import Round, partition_count, rounds
 from nbconv.cpu.steps import Steps
+from nbconv.cpu.target import VECTOR_BYTES
 from nbconv.cpu.thin_plan import Box, Plan, Planned, Slide, make_plan
 from nbconv.cpu.thin_tiles import MOST_FILTERS, TILE_WIDTHS, filter_tile, gradient_tile
 from nbconv.cpu.transfer import clear, transfer
 from nbconv.shapes import ZEROS, ConvGeometry
 from nbconv.views import View
+
+_LINES_PER_TILE = 10 * VECTOR_BYTES // 32  # a tile reads and writes about so many
 
 
 class Source(Record):
@@ -73,8 +77,9 @@ def _gather_rows(plan: Plan, x: Source, box: Box, number: int, thread: Thread) -
 
 
 @kernel
-def _slide(slide: Slide, weights: Reals, source: Reals, result: Reals) -> None:
+def _slide(slide: Slide, weights: Reals, source: Reals, result: Reals, thread: Thread) -> None:
     for tile in range(slide.count):
+        fetch(thread, _LINES_PER_TILE)
         start, target = source + slide.sources[tile], result + slide.results[tile]
         sums = row_tile(start, slide.source_step, 0, slide.runs, slide.run_count, weights, panel_width(weights))
         for j in range(OUTPUTS):
@@ -87,6 +92,13 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     box = plan.boxes[shape_number(plan.grid, task)]
     first_group, step = span_start(box.groups, task), box.result_filter_step
     _gather_rows(plan, job.x, box, task, thread)
+    expect_nothing(thread)
+    expect(out.array, box.result, task, span_start(box.line, task), box.line.count, thread.reals, thread)
+    if task + 1 < plan.grid.boxes:
+        full = plan.boxes[0]
+        expect(
+            job.x.array, full.source, task + 1, span_start(full.line, task + 1), full.line.count, thread.reals, thread
+        )
     for group in range(box.groups.count):
         source, result = (
             thread.reals + group * box.source_group_step,
@@ -98,10 +110,11 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
                 ((first_group + group) * plan.panels + m // panel) * plan.depth * panel + m % panel
             )
             if is_set(box.slide):
-                _slide(box.slide[0], weights, source, result)
+                _slide(box.slide[0], weights, source, result, thread)
             for k in range(0, 0 if is_set(box.slide) else plan.depth, MOST_TAPS):
                 piece, columns, depth = weights + k * panel, box.columns + k, min(MOST_TAPS, plan.depth - k)
                 for p in range(0, box.count, TILE_WIDTHS[filters - 1]):
+                    fetch(thread, _LINES_PER_TILE)
                     filter_tile(
                         filters,
                         piece,

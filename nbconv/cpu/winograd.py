@@ -4,6 +4,7 @@ import numpy as np
 
 from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import direct
+from nbconv.cpu.ahead import expect, expect_nothing
 from nbconv.cpu.boxes import gather, shape_number
 from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.convert import IN
@@ -16,6 +17,7 @@ from nbconv.cpu.runtime import Workload, raise_alarm
 from nbconv.cpu.simd import any_nan, lane_count, load, store, zeros
 from nbconv.cpu.split import (
     Round,
+    expect_forward,
     needs_staging,
     partial_sums,
     partition_boxes,
@@ -98,6 +100,8 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
 
     if needs_staging(split, task, thread):
         _stage_inputs(plan, job.x, box, number, group * split.channels, split.channels, thread)
+    if plan.outer_taps == 1:  # Boxes of more axes are too large for the cache as it is.
+        expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
     check = zeros(spare)
     for m in range(0, filters, panel):
         weights = reals_in(thread, job.packed) + (group * split.panels * panel + first_filter + m) * POINTS * depth
@@ -113,6 +117,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
                 products + point * plan.product_point_step,
                 panel,
                 False,
+                thread.ahead,
             )
         for tile in range(tiles.count):
             target, source = result + (tiles.corners[tile] + m), products + tile * panel
@@ -163,6 +168,11 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
         tiles, summed = box.result_tiles, (number - first_box) % _BOXES_PER_SUM
         _stage_inputs(plan, job.x, box, number, group * split.channels + first_channel, channels, thread)
         gather(job.dy, box.result, number, group * split.filters + first_filter, filters, dy, thread)
+        expect_nothing(thread)
+        if number + 1 < last_box:
+            first = plan.boxes[0]
+            expect(job.x, first.source, number + 1, group * split.channels + first_channel, channels, dy, thread)
+            expect(job.dy, first.result, number + 1, group * split.filters + first_filter, filters, dy, thread)
         for m in range(0, filters, panel):
             width = min(panel, filters - m)
             # After a lone box nothing is carried over, so all panels can share one place in the cache.
@@ -185,6 +195,7 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
                     sums + point * point_step,
                     panel,
                     summed > 0,
+                    thread.ahead,
                 )
             if summed == _BOXES_PER_SUM - 1 or number == last_box - 1:
                 add = number - first_box >= _BOXES_PER_SUM
