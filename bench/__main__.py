@@ -16,7 +16,7 @@ from bench.peers import THREADS
 
 PAUSE_SECONDS = 0.05
 CALLS_IN_A_ROW = 3
-SHORTEST_SECONDS = 0.005  # quick calls are repeated for at least this long
+SHORTEST_SECONDS = 0.03  # quick calls are repeated for at least this long
 NAMES = [*GROUPS, "budgets"]
 OTHER_LAYOUT = {"channels_first": "last", "channels_last": "first"}
 

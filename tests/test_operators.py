@@ -215,6 +215,15 @@ def test_long_axes(rng, layout, dtype, shape):
     assert_close(in_layout(layout, nbconv.adaptive_avg_pool, x + 1, output_size=1), means)
 
 
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_large_result_bypasses_the_cache(rng, dtype, offset, monkeypatch):
+    monkeypatch.setattr("nbconv.cpu.resample._STREAMED_BYTES", 0)
+    x, memory = normal(rng, (2, 5, 7, 64), dtype), np.empty(2 * 10 * 14 * 64 + 32, dtype)
+    start = -memory.ctypes.data % 64 // dtype.itemsize + offset
+    out = memory[start : start + 4 * x.size].reshape(2, 10, 14, 64)
+    np.testing.assert_array_equal(nbconv.unpool(x, 2, layout="NHWC", out=out), x.repeat(2, 1).repeat(2, 2))
+
+
 sides = st.sampled_from([0, 1, 2, 7, 16, 33, 200, 530])
 
 

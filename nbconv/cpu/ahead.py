@@ -11,6 +11,8 @@ from nbconv.cpu.runtime import AHEAD_LINES, FETCHED, LISTED
 from nbconv.cpu.simd import prefetch
 from nbconv.cpu.target import CACHE_LINE
 
+_SHORTEST_RUN = 3 * CACHE_LINE  # or listing it costs more than it saves
+
 
 @inlined
 def expect_nothing(thread: Thread) -> None:
@@ -42,7 +44,8 @@ def expect(
         runs, run_step, size = 1, 0, pixels * pixel_stride
     else:
         runs, run_step, size = pixels, pixel_stride, channels * array.size
-    if pixels > line.count or array.size not in (pixel_stride, array.channel_stride):
+    lies_in_runs = pixels <= line.count and array.size in (pixel_stride, array.channel_stride)
+    if not (array.is_large and lies_in_runs) or size < _SHORTEST_RUN:
         return
     corner = address_in(thread, array.place) + channel_offset(array, first_channel) + first * pixel_stride
     for row in range(footprint.pixels // line.count):

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from nbconv.cpu.compiler import inlined
 from nbconv.cpu.records import Ints, Reals, Record, pointer_at
-from nbconv.cpu.simd import Vector, lane_count, load, load_first, maximum, store, zeros
+from nbconv.cpu.simd import Vector, lane_count, load, load_first, maximum, store, stream, zeros
 from nbconv.tables import Taps
 from nbconv.views import DType
 
@@ -52,8 +52,28 @@ def merge(take_max: bool, total: Vector, weight: float, value: Vector) -> Vector
 
 
 @inlined
-def blend(take_max: bool, address: int, offsets: Ints, weights: Reals, taps: int, length: int, target: Reals) -> None:
-    """Merge the runs that start at `address + offsets[:taps]`. A run shorter than a vector is stored as a whole one."""
+def _put(streams: bool, target: Reals, value: Vector) -> None:
+    if streams:
+        stream(target, value)
+    else:
+        store(target, value)
+
+
+@inlined
+def blend(
+    take_max: bool,
+    address: int,
+    offsets: Ints,
+    weights: Reals,
+    taps: int,
+    length: int,
+    target: Reals,
+    streams: bool = False,
+) -> None:
+    """Merge the runs that start at `address + offsets[:taps]`.
+
+    A run shorter than a vector is stored as a whole one. With `streams`, the target is whole, aligned cache lines.
+    """
     lanes = lane_count(target)
     start = zeros(target) - math.inf if take_max else zeros(target)
     last = length - lanes
@@ -81,7 +101,7 @@ def blend(take_max: bool, address: int, offsets: Ints, weights: Reals, taps: int
                 v0 = v1 = v2 = v3 = start
         if taps >= _TAPS_PER_SUM and not take_max:
             v0, v1, v2, v3 = done0 + v0, done1 + v1, done2 + v2, done3 + v3
-        store(target + i0, v0)
-        store(target + i1, v1)
-        store(target + i2, v2)
-        store(target + i3, v3)
+        _put(streams, target + i0, v0)
+        _put(streams, target + i1, v1)
+        _put(streams, target + i2, v2)
+        _put(streams, target + i3, v3)

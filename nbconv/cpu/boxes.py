@@ -251,11 +251,11 @@ def list_and_pad(array: Operand, footprint: Footprint, box: int, block: Reals, l
 def gather(
     array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
-    """Fill a block, whose pitch is whole vectors. Padding and the spare lanes of the last vector are zero."""
+    """Fill a block. Padding and a last vector's spare lanes are zero. A pitch under a vector needs one to spare."""
     lists, address = thread.ints, address_in(thread, array.place)
     count, slots = list_and_pad(array, footprint, box, block, lists), lists + footprint.pixels
     ragged = channels % lane_count(block)
-    if ragged:
+    if ragged and footprint.pitch >= lane_count(block):
         for p in range(count):
             store(block + (slots[p] + channels - ragged), zeros(block))
     transfer(IN, array, address, first_channel, channels, block, lists, slots, count, slots + footprint.pixels)

@@ -171,6 +171,11 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
             )
 
 
+def _source_pitch(channels: int, real: DType) -> int:
+    """The microkernel reads inputs one by one, so a few channels can lie close."""
+    return channels if channels < lanes_of(real) else block_pitch(channels, real)
+
+
 def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int) -> Tiling:
     axes = box_axes(geometry)
     all_pixels = math.prod(axis.size for axis in axes)
@@ -180,7 +185,7 @@ def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int) ->
     def fits(extents: Shape) -> bool:
         pixels = math.prod(extents)
         inputs = math.prod(reach_length(axis, extent) for axis, extent in zip(axes, extents, strict=True))
-        size = (inputs * block_pitch(channels, real) + pixels * filters) * real.itemsize
+        size = (inputs * _source_pitch(channels, real) + pixels * filters) * real.itemsize
         return pixels <= most_pixels and size <= _BLOCK_BYTES * (16 if pixels < 2 * _LEAST_PIXELS else 1)
 
     return Tiling(axes, choose_extents(axes, [1] * len(axes), fits))
@@ -194,7 +199,7 @@ def _plan(
 
     def box(shape: Shape) -> Box:
         reaches = [reach(axis, extent) for axis, extent in zip(tiling.axes, shape, strict=True)]
-        source = tiling.input_footprint(reaches, block_pitch(split.channel_chunk, real))
+        source = tiling.input_footprint(reaches, _source_pitch(split.channel_chunk, real))
         along = list(zip(tiling.axes, shape, reaches, source.steps, strict=True))
         rows = outer_sum(np.arange(extent) * part.output_step * step for _, extent, part, step in along)
         *outer_taps, taps = (np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along)
@@ -208,7 +213,7 @@ def _plan(
     boxes = tuple(map(box, tiling.shapes))
     source, result = boxes[0].source, boxes[0].result
     regions = Regions()
-    regions.reserve(source.pixels * source.pitch)
+    regions.reserve(source.pixels * source.pitch + lanes_of(real))
     taps = tuple(geometry.taps // line.kernel * len(used) for used in line_taps)
     plan = Plan(split, boxes, len(taps), taps, regions.reserve(result.pixels * result.pitch + SPARE))
     box_cycles = result.pixels * _pixel_cycles(split.channel_chunk, taps[0], split.filter_chunk, real)

@@ -18,6 +18,7 @@ from nbconv.cpu.records import WORD, Ints, Reals, Record, pointer_at
 from nbconv.views import DType, View
 
 FLOAT, SIGNED, UNSIGNED, BOOL = range(4)
+_CACHED_BYTES = 4 << 20
 _INT64_SIGN = -(1 << 63)
 _KINDS = {"f": FLOAT, "c": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": BOOL}
 
@@ -55,6 +56,7 @@ class Operand(Record):
     kind: int
     size: int
     swapped: bool
+    is_large: bool  # too large to be in the nearer caches
 
 
 def operand(view: View, real: DType) -> Operand:
@@ -67,8 +69,9 @@ def operand(view: View, real: DType) -> Operand:
             channel_stride, paired = size, False
     kind = _KINDS[dtype.kind]
     native = kind == FLOAT and size == real.itemsize and dtype.isnative and view.aligned and not paired
+    is_large = view.size * dtype.itemsize > _CACHED_BYTES
     return Operand(
-        place(view), strides[:1] + strides[2:], channel_stride, native, paired, kind, size, not dtype.isnative
+        place(view), strides[:1] + strides[2:], channel_stride, native, paired, kind, size, not dtype.isnative, is_large
     )
 
 

@@ -18,16 +18,19 @@ from nbconv.cpu.convert import IN, OUT, convert_run
 from nbconv.cpu.long_axes import in_pieces
 from nbconv.cpu.microkernel import lanes_of
 from nbconv.cpu.operands import Operand, address_in, operand, read_element, write_element
-from nbconv.cpu.records import Ints, Reals, Record, address_value, item_size, pointer_at
+from nbconv.cpu.records import Ints, Reals, Record, address_value, is_set, item_size, pointer_at
 from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.simd import lane_count, load, store, transpose, zeros
 from nbconv.cpu.steps import Steps
+from nbconv.cpu.stretch import Stretch, plan_stretch, stretch_row
+from nbconv.cpu.target import CACHE_LINE
 from nbconv.shapes import ceil_div, round_up
 from nbconv.tables import Taps, identity
 from nbconv.views import View
 
 _SEGMENT_ELEMENTS = 8192  # of a row or a bundle, so that its copies stay in cache
 _TASK_ELEMENTS = 32768
+_STREAMED_BYTES = 16 << 20
 
 
 class Rows(Record):
@@ -59,6 +62,8 @@ class Job(Record):
     blended_at: int
     columns_at: int
     results_at: int
+    streams: bool  # whether the result is too large to be worth caching, and its pixels are whole cache lines
+    stretch: tuple[Stretch, ...]  # if there is one, it takes the place of `line`
 
 
 @kernel
@@ -94,11 +99,14 @@ def _blend_rows(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int,
 def _apply_line(job: Job, start: int, stop: int, first_pixel: int, depth: int, source: Reals, target: Reals) -> None:
     """Both buffers hold pixels of `depth` reals. If that is less than a vector, they need a spare one."""
     line, address = job.line, address_value(source) - first_pixel * depth * item_size(source)
+    streams = job.streams and address_value(target) % CACHE_LINE == 0
     for position in range(start, stop):
         first = line.starts[position]
         offsets, weights, taps = line.offsets + first, line.weights + first, line.starts[position + 1] - first
         if job.take_max:
             blend(True, address, offsets, weights, taps, depth, target)
+        elif streams:
+            blend(False, address, offsets, weights, taps, depth, target, True)
         else:
             blend(False, address, offsets, weights, taps, depth, target)
         target += depth
@@ -187,8 +195,12 @@ def _resample(job: Job, thread: Thread, task: int) -> None:
         blended = thread.reals + (job.blended_at + members * job.pitch)
         _blend_rows(job, offsets + job.most_taps, weights + job.most_taps, taps, pixels, blended)
         addresses[members] = plane + position * job.target.array.strides[job.outer_rank - 1]
-        members += 1
         position = position + 1 if position + 1 < last.size else 0
+        if is_set(job.stretch):
+            target = pointer_at(addresses[0], blended)
+            stretch_row(job.stretch[0], job.take_max, blended + -first_pixel, target)
+            continue
+        members += 1
         if members == job.bundle or row == last_row - 1:
             _finish_rows(job, thread, addresses, members, start, stop, first_pixel, pixels)
             members = 0
@@ -222,7 +234,10 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
         x, out, taps = x[:, None], out[:, None], [identity(x.shape[1]), *taps]
     *outer, line = identity(x.shape[0]), *taps
     depth, rows = x.shape[1], math.prod(axis.size for axis in outer)
-    bundle = BLEND_VECTORS * lanes if depth == 1 and rows > 1 else 1
+    source, target = _rows(x, steps), _rows(out, steps)
+    can_stretch = depth == 1 and target.dense and line.length <= line.size <= _SEGMENT_ELEMENTS
+    stretch = plan_stretch(line, real) if can_stretch else ()
+    bundle = BLEND_VECTORS * lanes if depth == 1 and rows > 1 and not stretch else 1
 
     segments = min(line.size, ceil_div(max(line.length, line.size) * depth * bundle, _SEGMENT_ELEMENTS))
     segment = ceil_div(line.size, segments)
@@ -230,7 +245,11 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
     widest, most_taps = max(segment, int((stops - starts).max())), math.prod(max(axis.most, 1) for axis in outer)
     pitch, regions = round_up(widest * depth, lanes) + lanes, Regions()
     regions.reserve(2 * most_taps)
-    places = [regions.reserve(size * pitch) for size in (bundle, bundle * (bundle > 1), bundle)]
+    places = (
+        regions.reserve(bundle * pitch),
+        regions.reserve(bundle * pitch * (bundle > 1)),
+        regions.reserve(bundle * pitch),
+    )
     row_elements = widest * depth * (most_taps + 1)
     task_rows = min(round_up(ceil_div(_TASK_ELEMENTS, row_elements), bundle), rows)
 
@@ -238,6 +257,7 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
     outer_taps = tuple(axis_taps(axis, stride, real) for axis, stride in zip(outer, strides, strict=True))
     line_taps = axis_taps(line, depth * bundle * real.itemsize, real)
     shape = len(outer), outer_taps, line_taps, depth, rows, task_rows, bundle, most_taps
-    job = Job(_rows(x, steps), _rows(out, steps), take_max, *shape, segment, len(starts), starts, stops, pitch, *places)
+    streams = target.dense and depth % (BLEND_VECTORS * lanes) == 0 and out.size * real.itemsize > _STREAMED_BYTES
+    job = Job(source, target, take_max, *shape, segment, len(starts), starts, stops, pitch, *places, streams, stretch)
     tasks = ceil_div(rows, task_rows) * len(starts)
     steps.launch(_resample, job, Workload(tasks, task_rows * row_elements / 2, regions.size, 2 * (bundle + most_taps)))

@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from nbconv.cpu.records import WORD
-from nbconv.cpu.target import VECTOR_BYTES
+from nbconv.cpu.target import PERMUTATION, VECTOR_BYTES
 
 Vector: TypeAlias = Any
 
@@ -125,8 +125,58 @@ def load_strided(_: Any, pointer: Any, step: Any) -> Any:
 
 
 @intrinsic
+def load_alternate(_: Any, pointer: Any) -> Any:
+    """Every other element, touching no memory past the last."""
+    vector = VectorType(pointer.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        lanes, value_type = vector.lanes, context.get_value_type(vector)
+        halves = (emit_load(builder, builder.gep(args[0], [WORD(start)]), value_type) for start in (0, lanes - 1))
+        return _shuffle(builder, next(halves), next(halves), [2 * lane + (2 * lane >= lanes) for lane in range(lanes)])
+
+    return vector(pointer), emit
+
+
+@intrinsic
+def permuted(_: Any, vector: Any, picks: Any) -> Any:
+    """The 32-bit pieces of `vector` that those of `picks` number. Call it only if the target has a `PERMUTATION`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        if PERMUTATION is None:
+            return args[0]
+        pieces, numbers = (ir.VectorType(kind, VECTOR_BYTES // 4) for kind in (ir.FloatType(), _INT32))
+        function = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(pieces, [pieces, numbers]), PERMUTATION
+        )
+        result = builder.call(function, [builder.bitcast(args[0], pieces), builder.bitcast(args[1], numbers)])
+        return builder.bitcast(result, args[0].type)
+
+    return vector(vector, picks), emit
+
+
+@intrinsic
+def where_nonzero(_: Any, mask: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        zero = args[0].type(None)
+        return builder.select(builder.fcmp_ordered("==", args[0], zero), zero, args[1])
+
+    return vector(mask, vector), emit
+
+
+@intrinsic
 def store(_: Any, pointer: Any, vector: Any) -> Any:
     return types.void(pointer, vector), lambda context, builder, _, args: emit_store(builder, *args)
+
+
+@intrinsic
+def stream(_: Any, pointer: Any, vector: Any) -> Any:
+    """An aligned store that bypasses the cache. The atomic addition that follows each task completes it."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        stored = builder.store(args[1], builder.bitcast(args[0], args[1].type.as_pointer()), align=VECTOR_BYTES)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+
+    return types.void(pointer, vector), emit
 
 
 @intrinsic

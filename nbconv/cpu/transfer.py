@@ -7,7 +7,7 @@ from nbconv.cpu.compiler import inlined, routine
 from nbconv.cpu.convert import IN, OUT, convert_run
 from nbconv.cpu.operands import Operand, channel_offset
 from nbconv.cpu.records import Ints, Reals, item_size, on_the_stack, pointer_at
-from nbconv.cpu.simd import lane_count, load, store, transpose, zeros
+from nbconv.cpu.simd import lane_count, load, load_alternate, store, transpose, zeros
 from nbconv.cpu.target import CACHE_LINE
 
 _CONVERTED_PIXELS = 64
@@ -71,12 +71,29 @@ def transfer(
             store(target + (channels - lanes), load(source + (channels - lanes)))
         return
 
+    if channels >= lanes and array.channel_stride == 2 * item_size(block) and direction == IN:
+        for p in range(count):
+            for start in range(0, channels, lanes):
+                channel = min(start, channels - lanes)
+                store(
+                    block + (slots[p] + channel), load_alternate(pointer_at(address + offsets[p], block) + 2 * channel)
+                )
+        return
+    if channels < lanes:
+        for channel in range(channels):
+            plane, column = address + channel * array.channel_stride, block + channel
+            for p in range(count if direction == IN else 0):
+                column[slots[p]] = pointer_at(plane + offsets[p], block)[0]
+            for p in range(count if direction == OUT else 0):
+                pointer_at(plane + offsets[p], block)[0] = column[slots[p]]
+        return
+
     # Runs of neighbouring pixels are moved as transposed squares. The rest are listed, and moved one by one.
     plane_step, singles, run_start = array.channel_stride // item_size(block), 0, 0
     for stop in range(1, count + 1):
         if stop < count and offsets[stop] == offsets[stop - 1] + item_size(block):
             continue
-        if stop - run_start >= lanes and channels >= lanes:
+        if stop - run_start >= lanes:
             for start in range(0, channels, lanes):
                 channel = min(start, channels - lanes)
                 for square in range(run_start, stop, lanes):
