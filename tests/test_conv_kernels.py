@@ -80,6 +80,8 @@ def test_three_by_three(rng, layout, dtype, algorithm, x_shape, w_shape, options
         ((3, 40, 26, 31), (24, 40, 1, 1), {"stride": 2}),
         ((2, 20, 5000), (33, 20, 7), {"padding": "same"}),
         ((2, 6, 900), (5, 6, 3), {"dilation": 400, "stride": 7}),
+        ((2, 20, 8, 12, 18), (33, 20, 2, 2, 2), {"stride": 2}),
+        ((3, 40, 45, 50), (70, 40, 3, 2), {"stride": (3, 2)}),
         ((2, 37, 30, 41), (37, 1, 3, 3), {"groups": 37, "padding": 1}),
         ((2, 19, 30, 41), (38, 1, 5, 7), {"groups": 19, "padding": "same", "stride": 2}),
         ((2, 36, 17, 22), (36, 4, 3, 3), {"groups": 9, "padding": 1}),

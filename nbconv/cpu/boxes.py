@@ -174,6 +174,11 @@ def make_footprint(spans: Iterable[Span], pitch: int) -> Footprint:
     return Footprint(len(spans), spans, math.prod(span.count for span in spans), pitch)
 
 
+def whole_span(length: int) -> Span:
+    """An axis that every box holds all of."""
+    return Span(Cut(1, 1, 0), length, ZEROS, 0, 0, length, np.arange(length, dtype=np.int64))
+
+
 def widened(span: Span, factor: int, length: int) -> Span:
     """An output's span, where each position stands for `factor` neighbours in an array of this length."""
     count = span.count * factor

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from types import ModuleType
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from nbconv.cpu import depthwise, direct, fft, thin, thin_plan, unrolled, winogr
 from nbconv.cpu.combine import combine
 from nbconv.cpu.resample import resample
 from nbconv.cpu.steps import Steps
-from nbconv.shapes import Axis, ConvGeometry, Phase, is_winograd, stride_phases
+from nbconv.shapes import Axis, ConvGeometry, Phase, Shape, is_winograd, stride_phases
 from nbconv.tables import Taps
 from nbconv.views import DType, View, any_complex
 
@@ -47,6 +48,10 @@ def _choose(steps: Steps, geometry: ConvGeometry, x: View, y: View, epilogue: Ep
     return choose_algorithm(geometry, steps.real, asked, any_complex(x, y), epilogue.addend is not None)
 
 
+def _module(chosen: str, steps: Steps, geometry: ConvGeometry, y: View) -> ModuleType:
+    return depthwise if chosen == "thin" and depthwise.applies(geometry, steps.real, y) else _ALGORITHMS[chosen]
+
+
 def _grouped(weights: View, groups: int) -> View:
     """As the algorithms take weights: `(groups, filters, channels, *kernel)`."""
     return weights.split(0, (groups, weights.shape[0] // groups))
@@ -63,10 +68,7 @@ def _correlate(
             resample(steps, *epilogue.addend, addend)
             _finish(steps, [sums, addend], epilogue, out)
             return
-        if chosen == "thin" and depthwise.applies(geometry, steps.real, out):
-            depthwise.forward(steps, geometry, x, w, out, epilogue)
-            return
-        _ALGORITHMS[chosen].forward(steps, geometry, x, w, out, epilogue)
+        _module(chosen, steps, geometry, out).forward(steps, geometry, x, w, out, epilogue)
         if chosen == "fft":
             steps.on_alarm(lambda redo: _correlate(redo, geometry, x, w, out, epilogue, "direct"))
 
@@ -80,9 +82,10 @@ def conv(
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
     chosen = _choose(steps, geometry, x, dy, NO_EPILOGUE, algorithm)
     with steps.scope():
-        _ALGORITHMS[chosen].weight_gradient(steps, geometry, x, dy, _grouped(out, geometry.groups))
-        if chosen == "fft":
-            steps.on_alarm(lambda redo: conv_weight_gradient(redo, geometry, x, dy, out, "direct"))
+        module = _module(chosen, steps, geometry, dy)
+        module.weight_gradient(steps, geometry, x, dy, _grouped(out, geometry.groups))
+        if module in (fft, depthwise):
+            steps.on_alarm(lambda redo: direct.weight_gradient(redo, geometry, x, dy, _grouped(out, geometry.groups)))
 
 
 def conv_input_gradient(
@@ -105,24 +108,49 @@ def conv_input_gradient(
         taps = tuple(slice(along.taps.start, None, along.taps.step) for along in phase)
         return Filter(transposed[(_ALL, _ALL, _ALL, *taps)], w.key and (w.key, *(along.taps for along in phase)))
 
-    line, line_phases = axes[-1], sorted(phases[-1], key=lambda phase: phase.positions.start)
+    line, line_phases = axes[-1], sorted(phases[-1], key=_first_position)
     can_interleave = 1 < len(line_phases) == line.stride <= _MOST_INTERLEAVED and line.dilation == 1
-    for outer in itertools.product(*phases[:-1]):
+    outers = list(itertools.product(*(sorted(along, key=_first_position) for along in phases[:-1])))
+    sets: Shape = ()
+    for outer in outers:
         rows = out[(_ALL, _ALL, *(along.positions for along in outer))]
-        if can_interleave and _choose(steps, dense([*outer, line_phases[0]]), dy, out, epilogue, algorithm) == "direct":
-            before = max(phase.axis.before for phase in line_phases)
-            taps = tuple(range(before - axis.before, before - axis.before + axis.kernel) for _, _, axis in line_phases)
-            window = line_phases[0].axis._replace(kernel=max(used.stop for used in taps), before=before)
-            shared, parts = (
-                dense([*outer, line_phases[0]._replace(axis=window)]),
-                [weights([*outer, p]) for p in line_phases],
-            )
-            with steps.scope():
-                direct.interleaved(steps, shared, dy, parts, rows, epilogue, direct.Interleaving(line.length, taps))
+        if (
+            not can_interleave
+            or _choose(steps, dense([*outer, line_phases[0]]), dy, out, epilogue, algorithm) != "direct"
+        ):
+            for phase in line_phases:
+                part = rows[(*[_ALL] * (rows.ndim - 1), phase.positions)]
+                _correlate(steps, dense([*outer, phase]), dy, weights([*outer, phase]), part, epilogue, algorithm)
             continue
-        for phase in line_phases:
-            part = rows[(*[_ALL] * (rows.ndim - 1), phase.positions)]
-            _correlate(steps, dense([*outer, phase]), dy, weights([*outer, phase]), part, epilogue, algorithm)
+        if 1 < len(outers) <= _MOST_INTERLEAVED and all(map(_has_equal_phases, axes[:-1], phases)):
+            sets, rows = tuple(axis.stride for axis in axes[:-1]), _phases_first(out, axes[:-1])
+        before = max(phase.axis.before for phase in line_phases)
+        taps = tuple(range(before - axis.before, before - axis.before + axis.kernel) for _, _, axis in line_phases)
+        window = line_phases[0].axis._replace(kernel=max(used.stop for used in taps), before=before)
+        shared = dense([*outer, line_phases[0]._replace(axis=window)])
+        parts = [weights([*each, phase]) for each in (outers if sets else [outer]) for phase in line_phases]
+        with steps.scope():
+            direct.interleaved(steps, shared, dy, parts, rows, epilogue, direct.Interleaving(line.length, taps, sets))
+        if sets:
+            return
+
+
+def _first_position(phase: Phase) -> int:
+    return int(phase.positions.start)
+
+
+def _has_equal_phases(axis: Axis, phases: Sequence[Phase]) -> bool:
+    """Whether every position has a phase, and all read the same windows, as when the kernel is the stride."""
+    return len(phases) == axis.stride and len({phase.axis for phase in phases}) == 1
+
+
+def _phases_first(out: View, axes: Sequence[Axis]) -> View:
+    """Split each of the first spatial axes by phase, and put the phases before the batch. Axis 1 stays the channels."""
+    out = out.moveaxis(1, -1)
+    for number, axis in enumerate(axes):
+        place = 2 * number + 1
+        out = out.split(place, (axis.length // axis.stride, axis.stride)).moveaxis(place + 1, number)
+    return out.moveaxis(-1, 1)
 
 
 def _fold_border(

@@ -22,25 +22,26 @@ from nbconv.cpu.boxes import (
     scatter,
     shape_number,
 )
-from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.convert import IN
 from nbconv.cpu.epilogue import Output, output
 from nbconv.cpu.microkernel import block_pitch, lanes_of
-from nbconv.cpu.operands import Operand, address_in, operand
-from nbconv.cpu.records import Ints, Reals, Record, address_value, is_set, item_size, pointer_at
+from nbconv.cpu.operands import Operand, Place, address_in, operand, place, reals_in
+from nbconv.cpu.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
 from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.simd import lane_count, load, prefetch, relu, store
 from nbconv.cpu.sliding import MOST_TAPS, OUTPUTS, lanewise_tile, tap_runs
-from nbconv.cpu.split import WANTED_TASKS
+from nbconv.cpu.split import WANTED_TASKS, Round, partition_count, rounds
 from nbconv.cpu.steps import Steps
-from nbconv.cpu.target import CACHE_LINE
+from nbconv.cpu.target import CACHE_LINE, VECTOR_BYTES
 from nbconv.cpu.transfer import clear, transfer
 from nbconv.shapes import ConvGeometry, Shape, round_up
 from nbconv.views import DType, View
 
-_BLOCK_BYTES = 256 << 10
+_BLOCK_BYTES = 2 << 20
 _MOST_PIXELS = 2048
 _TILES_AHEAD = 2
+_TILE_REALS = OUTPUTS * VECTOR_BYTES // 4
 
 
 class Box(Record):
@@ -50,25 +51,40 @@ class Box(Record):
     result: Footprint
     starts: Ints  # where each tile's inputs begin, in the table of addresses
     step: int
-    last_tap: int
+    columns: Ints  # where each tap lies from there
     run_count: int
     runs: Ints
 
 
-class Job(Record):
+class Plan(Record):
+    """Scratch starts with rows of `pitch` reals: two for pixels outside the arrays, the bias, and one for each tap."""
+
     grid: Grid
     boxes: tuple[Box, ...]
-    x: Operand
-    w: Operand
-    out: Output
     channels: int
     pitch: int
     taps: int
-    tap_offsets: Ints
-    tap_slots: Ints
     source_at: int
     result_at: int
     table_at: int
+
+
+class ForwardJob(Record):
+    plan: Plan
+    x: Operand
+    w: Operand
+    out: Output
+    tap_offsets: Ints
+    tap_slots: Ints
+
+
+class GradientJob(Record):
+    plan: Plan
+    x: Operand
+    dy: Operand
+    partials: Place  # `[partition, tap, channel]`, where the last vector of channels overlaps the one before it
+    partitions: int
+    round: Round
 
 
 def applies(geometry: ConvGeometry, real: DType, out: View) -> bool:
@@ -88,38 +104,49 @@ def _list_addresses(
         table[thread.ints[footprint.pixels + p]] = address_in(thread, array.place) + thread.ints[p]
 
 
+@kernel
+def _list_inputs(
+    array: Operand, footprint: Footprint, box: int, channels: int, block: Reals, table: Ints, thread: Thread
+) -> None:
+    _list_addresses(array, footprint, box, block, thread.reals, table, thread)
+    if footprint.pitch > 1:
+        gather(array, footprint, box, 0, channels, block, thread)
+
+
+@inlined
+def _fetch_ahead(box: Box, taps: int, tile: int, offset: int, inputs: Ints, outputs: Ints) -> None:
+    """The processor does not foresee this order. All but a tile's last taps were read for earlier tiles."""
+    later = min(tile + _TILES_AHEAD, box.result.pixels // OUTPUTS - 1)
+    for j in range(OUTPUTS if offset % CACHE_LINE == 0 else 0):
+        prefetch(inputs[box.starts[later] + box.columns[taps - 1] + j * box.step] + offset)
+        prefetch(outputs[later * OUTPUTS + j] + offset)
+
+
 @Worker
-def _forward(job: Job, thread: Thread, task: int) -> None:
-    box, out, channels, pitch = job.boxes[shape_number(job.grid, task)], job.out, job.channels, job.pitch
-    nothing, discarded, bias, weights = (
-        thread.reals,
-        thread.reals + pitch,
-        thread.reals + 2 * pitch,
-        thread.reals + 3 * pitch,
+def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
+    plan, out, nothing, lanes = job.plan, job.out, thread.reals, lane_count(thread.reals)
+    box, channels, pitch = plan.boxes[shape_number(plan.grid, task)], plan.channels, plan.pitch
+    discarded, bias, weights, result = (
+        nothing + pitch,
+        nothing + 2 * pitch,
+        nothing + 3 * pitch,
+        nothing + plan.result_at,
     )
-    source, result, lanes = thread.reals + job.source_at, thread.reals + job.result_at, lane_count(bias)
     if thread.staged[0] < 0:
         thread.staged[0], address = 0, address_in(thread, job.w.place)
         clear(nothing, 3 * pitch)
-        transfer(IN, job.w, address, 0, channels, weights, job.tap_offsets, job.tap_slots, job.taps, thread.ints)
+        transfer(IN, job.w, address, 0, channels, weights, job.tap_offsets, job.tap_slots, plan.taps, thread.ints)
         if is_set(out.bias):
             address = address_in(thread, out.bias[0].place)
             transfer(IN, out.bias[0], address, 0, channels, bias, job.tap_slots, job.tap_slots, 1, thread.ints)
 
-    inputs, outputs = thread.ints + job.table_at, thread.ints + (job.table_at + box.source.pixels)
-    _list_addresses(job.x, box.source, task, source, nothing, inputs, thread)
+    inputs, outputs = thread.ints + plan.table_at, thread.ints + (plan.table_at + box.source.pixels)
+    _list_inputs(job.x, box.source, task, channels, nothing + plan.source_at, inputs, thread)
     _list_addresses(out.array, box.result, task, result, discarded, outputs, thread)
-    if box.source.pitch > 1:
-        gather(job.x, box.source, task, 0, channels, source, thread)
-    tiles = box.result.pixels // OUTPUTS
-    for tile in range(tiles):
-        later = min(tile + _TILES_AHEAD, tiles - 1)
+    for tile in range(box.result.pixels // OUTPUTS):
         for first in range(0, channels, lanes):
+            _fetch_ahead(box, plan.taps, tile, first * item_size(bias), inputs, outputs)
             c = min(first, channels - lanes)
-            # The processor does not foresee this order. All but a tile's last taps were read for earlier tiles.
-            for j in range(OUTPUTS if first * item_size(bias) % CACHE_LINE == 0 else 0):
-                prefetch(inputs[box.starts[later] + box.last_tap + j * box.step] + c * item_size(bias))
-                prefetch(outputs[later * OUTPUTS + j] + c * item_size(bias))
             sums = lanewise_tile(inputs + box.starts[tile], box.step, c, box.runs, box.run_count, weights + c, pitch)
             shift = load(bias + c)
             for j in range(OUTPUTS):
@@ -129,18 +156,49 @@ def _forward(job: Job, thread: Thread, task: int) -> None:
         scatter(out.array, box.result, task, 0, channels, result, thread)
 
 
-def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
-    """For real arrays, and with no addend."""
-    real, axes, channels = steps.real, box_axes(geometry), geometry.groups
-    source, target, pitch = operand(x, real), output(out, epilogue, real), block_pitch(channels, real)
-    pitches = [
-        1 if array.native and array.channel_stride == real.itemsize else pitch for array in (source, target.array)
-    ]
+@kernel
+def _add_box_gradient(plan: Plan, box: Box, inputs: Ints, outputs: Ints, sums: Reals) -> None:
+    lanes, dy = lane_count(sums), on_the_stack(_TILE_REALS, sums)
+    for tile in range(box.result.pixels // OUTPUTS):
+        for first in range(0, plan.channels, lanes):
+            _fetch_ahead(box, plan.taps, tile, first * item_size(sums), inputs, outputs)
+            c = min(first, plan.channels - lanes)
+            for j in range(OUTPUTS):
+                store(dy + j * lanes, load(pointer_at(outputs[tile * OUTPUTS + j], sums) + c))
+            for tap in range(plan.taps):
+                window, target = inputs + (box.starts[tile] + box.columns[tap]), sums + (tap * plan.pitch + first)
+                total = load(target)
+                for j in range(OUTPUTS):
+                    total += load(dy + j * lanes) * load(pointer_at(window[j * box.step], sums) + c)
+                store(target, total)
+
+
+@Worker
+def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
+    plan, nothing, size = job.plan, thread.reals, job.plan.taps * job.plan.pitch
+    sums, partial = nothing + 3 * plan.pitch, reals_in(thread, job.partials) + task * size
+    first, stop = plan.grid.boxes * task // job.partitions, plan.grid.boxes * (task + 1) // job.partitions
+    for number in range(first + job.round.start, min(first + job.round.stop, stop)):
+        box = plan.boxes[shape_number(plan.grid, number)]
+        inputs, outputs = thread.ints + plan.table_at, thread.ints + (plan.table_at + box.source.pixels)
+        clear(nothing, 3 * plan.pitch + size)
+        _list_inputs(job.x, box.source, number, plan.channels, nothing + plan.source_at, inputs, thread)
+        _list_inputs(job.dy, box.result, number, plan.channels, nothing + plan.result_at, outputs, thread)
+        _add_box_gradient(plan, box, inputs, outputs, sums)
+        for i in range(0, size, lane_count(sums)):
+            store(partial + i, load(sums + i) + load(partial + i) if number > first else load(sums + i))
+
+
+def _plan(geometry: ConvGeometry, real: DType, x: Operand, y: Operand) -> tuple[Plan, Workload]:
+    axes, channels, pitch = box_axes(geometry), geometry.groups, block_pitch(geometry.groups, real)
+    pitches = [1 if array.native and array.channel_stride == real.itemsize else pitch for array in (x, y)]
     for_balance = math.prod(axis.size for axis in axes) // WANTED_TASKS
-    most_pixels = min(max(for_balance, 64), _MOST_PIXELS, _BLOCK_BYTES // (max(pitches) * real.itemsize))
+    most_pixels = min(max(for_balance, 64), _MOST_PIXELS)
 
     def fits(extents: Shape) -> bool:
-        return math.prod(extents) <= most_pixels and math.prod(map(reach_length, axes, extents)) <= 8 * most_pixels
+        """Even if both arrays are copied, so that their form has no say in how sums are rounded."""
+        inputs = math.prod(map(reach_length, axes, extents))
+        return math.prod(extents) <= most_pixels and inputs * pitch * real.itemsize <= _BLOCK_BYTES
 
     tiling = Tiling(axes, choose_extents(axes, [1] * (len(axes) - 1) + [OUTPUTS], fits))
 
@@ -152,19 +210,43 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
         columns = outer_sum(np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along)
         runs = tap_runs(columns, axes[-1].kernel, reaches[-1].output_step == reaches[-1].tap_step)
         footprints = tiling.input_footprint(reaches, pitches[0]), tiling.output_footprint(shape, pitches[1])
-        return Box(*footprints, starts[::OUTPUTS].copy(), reaches[-1].output_step, int(columns[-1]), len(runs), runs)
+        return Box(*footprints, starts[::OUTPUTS].copy(), reaches[-1].output_step, columns, len(runs), runs)
 
     boxes, regions = tuple(map(box, tiling.shapes)), Regions()
     largest = boxes[0].source, boxes[0].result
     regions.reserve((3 + geometry.taps) * pitch)
     source_at, result_at = (regions.reserve(block.pixels * block.pitch) for block in largest)
-    kernels = w.weights[None, :, 0, 0]
-    offsets = outer_sum(
-        np.arange(size) * step for size, step in zip(kernels.shape[2:], kernels.strides[2:], strict=True)
-    )
-    taps = geometry.taps, offsets, np.arange(geometry.taps, dtype=np.int64) * pitch
     table_at = max(block.list_space for block in largest)
-    places = source_at, result_at, table_at
-    job = Job(tiling.grid, boxes, source, operand(kernels, real), target, channels, pitch, *taps, *places)
     cycles = largest[1].pixels * channels / lanes_of(real) * (geometry.taps / 2 + 4)
-    steps.launch(_forward, job, Workload(tiling.grid.boxes, cycles, regions.size, 2 * table_at))
+    plan = Plan(tiling.grid, boxes, channels, pitch, geometry.taps, source_at, result_at, table_at)
+    return plan, Workload(tiling.grid.boxes, cycles, regions.size, 2 * table_at)
+
+
+def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
+    """For real arrays, and with no addend."""
+    source, target, kernels = operand(x, steps.real), output(out, epilogue, steps.real), w.weights[None, :, 0, 0]
+    plan, load = _plan(geometry, steps.real, source, target.array)
+    offsets = outer_sum(np.arange(n) * step for n, step in zip(kernels.shape[2:], kernels.strides[2:], strict=True))
+    slots = np.arange(geometry.taps, dtype=np.int64) * plan.pitch
+    steps.launch(_forward, ForwardJob(plan, source, operand(kernels, steps.real), target, offsets, slots), load)
+
+
+def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+    """Raises the alarm if the result is not finite: outputs past the end are zeros, which multiply real inputs."""
+    arrays, lanes = (operand(x, steps.real), operand(dy, steps.real)), lanes_of(steps.real)
+    plan, load = _plan(geometry, steps.real, *arrays)
+    partitions = partition_count(geometry, steps.real, load.tasks, 1)
+    partials = steps.temporary((partitions, plan.taps, plan.pitch))
+    whole = load._replace(tasks=partitions, cycles=load.cycles * load.tasks / partitions)
+    for boxes, share in rounds(whole, load.tasks, partitions):
+        steps.launch(_weight_gradient, GradientJob(plan, *arrays, place(partials), partitions, boxes), share)
+    columns = np.arange(plan.channels)
+    columns[plan.channels // lanes * lanes :] += -plan.channels % lanes
+
+    def add_up(partials: np.ndarray, out: np.ndarray) -> bool:
+        with np.errstate(all="ignore"):
+            total = partials.sum(axis=0, dtype=np.float64)[:, columns]
+            out[...] = total.T.reshape(out.shape)
+        return not np.isfinite(total).all()
+
+    steps.on_host(add_up, partials, out)

@@ -21,6 +21,7 @@ from nbconv.cpu.boxes import (
     reach,
     reach_length,
     shape_number,
+    whole_span,
     widened,
 )
 from nbconv.cpu.compiler import Thread, Worker
@@ -59,11 +60,13 @@ _GRADIENT_CHANNELS = 128
 class Interleaving(NamedTuple):
     """Several filters whose results alternate along the last axis, which has `length` elements in all.
 
-    Each uses its own `taps` of the last axis' window.
+    Each uses its own `taps` of the last axis' window. The output may have more axes before its batch,
+    of sizes `sets`: then there is such a set of filters for each place along them.
     """
 
     length: int
     taps: tuple[range, ...]
+    sets: Shape = ()
 
 
 class Box(Record):
@@ -78,6 +81,7 @@ class Plan(Record):
     boxes: tuple[Box, ...]
     parts: int  # interleaved filters
     taps: Ints  # of each
+    sets: int
     result_at: int
 
 
@@ -105,30 +109,21 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     number, group = task_partition(split, task)
     first_filter, filters = task_filters(split, task)
     box = plan.boxes[shape_number(split.grid, number)]
-    result, columns, pitch = source + plan.result_at, box.columns, box.result.pitch
+    result, pitch, pixels = source + plan.result_at, box.result.pitch, box.result.pixels // (plan.sets * plan.parts)
 
     if needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
     expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
-    for part in range(plan.parts):
-        depth, pixels = split.channels * plan.taps[part], box.result.pixels // plan.parts
-        weights = reals_in(thread, job.packed[part]) + (group * split.panels * panel + first_filter) * depth
-        for m in range(0, filters, panel):
-            target = result + (part * pitch + m)
-            multiply(
-                source,
-                box.rows,
-                pixels,
-                columns,
-                depth,
-                weights + m * depth,
-                panel,
-                target,
-                plan.parts * pitch,
-                False,
-                thread.ahead,
-            )
-        columns += depth
+    for filter_set in range(plan.sets):
+        columns = box.columns
+        for part in range(plan.parts):
+            depth, packed = split.channels * plan.taps[part], job.packed[filter_set * plan.parts + part]
+            weights = reals_in(thread, packed) + (group * split.panels * panel + first_filter) * depth
+            target, step = result + (filter_set * pixels * plan.parts + part) * pitch, plan.parts * pitch
+            for m in range(0, filters, panel):
+                right = weights + m * depth
+                multiply(source, box.rows, pixels, columns, depth, right, panel, target + m, step, False, thread.ahead)
+            columns += depth
     finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
 
 
@@ -195,7 +190,7 @@ def _plan(
     geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split, interleaving: Interleaving | None = None
 ) -> tuple[Plan, Workload]:
     line = geometry.axes[-1]
-    length, line_taps = interleaving or (line.size, (range(line.kernel),))
+    length, line_taps, sets = interleaving or Interleaving(line.size, (range(line.kernel),))
 
     def box(shape: Shape) -> Box:
         reaches = [reach(axis, extent) for axis, extent in zip(tiling.axes, shape, strict=True)]
@@ -206,7 +201,8 @@ def _plan(
         columns = np.concatenate(
             [outer_sum([np.arange(split.channel_chunk), *outer_taps, taps[used]]) for used in line_taps]
         )
-        *spans, last = tiling.output_footprint(shape, 1).spans
+        batch, *spans, last = tiling.output_footprint(shape, 1).spans
+        spans = [*map(whole_span, sets), batch, *spans]
         result = make_footprint([*spans, widened(last, len(line_taps), length)], block_pitch(split.filter_chunk, real))
         return Box(source, result, rows, columns)
 
@@ -215,7 +211,7 @@ def _plan(
     regions = Regions()
     regions.reserve(source.pixels * source.pitch + lanes_of(real))
     taps = tuple(geometry.taps // line.kernel * len(used) for used in line_taps)
-    plan = Plan(split, boxes, len(taps), taps, regions.reserve(result.pixels * result.pitch + SPARE))
+    plan = Plan(split, boxes, len(taps), taps, math.prod(sets), regions.reserve(result.pixels * result.pitch + SPARE))
     box_cycles = result.pixels * _pixel_cycles(split.channel_chunk, taps[0], split.filter_chunk, real)
     ints = max(source.list_space, result.list_space, SPARE)
     return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
@@ -231,7 +227,9 @@ def _pixel_cycles(channels: int, taps: int, filters: int, real: DType) -> float:
 def _forward_plan(
     geometry: ConvGeometry, real: DType, extents: Shape | None, interleaving: Interleaving | None = None
 ) -> tuple[Plan, Workload]:
-    filters = filter_chunk(geometry, real) * (len(interleaving.taps) if interleaving else 1)
+    filters = filter_chunk(geometry, real) * (
+        len(interleaving.taps) * math.prod(interleaving.sets) if interleaving else 1
+    )
     tiling = Tiling(box_axes(geometry), extents) if extents else _tiling(geometry, real, geometry.channels, filters)
     return _plan(geometry, real, tiling, forward_split(geometry, real, tiling.grid), interleaving)
 
