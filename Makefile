@@ -6,8 +6,9 @@ PYTHON ?= python3
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/denoise.py
 
+# Idle threads must sleep, not spin, since the test processes share the cores.
 test: .venv-test/installed
-	.venv-test/bin/pytest -q -n auto --dist worksteal tests bench --benchmark-disable
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 .venv-test/bin/pytest -q -n auto --dist worksteal tests bench --benchmark-disable
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check .
@@ -35,5 +36,5 @@ bench-compare: .venv-test/installed
 # Each environment holds the project and the extra of the same name.
 .venv-%/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	.venv-$*/bin/python -m pip install --quiet --no-compile --disable-pip-version-check --editable ".[$*]"
 	touch $@

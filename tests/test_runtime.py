@@ -6,12 +6,14 @@ from nbconv.cpu.target import VECTOR_BYTES
 from tests.processes import words
 
 KERNEL_TESTS = [f"tests/test_{name}.py" for name in ("conv_kernels", "octave", "operators", "memory_safety")]
+# These two algorithms have no vector code of their own.
+ONLY_KERNELS = [*KERNEL_TESTS, "-k", "not fft and not (im2col and test_conv_kernels)"]
 
 
 @pytest.mark.parametrize("width", sorted({16, 32, 64} - {VECTOR_BYTES}))
 def test_kernels_at_another_vector_width(width):
     script = "import sys, pytest, nbconv.cpu.target as t; print(t.VECTOR_BYTES); sys.exit(pytest.main(sys.argv[1:]))"
-    printed = words("-c", script, "-q", "-p", "no:cacheprovider", *KERNEL_TESTS, NBCONV_VECTOR_BYTES=width)
+    printed = words("-c", script, "-q", "-p", "no:cacheprovider", *ONLY_KERNELS, NBCONV_VECTOR_BYTES=width)
     assert printed[0] == str(width)
 
 
