@@ -140,7 +140,9 @@ def test_a_large_sample_is_taken_in_slabs(rng, kind, mode, monkeypatch):
     monkeypatch.setattr("nbconv.calls._programs", {})
     for sizes, dilation in [((73, 3), 1), ((50,), 11)]:
         for options in ({"upsample": "linear"}, {"upsample": "nearest"}, {"stride": 2}):
-            check(rng, "channels_last", *layer(rng, kind, sizes), dilation=dilation, padding_mode=mode, **options)
+            check(
+                nbconv, rng, "channels_last", *layer(rng, kind, sizes), dilation=dilation, padding_mode=mode, **options
+            )
 
 
 def test_a_nan_reaches_only_its_windows(rng, layout):
