@@ -150,7 +150,9 @@ def _im2col(x, **options):
 
 def _col2im(cols, output_size, kernel_size):
     windows = reference.Windows(output_size, kernel_size)
-    return windows.add_back(zip(np.ndindex(*kernel_size), (cols[:, tap::3] for tap in range(3)), strict=True))
+    return windows.add_back(
+        zip(np.ndindex(*kernel_size), (reference.wide(cols[:, tap::3]) for tap in range(3)), strict=True)
+    )
 
 
 def _max_unpool(x, indices, output_size):

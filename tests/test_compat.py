@@ -148,6 +148,7 @@ def test_an_archive_may_not_inflate_past_the_limit(file, monkeypatch):
         ("fc6", "inputs", [5, 6], "inputs has 2 entries"),
         ("fc6", "inputs", [-1], "its input must be at least"),
         ("fc6", "inputs", [9], "its input must be at most"),
+        ("drop6", "neuron", np.ones(2), "only integers"),
         ("drop6", "neuron", {"type": "tanh"}, "the neuron's type must be one of"),
     ],
 )

@@ -60,7 +60,7 @@ def _naming(number: int, layer: Layer) -> Iterator[None]:
         yield
     except KeyError as missing:
         raise ValueError(f"layer {name}: the field {missing} is missing") from missing
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, IndexError, OverflowError) as error:
         raise ValueError(f"layer {name}: {error}") from error
 
 
