@@ -145,7 +145,7 @@ def test_past_two_to_the_31_elements_a_corner_equals_its_crop(rng, shape):
         lambda x: nbconv.conv_transpose(x, w, algorithm="direct"),
         lambda x: nbconv.max_pool(x, 2),
         lambda x: nbconv.avg_pool_backward(nbconv.avg_pool(x, 2), x, 2),
-        lambda x: nbconv.interpolate(x, scale_factor=0.5),
+        *[lambda x: nbconv.interpolate(x, scale_factor=0.5)] * (rank > 1),  # One axis would pass the limit on sizes.
         lambda x: nbconv.lrn(x, 3),
     ):
         want = function(crop)
