@@ -114,6 +114,11 @@ def test_a_large_kernel_over_many_blocks(rng, dtype, algorithm, monkeypatch):
     check(nbconv, rng, "channels_first", dtype, (1, 1, 130, 171), (1, 1, 21, 24), algorithm, **options)
 
 
+def test_a_complex_fft_block_that_is_all_padding():
+    y = nbconv.conv([1j], [1j], 2, stride=2, padding=[(1, 0)], layout="spatial", algorithm="fft")
+    assert y.tolist() == [2]
+
+
 def test_a_nan_in_a_depthwise_layer(backend, rng, layout):
     x, w, dy = normal(rng, (1, 9, 8, 13)), normal(rng, (9, 1, 3, 3)), normal(rng, (1, 9, 6, 11))
     x[0, 4, 7, 12] = np.nan

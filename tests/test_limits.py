@@ -124,11 +124,12 @@ def test_a_long_signal_needs_no_long_table(rng, name, options):
 def test_memory_stays_flat_over_ten_thousand_shapes():
     w, counts = np.ones((2, 2, 3), "f4"), []
     functions = partial(nbconv.conv, w=w), partial(nbconv.avg_pool, kernel_size=2), nbconv.ConvTranspose(w)
-    for number in range(10_000):
-        functions[number % 3](np.ones((1 + number % 100, 2, 3 + number // 100), "f4"))
-        if number in (3_000, 9_999):
-            gc.collect()
-            counts.append(sys.getallocatedblocks())
+    # Both counts follow the same shapes, so that the bounded caches hold the same plans.
+    for numbers in (range(1_500), [*range(1_500, 10_000), *range(1_500)]):
+        for number in numbers:
+            functions[number % 3](np.ones((1 + number % 100, 2, 3 + number // 100), "f4"))
+        gc.collect()
+        counts.append(sys.getallocatedblocks())
     assert counts[1] - counts[0] < 2_000
 
 

@@ -156,7 +156,7 @@ def _grouped(channels: np.ndarray, groups: int) -> np.ndarray:
 def _as_reals(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind != "c":
         return values
-    return np.stack([values.real, values.imag], 2).reshape(len(values), -1, *values.shape[2:])
+    return np.stack([values.real, values.imag], 2).reshape(len(values), 2 * values.shape[1], *values.shape[2:])
 
 
 def _channel_parts(values: np.ndarray, filters: slice) -> Sequence[tuple[np.ndarray, slice]]:
