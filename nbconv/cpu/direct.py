@@ -9,7 +9,6 @@ import numpy as np
 
 from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import panels
-from nbconv.cpu.ahead import expect, expect_nothing
 from nbconv.cpu.boxes import (
     Footprint,
     Tiling,
@@ -26,7 +25,7 @@ from nbconv.cpu.boxes import (
 )
 from nbconv.cpu.compiler import Thread, Worker
 from nbconv.cpu.epilogue import SPARE, Output, finish, output
-from nbconv.cpu.microkernel import block_pitch, lanes_of, multiply, multiply_cycles, panel_width
+from nbconv.cpu.microkernel import block_pitch, lanes_of, multiply, multiply_cycles, panel_of, panel_width
 from nbconv.cpu.operands import Operand, Place, ints_in, operand, place, reals_in
 from nbconv.cpu.records import Ints, Record, is_set
 from nbconv.cpu.runtime import Regions, Workload
@@ -36,6 +35,7 @@ from nbconv.cpu.split import (
     Split,
     even_chunk,
     expect_forward,
+    expect_gradient,
     filter_chunk,
     forward_split,
     gradient_split,
@@ -122,7 +122,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
             target, step = result + (filter_set * pixels * plan.parts + part) * pitch, plan.parts * pitch
             for m in range(0, filters, panel):
                 right = weights + m * depth
-                multiply(source, box.rows, pixels, columns, depth, right, panel, target + m, step, False, thread.ahead)
+                multiply(source, box.rows, pixels, columns, depth, right, target + m, step, False, thread.ahead)
             columns += depth
     finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
 
@@ -144,26 +144,20 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
     for number in range(first_box + job.round.start, min(first_box + job.round.stop, last_box)):
         box = plan.boxes[shape_number(split.grid, number)]
         gather(job.x, box.source, number, group * split.channels + first_channel, channels, source, thread)
-        gather(job.dy, box.result, number, group * split.filters + first_filter, filters, dy, thread)
-        expect_nothing(thread)
-        if number + 1 < last_box:
-            first = plan.boxes[0]
-            expect(job.x, first.source, number + 1, group * split.channels + first_channel, channels, dy, thread)
-            expect(job.dy, first.result, number + 1, group * split.filters + first_filter, filters, dy, thread)
+        first, pixels = plan.boxes[0], box.result.pixels
+        expect_gradient(split, task, number + 1, job.x, first.source, job.dy, first.result, thread)
         for m in range(0, filters, panel):
-            multiply(
-                source,
-                box.columns,
-                channels * taps,
-                box.rows,
-                box.result.pixels,
-                dy + m,
-                box.result.pitch,
-                partial + m * depth,
-                panel,
-                number > first_box,
-                thread.ahead,
+            gather(
+                job.dy,
+                box.result,
+                number,
+                group * split.filters + first_filter + m,
+                min(panel, filters - m),
+                dy,
+                thread,
             )
+            sums, add = partial + m * depth, number > first_box
+            multiply(source, box.columns, channels * taps, box.rows, pixels, dy, sums, panel, add, thread.ahead)
 
 
 def _source_pitch(channels: int, real: DType) -> int:
@@ -187,7 +181,12 @@ def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int) ->
 
 
 def _plan(
-    geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split, interleaving: Interleaving | None = None
+    geometry: ConvGeometry,
+    real: DType,
+    tiling: Tiling,
+    split: Split,
+    pitch: int,
+    interleaving: Interleaving | None = None,
 ) -> tuple[Plan, Workload]:
     line = geometry.axes[-1]
     length, line_taps, sets = interleaving or Interleaving(line.size, (range(line.kernel),))
@@ -203,7 +202,7 @@ def _plan(
         )
         batch, *spans, last = tiling.output_footprint(shape, 1).spans
         spans = [*map(whole_span, sets), batch, *spans]
-        result = make_footprint([*spans, widened(last, len(line_taps), length)], block_pitch(split.filter_chunk, real))
+        result = make_footprint([*spans, widened(last, len(line_taps), length)], pitch)
         return Box(source, result, rows, columns)
 
     boxes = tuple(map(box, tiling.shapes))
@@ -231,7 +230,8 @@ def _forward_plan(
         len(interleaving.taps) * math.prod(interleaving.sets) if interleaving else 1
     )
     tiling = Tiling(box_axes(geometry), extents) if extents else _tiling(geometry, real, geometry.channels, filters)
-    return _plan(geometry, real, tiling, forward_split(geometry, real, tiling.grid), interleaving)
+    split = forward_split(geometry, real, tiling.grid)
+    return _plan(geometry, real, tiling, split, block_pitch(split.filter_chunk, real), interleaving)
 
 
 @lru_cache(maxsize=256)
@@ -239,7 +239,7 @@ def _gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]
     channels = even_chunk(geometry.channels, _GRADIENT_CHANNELS, lanes_of(real))
     filters = filter_chunk(geometry, real, _GRADIENT_CHANNELS)
     tiling = _tiling(geometry, real, channels, filters)
-    return _plan(geometry, real, tiling, gradient_split(geometry, real, tiling.grid, channels, filters))
+    return _plan(geometry, real, tiling, gradient_split(geometry, real, tiling.grid, channels, filters), panel_of(real))
 
 
 def cycles(geometry: ConvGeometry, real: DType) -> float:

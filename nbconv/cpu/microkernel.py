@@ -4,7 +4,7 @@
 
 `j` spans one panel: TILE_VECTORS vectors. Because `left` is read through two offset tables, the
 product knows nothing of rank, stride or dilation, and swapping the tables transposes `left`.
-Any number of rows is exact, but `right` and `result` must have whole panels.
+Any number of rows is exact, but `result` must have whole panels, and `right` is one panel wide.
 """
 
 from typing import Any
@@ -59,7 +59,6 @@ def _multiply_tile(
     columns: Any,
     depth: Any,
     right: Any,
-    right_pitch: Any,
     result: Any,
     result_pitch: Any,
     accumulate: Any,
@@ -70,15 +69,15 @@ def _multiply_tile(
     vector = VectorType(left.dtype)
 
     def emit_height(builder: Any, value_type: Any, height: int, args: Any) -> None:
-        left, rows, _, columns, depth, right, right_pitch, result, result_pitch, accumulate, upcoming, lines = args
+        left, rows, _, columns, depth, right, result, result_pitch, accumulate, upcoming, lines = args
 
         def panel(base: Any, pitch: Any, row: Any) -> list[Any]:
             start = builder.gep(base, [builder.mul(pitch, row)])
             return [builder.gep(start, [WORD(j * vector.lanes)]) for j in range(TILE_VECTORS)]
 
         def add_term(k: Any) -> None:
-            column = builder.load(builder.gep(columns, [k]))
-            factors = [emit_load(builder, place, value_type) for place in panel(right, right_pitch, k)]
+            column = builder.load(builder.gep(columns_end, [k]))
+            factors = [emit_load(builder, place, value_type) for place in panel(right_end, width, k)]
             for start, row_sums in zip(starts, sums, strict=True):
                 value = emit_splat(builder, builder.load(builder.gep(start, [column])), vector.lanes)
                 for factor, total in zip(factors, row_sums, strict=True):
@@ -87,17 +86,19 @@ def _multiply_tile(
 
         starts = [builder.gep(left, [builder.load(builder.gep(rows, [WORD(i)]))]) for i in range(height)]
         sums = [[cgutils.alloca_once_value(builder, value_type(None)) for _ in range(TILE_VECTORS)] for _ in starts]
-        done = builder.append_basic_block()
-        with cgutils.for_range_slice(builder, WORD(0), depth, WORD(_UNROLL)) as (first, _):
-            line = builder.load(builder.gep(lines, [builder.udiv(first, WORD(_UNROLL))]))
+        # Counting up to zero saves registers and instructions, which matter when two threads share a core.
+        width, done = WORD(TILE_VECTORS * vector.lanes), builder.append_basic_block()
+        columns_end, right_end = builder.gep(columns, [depth]), panel(right, width, depth)[0]
+        with cgutils.for_range_slice(builder, builder.neg(depth), WORD(0), WORD(_UNROLL)) as (first, number):
+            line = builder.load(builder.gep(lines, [number]))
             emit_prefetch(builder, builder.inttoptr(builder.add(upcoming, line), cgutils.voidptr_t))
             add_term(first)
             for step in range(1, _UNROLL):
                 # A branch before each term also keeps LLVM from mixing them, which for some processors spills sums.
-                k, more = builder.add(first, WORD(step)), builder.append_basic_block()
-                builder.cbranch(builder.icmp_signed("<", k, depth), more, done)
+                more = builder.append_basic_block()
+                builder.cbranch(builder.icmp_signed("<", first, WORD(-step)), more, done)
                 builder.position_at_end(more)
-                add_term(k)
+                add_term(builder.add(first, WORD(step)))
         builder.branch(done)
         builder.position_at_end(done)
 
@@ -116,7 +117,7 @@ def _multiply_tile(
                 emit_height(builder, context.get_value_type(vector), height, args)
 
     size = types.int64
-    return types.void(left, rows, size, columns, size, right, size, result, size, types.boolean, size, lines), emit
+    return types.void(left, rows, size, columns, size, right, result, size, types.boolean, size, lines), emit
 
 
 @routine
@@ -127,7 +128,6 @@ def multiply(
     columns: Ints,
     depth: int,
     right: Reals,
-    right_pitch: int,
     result: Reals,
     result_pitch: int,
     accumulate: bool,
@@ -156,8 +156,7 @@ def multiply(
                 height,
                 columns + start,
                 piece,
-                right + start * right_pitch,
-                right_pitch,
+                right + start * panel,
                 result + row * result_pitch,
                 result_pitch,
                 bool(accumulate) or start > 0,

@@ -141,6 +141,19 @@ def expect_forward(
         expect(x, source, number, group * split.channels, split.channels, thread.reals, thread)
 
 
+@kernel
+def expect_gradient(
+    split: Split, task: int, box: int, x: Operand, source: Footprint, dy: Operand, result: Footprint, thread: Thread
+) -> None:
+    """A weight gradient's task gathers this box next, if its partition has it."""
+    partition, group = task_partition(split, task)
+    (first_channel, channels), (first_filter, filters) = task_channels(split, task), task_filters(split, task)
+    expect_nothing(thread)
+    if box < partition_boxes(split, partition)[1]:
+        expect(x, source, box, group * split.channels + first_channel, channels, thread.reals, thread)
+        expect(dy, result, box, group * split.filters + first_filter, filters, thread.reals, thread)
+
+
 @inlined
 def needs_staging(split: Split, task: int, thread: Thread) -> bool:
     """Whether this thread's scratch lacks the task's input: tasks that differ only in filters share it."""

@@ -4,7 +4,6 @@ import numpy as np
 
 from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import direct
-from nbconv.cpu.ahead import expect, expect_nothing
 from nbconv.cpu.boxes import gather, shape_number
 from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.convert import IN
@@ -18,6 +17,7 @@ from nbconv.cpu.simd import any_nan, lane_count, load, store, zeros
 from nbconv.cpu.split import (
     Round,
     expect_forward,
+    expect_gradient,
     needs_staging,
     partial_sums,
     partition_boxes,
@@ -113,7 +113,6 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
                 box.columns,
                 depth,
                 weights + point * depth * panel,
-                panel,
                 products + point * plan.product_point_step,
                 panel,
                 False,
@@ -168,11 +167,8 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
         tiles, summed = box.result_tiles, (number - first_box) % _BOXES_PER_SUM
         _stage_inputs(plan, job.x, box, number, group * split.channels + first_channel, channels, thread)
         gather(job.dy, box.result, number, group * split.filters + first_filter, filters, dy, thread)
-        expect_nothing(thread)
-        if number + 1 < last_box:
-            first = plan.boxes[0]
-            expect(job.x, first.source, number + 1, group * split.channels + first_channel, channels, dy, thread)
-            expect(job.dy, first.result, number + 1, group * split.filters + first_filter, filters, dy, thread)
+        first = plan.boxes[0]
+        expect_gradient(split, task, number + 1, job.x, first.source, job.dy, first.result, thread)
         for m in range(0, filters, panel):
             width = min(panel, filters - m)
             # After a lone box nothing is carried over, so all panels can share one place in the cache.
@@ -191,7 +187,6 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
                     box.rows,
                     tiles.count,
                     products + point * plan.product_point_step,
-                    panel,
                     sums + point * point_step,
                     panel,
                     summed > 0,
