@@ -13,7 +13,7 @@ from nbconv.cpu import depthwise, direct, fft, thin, thin_plan, unrolled, winogr
 from nbconv.cpu.combine import combine
 from nbconv.cpu.resample import resample
 from nbconv.cpu.steps import Steps
-from nbconv.shapes import Axis, ConvGeometry, Phase, Shape, is_winograd, stride_phases
+from nbconv.shapes import Axis, ConvGeometry, Phase, Shape, stride_phases
 from nbconv.tables import Taps
 from nbconv.views import DType, View, any_complex
 
@@ -25,15 +25,14 @@ _ALL = slice(None)
 
 def choose_algorithm(geometry: ConvGeometry, real: DType, asked: str, is_complex: bool, has_addend: bool) -> str:
     """Of what `asked` allows, the one estimated to be fastest."""
-    kernel, stride = [axis.kernel for axis in geometry.axes], [axis.stride for axis in geometry.axes]
     if asked == "fft" or (asked == "im2col" and geometry.taps > 1):
         return asked
     cycles = {"direct": direct.cycles(geometry, real)}
     if not (is_complex or has_addend):
         cycles["thin"] = thin_plan.cycles(geometry, real)
 
-    if asked != "direct" and is_winograd(kernel, stride):
-        cycles["winograd"] = 1.2 * winograd_plan.cycles(geometry, real)  # It is less exact, so must win clearly.
+    if asked in ("auto", "winograd"):
+        cycles["winograd"] = 1.2 * winograd_plan.best_axes(geometry, real)[1]  # It is less exact, so must win clearly.
         if asked == "winograd" and math.isfinite(cycles["winograd"]):
             return asked
     if asked == "auto" and geometry.taps > _LEAST_FFT_TAPS and not has_addend:

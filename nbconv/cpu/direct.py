@@ -284,8 +284,8 @@ def interleaved(
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
     plan, load = _gradient_plan(geometry, steps.real)
-    partials = partial_sums(steps, geometry, plan.split)
+    partials = partial_sums(steps, plan.split, geometry.channels * geometry.taps)
     operands = operand(x, steps.real), operand(dy, steps.real), place(partials)
     for boxes, share in rounds(load, plan.split.grid.boxes, plan.split.partitions):
         steps.launch(_weight_gradient, GradientJob(plan, *operands, boxes), share)
-    panels.sum_and_unpack(steps, partials, out)
+    panels.sum_and_unpack(steps, partials, panels.describe(out, steps.real))

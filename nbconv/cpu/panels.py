@@ -23,7 +23,8 @@ class Weights(Record):
     array: Operand
     filters: int
     panels: int  # in each group
-    depth: int  # elements in each filter
+    depth: int  # rows in a panel
+    count: int  # elements in each filter
     offsets: Ints
     slots: Ints
 
@@ -35,27 +36,28 @@ class Job(Record):
     partition_size: int
 
 
-def describe(grouped: View, real: DType) -> Weights:
+def describe(grouped: View, real: DType, rows: np.ndarray | None = None, depth: int = 0) -> Weights:
+    """A filter's elements fill a panel's rows in order; or they take these `rows`, and the rest of `depth` are zero."""
     filters, panel = grouped.shape[1], panel_of(real)
     sizes, strides = grouped.shape[2:], grouped.strides[2:]
     offsets = outer_sum(np.arange(size) * stride for size, stride in zip(sizes, strides, strict=True))
     # In memory order, so that runs of neighbours can be found.
     order = np.argsort(offsets, kind="stable").astype(np.int64)
-    return Weights(
-        operand(grouped, real), filters, ceil_div(filters, panel), len(offsets), offsets[order], order * panel
-    )
+    slots, count = (order if rows is None else rows[order]) * panel, len(offsets)
+    panels = ceil_div(filters, panel)
+    return Weights(operand(grouped, real), filters, panels, depth or count, count, offsets[order], slots)
 
 
 @kernel
 def move_panel(direction: int, weights: Weights, number: int, panel: Reals, thread: Thread) -> None:
-    """Copy one panel, numbered across all groups. Needs `weights.depth` ints of scratch."""
+    """Copy one panel, numbered across all groups. Needs `weights.count` ints of scratch."""
     array, width = weights.array, panel_width(panel)
     first = number % weights.panels * width
     count = min(width, weights.filters - first)
-    if direction == IN and count < width:
+    if direction == IN and (count < width or weights.count < weights.depth):
         clear(panel, weights.depth * width)
     address = address_in(thread, array.place) + number // weights.panels * array.strides[0]
-    transfer(direction, array, address, first, count, panel, weights.offsets, weights.slots, weights.depth, thread.ints)
+    transfer(direction, array, address, first, count, panel, weights.offsets, weights.slots, weights.count, thread.ints)
 
 
 @Worker
@@ -85,9 +87,8 @@ def pack(steps: Steps, w: Filter) -> View:
     return steps.computed_once(w.key and (w.key, "panels"), (count, size), fill)
 
 
-def sum_and_unpack(steps: Steps, partials: View, grouped: View) -> None:
+def sum_and_unpack(steps: Steps, partials: View, weights: Weights) -> None:
     """Add up `partials[partition, panel]` in a fixed order, and store the result as plain weights."""
     partitions, count, size = partials.shape
-    weights = describe(grouped, steps.real)
     job = Job(weights, place(partials), partitions, count * size)
     steps.launch(_sum_and_unpack, job, Workload(count, size * (1 + partitions / 4), 0, weights.depth))

@@ -96,10 +96,9 @@ def partition_count(geometry: ConvGeometry, real: DType, boxes: int, chunks: int
     return 1 << max(most, 1).bit_length() - 1
 
 
-def partial_sums(steps: Steps, geometry: ConvGeometry, split: Split) -> View:
+def partial_sums(steps: Steps, split: Split, depth: int) -> View:
     """`[partition, panel, element of the panel]`, as `panels.sum_and_unpack` takes them."""
-    panel_size = geometry.channels * geometry.taps * panel_of(steps.real)
-    return steps.temporary((split.partitions, split.groups * split.panels, panel_size))
+    return steps.temporary((split.partitions, split.groups * split.panels, depth * panel_of(steps.real)))
 
 
 @inlined

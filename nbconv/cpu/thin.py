@@ -226,6 +226,6 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
     for boxes, share in rounds(whole, load.tasks // group_runs, partitions):
         job = GradientJob(plan, *operands, partitions, partials.size // partitions, boxes)
         steps.launch(_weight_gradient, job, share)
-    panels.sum_and_unpack(steps, partials, _in_tap_order(out))
+    panels.sum_and_unpack(steps, partials, panels.describe(_in_tap_order(out), steps.real))
     # Spare lanes multiply zeros by neighbouring inputs, which would spread a NaN or inf to other taps.
     steps.on_alarm(lambda redo: direct.weight_gradient(redo, geometry, x, dy, out))

@@ -5,13 +5,13 @@ import numpy as np
 from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import direct
 from nbconv.cpu.boxes import gather, shape_number
-from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.compiler import Thread, Worker, kernel, routine
 from nbconv.cpu.convert import IN
 from nbconv.cpu.epilogue import Output, finish, output
 from nbconv.cpu.microkernel import multiply, panel_of, panel_width
 from nbconv.cpu.operands import Operand, Place, ints_in, operand, place, reals_in
 from nbconv.cpu.panels import Weights, describe, move_panel, sum_and_unpack
-from nbconv.cpu.records import Reals, Record
+from nbconv.cpu.records import Reals, Record, is_set
 from nbconv.cpu.runtime import Workload, raise_alarm
 from nbconv.cpu.simd import any_nan, lane_count, load, store, zeros
 from nbconv.cpu.split import (
@@ -27,31 +27,35 @@ from nbconv.cpu.split import (
     task_partition,
 )
 from nbconv.cpu.steps import Steps
-from nbconv.cpu.winograd_plan import Box, Plan, forward_plan, gradient_plan
-from nbconv.cpu.winograd_transforms import (
-    POINTS,
-    restore_output,
-    restore_weight_gradient,
-    transform_input,
-    transform_output_gradient,
-    transform_weights,
-)
+from nbconv.cpu.transfer import clear
+from nbconv.cpu.winograd_plan import Box, Plan, forward_plan, gradient_plan, packs_in_tasks, piece_tile, scheme_for
+from nbconv.cpu.winograd_transforms import MOST_POINTS, Tile, evaluate, restore, transform_input
 from nbconv.shapes import ConvGeometry
-from nbconv.views import View
+from nbconv.views import DType, View
 
 # The way back from transformed sums magnifies their rounding error, so they are not left to grow long.
 _BOXES_PER_SUM = 32
 
 
-class PackJob(Record):
+class Packing(Record):
+    """A plain panel is `[piece, channel, *tap, filter]`, and a packed one `[point, piece, channel, filter]`."""
+
     weights: Weights
+    taps: Tile
+    points: int
+    depth: int
+
+
+class PackJob(Record):
+    packing: Packing
     packed: Place
 
 
 class ForwardJob(Record):
     plan: Plan
     x: Operand
-    packed: Place
+    packing: Packing
+    packed: tuple[Place, ...]  # if there is none, each task packs what it needs
     out: Output
     spoiled: Place  # a flag for each task
 
@@ -60,22 +64,26 @@ class GradientJob(Record):
     plan: Plan
     x: Operand
     dy: Operand
+    taps: Tile
     partials: Place
     round: Round
 
 
+@routine
+def _pack_panel(packing: Packing, number: int, plain: Reals, packed: Reals, thread: Thread) -> None:
+    spare, panel, taps = thread.reals, panel_width(plain), packing.taps
+    move_panel(IN, packing.weights, number, plain, thread)
+    for k in range(packing.depth):
+        source, target = plain + k * taps.rows * taps.columns * panel, packed + k * panel
+        for m in range(0, panel, lane_count(spare)):
+            evaluate(True, taps, source + m, target + m, packing.depth * panel, spare)
+
+
 @Worker
 def _pack(job: PackJob, thread: Thread, task: int) -> None:
-    """One panel, as `[point, channel, *outer tap, filter in panel]`."""
-    spare = thread.reals
-    lanes, panel, depth = lane_count(spare), panel_width(spare), job.weights.depth // 9
-    plain, packed = spare + POINTS * lanes, reals_in(thread, job.packed) + task * POINTS * depth * panel
-    move_panel(IN, job.weights, task, plain, thread)
-    for k in range(depth):
-        for m in range(0, panel, lanes):
-            transform_weights(
-                plain + (9 * k * panel + m), 3 * panel, panel, packed + (k * panel + m), depth * panel, spare
-            )
+    panel = panel_width(thread.reals)
+    packed = reals_in(thread, job.packed) + task * job.packing.points * job.packing.depth * panel
+    _pack_panel(job.packing, task, thread.reals + MOST_POINTS * panel, packed, thread)
 
 
 @kernel
@@ -86,7 +94,7 @@ def _stage_inputs(plan: Plan, x: Operand, box: Box, number: int, first: int, cha
     for tile in range(tiles.count):
         source, target = block + tiles.corners[tile], spare + (plan.inputs_at + tile * plan.input_pitch)
         for c in range(0, channels, lane_count(spare)):
-            transform_input(source + c, tiles.row_step, tiles.column_step, target + c, plan.input_point_step, spare)
+            transform_input(tiles.shape, source + c, target + c, plan.input_point_step, spare)
 
 
 @Worker
@@ -96,23 +104,27 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     first_filter, filters = task_filters(split, task)
     box = plan.boxes[shape_number(split.grid, number)]
     result, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
-    tiles, depth = box.result_tiles, split.channels * plan.outer_taps
+    tiles, point_size = box.result_tiles, job.packing.depth * panel
 
     if needs_staging(split, task, thread):
         _stage_inputs(plan, job.x, box, number, group * split.channels, split.channels, thread)
-    if plan.outer_taps == 1:  # Boxes of more axes are too large for the cache as it is.
+    if plan.boxes[0].source.rank < 4:  # Boxes of more axes are too large for the cache as it is.
         expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
     check = zeros(spare)
     for m in range(0, filters, panel):
-        weights = reals_in(thread, job.packed) + (group * split.panels * panel + first_filter + m) * POINTS * depth
-        for point in range(POINTS):
+        panel_number, weights = group * split.panels + (first_filter + m) // panel, spare + plan.panels_at
+        if is_set(job.packed):
+            weights = reals_in(thread, job.packed[0]) + panel_number * plan.points * point_size
+        else:
+            _pack_panel(job.packing, panel_number, weights + plan.points * point_size, weights, thread)
+        for point in range(plan.points):
             multiply(
                 inputs + point * plan.input_point_step,
                 box.rows,
                 tiles.count,
-                box.columns,
-                depth,
-                weights + point * depth * panel,
+                box.columns + plan.starts[point],
+                plan.depths[point],
+                weights + (point * point_size + plan.starts[point] * panel),
                 products + point * plan.product_point_step,
                 panel,
                 False,
@@ -121,9 +133,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
         for tile in range(tiles.count):
             target, source = result + (tiles.corners[tile] + m), products + tile * panel
             for j in range(0, min(panel, filters - m), lane_count(spare)):
-                check += restore_output(
-                    target + j, tiles.row_step, tiles.column_step, source + j, plan.product_point_step, spare
-                )
+                check += restore(False, tiles.shape, target + j, source + j, plan.product_point_step, spare)
     ints_in(thread, job.spoiled)[task] = any_nan(check)
     if any_nan(check):
         raise_alarm(thread)
@@ -132,17 +142,20 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
 
 
 @kernel
-def _add_restored(sums: Reals, point_step: int, rows: int, width: int, partial: Reals, add: bool, spare: Reals) -> bool:
-    """Turn one panel's transformed sums into 3x3 gradients. Returns whether any is not finite."""
-    lanes, panel = lane_count(spare), panel_width(spare)
-    restored, check = spare + (POINTS - 9) * lanes, zeros(spare)
-    for row in range(rows):
-        for j in range(0, width, lanes):
-            restore_weight_gradient(restored, 3 * lanes, lanes, sums + (row * panel + j), point_step, spare)
-            for tap in range(9):
-                value, target = load(restored + tap * lanes), partial + ((9 * row + tap) * panel + j)
-                check += value - value
-                store(target, value + load(target) if add else value)
+def _add_restored(
+    job: GradientJob, sums: Reals, point_step: int, channels: int, width: int, partial: Reals, add: bool, spare: Reals
+) -> bool:
+    """Turn one panel's transformed sums into the gradients of taps. Returns whether any is not finite."""
+    split, panel, check = job.plan.split, panel_width(spare), zeros(spare)
+    restored, size = spare + MOST_POINTS * panel, job.taps.rows * job.taps.columns * panel
+    for piece in range(job.plan.pieces):
+        for channel in range(channels):
+            source = sums + (piece * split.channel_chunk + channel) * panel
+            target = partial + (piece * split.channels + channel) * size
+            for j in range(0, width, lane_count(spare)):
+                check += restore(True, job.taps, (restored if add else target) + j, source + j, point_step, spare)
+                for i in range(j, size if add else 0, panel):
+                    store(target + i, load(target + i) + load(restored + i))
     return bool(any_nan(check))
 
 
@@ -154,13 +167,10 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
     first_filter, filters = task_filters(split, task)
     first_box, last_box = partition_boxes(split, partition)
     dy, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
-    rows, depth = channels * plan.outer_taps, split.channels * plan.outer_taps * 9
-    point_step = (rows | 1) * panel
-    partial = (
-        reals_in(thread, job.partials)
-        + ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
-    )
-    partial += first_channel * plan.outer_taps * 9 * panel
+    rows, taps = split.channel_chunk * plan.pieces, job.taps.rows * job.taps.columns
+    depth, point_step = split.channels * plan.pieces * taps, (rows | 1) * panel
+    partial = reals_in(thread, job.partials) + first_channel * taps * panel
+    partial += ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
 
     for number in range(first_box + job.round.start, min(first_box + job.round.stop, last_box)):
         box = plan.boxes[shape_number(split.grid, number)]
@@ -172,57 +182,71 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
         for m in range(0, filters, panel):
             width = min(panel, filters - m)
             # After a lone box nothing is carried over, so all panels can share one place in the cache.
-            sums = spare + plan.sums_at + (m // panel * POINTS * point_step if last_box - first_box > 1 else 0)
+            sums = spare + plan.panels_at + (m // panel * plan.points * point_step if last_box - first_box > 1 else 0)
             for tile in range(tiles.count):
                 source, target = dy + (tiles.corners[tile] + m), products + tile * panel
                 for j in range(0, width, lane_count(spare)):
-                    transform_output_gradient(
-                        source + j, tiles.row_step, tiles.column_step, target + j, plan.product_point_step, spare
-                    )
-            for point in range(POINTS):
+                    evaluate(False, tiles.shape, source + j, target + j, plan.product_point_step, spare)
+            for point in range(plan.points):
+                if summed == 0 and plan.depths[point] < rows:
+                    clear(sums + point * point_step, rows * panel)
+                # A short last chunk of channels leaves rows of junk, which are never restored.
                 multiply(
                     inputs + point * plan.input_point_step,
-                    box.columns,
-                    rows,
+                    box.columns + plan.starts[point],
+                    plan.depths[point],
                     box.rows,
                     tiles.count,
                     products + point * plan.product_point_step,
-                    sums + point * point_step,
+                    sums + (point * point_step + plan.starts[point] * panel),
                     panel,
                     summed > 0,
                     thread.ahead,
                 )
             if summed == _BOXES_PER_SUM - 1 or number == last_box - 1:
                 add = number - first_box >= _BOXES_PER_SUM
-                if _add_restored(sums, point_step, rows, width, partial + m * depth, add, spare):
+                if _add_restored(job, sums, point_step, channels, width, partial + m * depth, add, spare):
                     raise_alarm(thread)
 
 
-def _packed(steps: Steps, w: Filter) -> View:
-    weights, panel = describe(w.weights, steps.real), panel_of(steps.real)
-    count, size = w.weights.shape[0] * weights.panels, POINTS * weights.depth // 9 * panel
+def _packing(geometry: ConvGeometry, real: DType, weights: View) -> Packing:
+    scheme = scheme_for(geometry, real)
+    depth = scheme.pieces * geometry.channels
+    described = describe(weights, real, scheme.tap_places(geometry.channels), depth * scheme.piece_taps)
+    return Packing(described, piece_tile(scheme, real), scheme.points, depth)
+
+
+def _packed(steps: Steps, geometry: ConvGeometry, packing: Packing, w: Filter) -> View:
+    weights, panel = packing.weights, panel_of(steps.real)
+    count, size = geometry.groups * weights.panels, packing.points * packing.depth * panel
 
     def fill(packed: View) -> None:
-        load = Workload(count, size, (POINTS + weights.depth) * panel, weights.depth)
-        steps.launch(_pack, PackJob(weights, place(packed)), load)
+        load = Workload(count, size, (MOST_POINTS + weights.depth) * panel, weights.count)
+        steps.launch(_pack, PackJob(packing, place(packed)), load)
 
-    return steps.computed_once(w.key and (w.key, "winograd"), (count, size), fill)
+    key = w.key and (w.key, "winograd", scheme_for(geometry, steps.real).chosen)
+    return steps.computed_once(key, (count, size), fill)
 
 
 def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
-    plan, load, extents = forward_plan(geometry, steps.real)
-    packed, spoiled = _packed(steps, w), steps.temporary((load.tasks,), dtype=np.dtype(np.int64))
-    target = output(out, epilogue, steps.real)
-    steps.launch(_forward, ForwardJob(plan, operand(x, steps.real), place(packed), target, place(spoiled)), load)
+    packs = w.key is None and packs_in_tasks(geometry, steps.real)
+    (plan, load, extents), packing = (
+        forward_plan(geometry, steps.real, packs),
+        _packing(geometry, steps.real, w.weights),
+    )
+    packed = () if packs else (place(_packed(steps, geometry, packing, w)),)
+    spoiled, target = steps.temporary((load.tasks,), dtype=np.dtype(np.int64)), output(out, epilogue, steps.real)
+    job = ForwardJob(plan, operand(x, steps.real), packing, packed, target, place(spoiled))
+    steps.launch(_forward, job, load._replace(ints=max(load.ints, packs * packing.weights.count)))
     # The transforms spread a NaN or inf over its tile; done again directly, it stays in its windows.
     steps.on_alarm(lambda redo: direct.forward(redo, geometry, x, w, out, epilogue, (extents, spoiled)))
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
-    plan, load, _ = gradient_plan(geometry, steps.real)
-    partials = partial_sums(steps, geometry, plan.split)
-    operands = operand(x, steps.real), operand(dy, steps.real), place(partials)
+    (plan, load, _), packing = gradient_plan(geometry, steps.real), _packing(geometry, steps.real, out)
+    partials = partial_sums(steps, plan.split, packing.weights.depth)
+    operands = operand(x, steps.real), operand(dy, steps.real), packing.taps, place(partials)
     for boxes, share in rounds(load, plan.split.grid.boxes, plan.split.partitions, _BOXES_PER_SUM):
         steps.launch(_weight_gradient, GradientJob(plan, *operands, boxes), share)
-    sum_and_unpack(steps, partials, out)
+    sum_and_unpack(steps, partials, packing.weights)
     steps.on_alarm(lambda redo: direct.weight_gradient(redo, geometry, x, dy, out))

@@ -1,9 +1,4 @@
-"""Boxes and tables for Winograd convolution.
-
-The last two axes are cut into tiles and transformed. The taps of any axes before them join the
-channels in the product's reduction. Under a dilation `d`, a tile's elements are `d` apart, and `d`
-tiles interleave.
-"""
+"""The cost of Winograd convolution, and its boxes and tables."""
 
 import math
 from functools import lru_cache
@@ -11,23 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbconv.cpu.boxes import Footprint, Reach, Tiling, box_axes, choose_extents, outer_sum, reach, reach_length
+from nbconv.cpu.boxes import Footprint, Reach, Tiling, choose_extents, outer_sum
 from nbconv.cpu.epilogue import SPARE
 from nbconv.cpu.microkernel import block_pitch, lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.records import Ints, Record
 from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.split import WANTED_TASKS, Split, even_chunk, filter_chunk, forward_split, gradient_split
 from nbconv.cpu.target import CACHE_LINE
-from nbconv.cpu.winograd_transforms import POINTS, TILE
-from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div
+from nbconv.cpu.winograd_scheme import Scheme, choices
+from nbconv.cpu.winograd_transforms import MOST_POINTS, SIDE, Tile
+from nbconv.shapes import ConvGeometry, Shape, ceil_div
 from nbconv.views import DType
 
-_TRANSFORM_CYCLES = 100  # for one tile of one vector of channels, copying included
 _INPUT_BYTES = 768 << 10  # a box's transformed inputs, read again for every panel
+_LARGEST_INPUT_BYTES = 4 << 20
+_LARGEST_BLOATED_BYTES = 16 << 20  # of packed weights that are over four times the plain ones
 _LEAST_TILES = 16  # or the weights are read too often
-_MOST_TILES = 64
+_MOST_TILES = 64  # of two axes
 _GRADIENT_TILES = 96
 _GRADIENT_CHANNELS = 64
+_GRADIENT_DEPTH = 256
 
 
 class Tiles(Record):
@@ -35,8 +33,7 @@ class Tiles(Record):
 
     count: int
     corners: Ints
-    row_step: int
-    column_step: int
+    shape: Tile
 
 
 class Box(Record):
@@ -45,7 +42,7 @@ class Box(Record):
     result: Footprint
     result_tiles: Tiles
     rows: Ints  # where each result tile's inputs start, among one point's transformed inputs
-    columns: Ints  # where each channel and outer tap lies from there
+    columns: Ints  # where each piece and channel lies from there
 
 
 class Plan(Record):
@@ -53,14 +50,17 @@ class Plan(Record):
 
     split: Split
     boxes: tuple[Box, ...]
-    outer_taps: int
+    points: int
+    pieces: int
+    starts: Ints  # for each point, the stretch of `columns` that counts there
+    depths: Ints
     input_pitch: int
     input_point_step: int
     product_point_step: int
     block_at: int
     inputs_at: int
     products_at: int
-    sums_at: int
+    panels_at: int  # a gradient's transformed sums, or weights that a task packs for itself
 
 
 class Planned(NamedTuple):
@@ -69,117 +69,144 @@ class Planned(NamedTuple):
     extents: Shape
 
 
-def _corners(axis: Axis, extent: int) -> np.ndarray:
-    positions = np.arange(extent)
-    return positions[positions % (TILE * axis.dilation) < axis.dilation]
+def _tile_cycles(scheme: Scheme, channels: int, filters: int, real: DType) -> float:
+    lanes, outputs = lanes_of(real), scheme.tile_outputs
+
+    def moving(count: int) -> float:
+        """Channels that fill no vector are copied one by one."""
+        copying = 2 * count if count < lanes else 3 * count / lanes
+        return 1.5 * scheme.points * ceil_div(count, lanes) + outputs * copying
+
+    # Starting and storing a short sum takes as long as a few terms.
+    terms = channels * int(scheme.piece_ranges()[:, 1].sum()) + 4 * scheme.points
+    strides = math.prod(min(axis.stride, axis.kernel) for axis in scheme.axes)
+    return multiply_cycles(terms, filters, real) + strides * moving(channels) + moving(filters) + 15 * outputs
 
 
-def _tile_count(axes: tuple[Axis, ...], extents: Shape) -> int:
-    count = math.prod(extents[:-2])
-    for axis, extent in zip(axes[-2:], extents[-2:], strict=True):
-        whole, rest = divmod(extent, TILE * axis.dilation)
-        count *= whole * axis.dilation + min(rest, axis.dilation)
-    return count
-
-
-def _all_tiles(geometry: ConvGeometry) -> int:
-    axes = box_axes(geometry)
-    return _tile_count(axes, tuple(axis.size for axis in axes))
-
-
-def _tile_cycles(channels: int, outer_taps: int, filters: int, real: DType) -> float:
-    # Channels that fill no vector are copied one by one.
-    vectors = sum(
-        ceil_div(count, lanes_of(real)) if count >= lanes_of(real) else 2 + count / 3 for count in (channels, filters)
-    )
-    return POINTS * multiply_cycles(channels * outer_taps, filters, real) + _TRANSFORM_CYCLES * vectors
-
-
-def cycles(geometry: ConvGeometry, real: DType) -> float:
-    """The estimated time of one group; infinite if a dilation makes even the smallest box too large."""
-    axes = box_axes(geometry)
-    least_pixels = math.prod((TILE + 2) * axis.dilation for axis in axes[-2:]) * geometry.taps // 9
-    if least_pixels * block_pitch(geometry.channels, real) * real.itemsize > 4 << 20:
+def _cycles(geometry: ConvGeometry, real: DType, chosen: Shape) -> float:
+    scheme = Scheme(geometry, chosen)
+    least_inputs = scheme.input_tiles(scheme.units) * scheme.points * block_pitch(geometry.channels, real)
+    packed = scheme.points * scheme.pieces
+    packed_bytes = packed * geometry.groups * geometry.channels * geometry.filters * real.itemsize
+    is_bloated = packed > 4 * geometry.taps and packed_bytes > _LARGEST_BLOATED_BYTES
+    if is_bloated or least_inputs * real.itemsize > _LARGEST_INPUT_BYTES:
         return math.inf
-    # Reading the transformed weights takes as long as multiplying a few tiles by them.
-    return max(_all_tiles(geometry), 6) * _tile_cycles(geometry.channels, geometry.taps // 9, geometry.filters, real)
+    # Making or reading the transformed weights takes as long as multiplying a few tiles by them.
+    return (scheme.tiles + 4) * _tile_cycles(scheme, geometry.channels, geometry.filters, real)
 
 
-def _tiling(geometry: ConvGeometry, most_tiles: int) -> Tiling:
-    axes = box_axes(geometry)
-    units = [1] * (len(axes) - 2) + [TILE * axis.dilation for axis in axes[-2:]]
+@lru_cache(maxsize=256)
+def best_axes(geometry: ConvGeometry, real: DType) -> tuple[Shape, float]:
+    """Which axes to transform, and the estimated time of one group: infinite if none can be within the cache."""
+    estimates = ((chosen, _cycles(geometry, real, chosen)) for chosen in choices(geometry))
+    return min(estimates, key=lambda estimate: estimate[1], default=((), math.inf))
 
+
+def scheme_for(geometry: ConvGeometry, real: DType) -> Scheme:
+    return Scheme(geometry, best_axes(geometry, real)[0])
+
+
+def _tile(sizes: list[int], steps: list[int]) -> Tile:
+    return Tile(sizes[0] if len(sizes) > 1 else 1, steps[0], sizes[-1], steps[-1])
+
+
+def piece_tile(scheme: Scheme, real: DType) -> Tile:
+    """The taps of one piece and channel, in a panel."""
+    taps = [line.taps for line in scheme.transformed]
+    return _tile(taps, [taps[-1] * panel_of(real), panel_of(real)])
+
+
+def _phases(scheme: Scheme) -> int:
+    return math.prod(line.axis.stride for line in scheme.transformed)
+
+
+def _tiling(scheme: Scheme, most_tiles: int) -> Tiling:
     def fits(extents: Shape) -> bool:
-        planes = [reach_length(axis, extent) for axis, extent in zip(axes[:-2], extents, strict=False)]
-        return (
-            _tile_count(axes, extents) <= most_tiles and _tile_count(axes, (*planes, *extents[-2:])) <= 4 * most_tiles
-        )
+        most_inputs = 4 * most_tiles * _phases(scheme)
+        return scheme.output_tiles(extents) <= most_tiles and scheme.input_tiles(extents) <= most_inputs
 
-    return Tiling(axes, choose_extents(axes, units, fits))
+    return Tiling(scheme.axes, choose_extents(scheme.axes, scheme.units, fits))
 
 
-def _box(tiling: Tiling, shape: Shape, split: Split, real: DType) -> Box:
-    outer_axes, tiled_axes = tiling.axes[:-2], tiling.axes[-2:]
-    corners = [_corners(axis, extent) for axis, extent in zip(tiled_axes, shape[-2:], strict=True)]
-    whole = [int(c[-1]) + (TILE - 1) * axis.dilation + 1 for axis, c in zip(tiled_axes, corners, strict=True)]
-    reaches = [reach(axis, extent) for axis, extent in zip(outer_axes, shape, strict=False)]
-    halos = [Reach(np.arange(size + 2 * axis.dilation), 1, 1) for axis, size in zip(tiled_axes, whole, strict=True)]
-    source = tiling.input_footprint(reaches + halos, block_pitch(split.channel_chunk, real))
-    result = tiling.output_footprint((*shape[:-2], *whole), block_pitch(split.filter_chunk, real))
+def _box(scheme: Scheme, tiling: Tiling, shape: Shape, split: Split, real: DType) -> Box:
+    along = [line.stretch(extent) for line, extent in zip(scheme.lines, shape, strict=True)]
+    reaches = [Reach(each.positions, 1, 1) for each in along]
+    source = tiling.input_footprint(reaches, block_pitch(split.channel_chunk, real))
+    result = tiling.output_footprint(tuple(each.outputs for each in along), block_pitch(split.filter_chunk, real))
 
-    def tiles(block: Footprint) -> Tiles:
-        positions = [np.arange(span.count) for span in block.spans[:-2]] + corners
-        places = outer_sum(p * step for p, step in zip(positions, block.steps, strict=True))
-        steps = (axis.dilation * step for axis, step in zip(tiled_axes, block.steps[-2:], strict=True))
-        return Tiles(len(places), places, *steps)
+    def placed(numbers: list[np.ndarray], steps: list[int]) -> np.ndarray:
+        return outer_sum(each * step for each, step in zip(numbers, steps, strict=True))
 
-    plane = np.arange(len(corners[0]) * len(corners[1])) * source.pitch
-    counts = [len(part.positions) for part in reaches]
-    steps = [len(plane) * source.pitch * math.prod(counts[i + 1 :]) for i in range(len(counts))]
-    along = list(zip(outer_axes, shape, reaches, steps, strict=False))
-    rows = outer_sum([*(np.arange(extent) * part.output_step * step for _, extent, part, step in along), plane])
-    taps = outer_sum(np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along)
-    return Box(source, tiles(source), result, tiles(result), rows, outer_sum([np.arange(split.channel_chunk), taps]))
+    def tiles(block: Footprint, corners: list[np.ndarray], sizes: list[int], is_strided: bool) -> Tiles:
+        steps = [block.steps[i] * scheme.axes[i].dilation * scheme.axes[i].stride ** is_strided for i in scheme.chosen]
+        return Tiles(math.prod(map(len, corners)), placed(corners, block.steps), _tile(sizes, steps))
+
+    inputs = tiles(source, [each.input_corners for each in along], [SIDE] * len(scheme.chosen), True)
+    outputs = tiles(result, [each.output_corners for each in along], [t.outputs for t in scheme.transformed], False)
+    steps = [source.pitch * math.prod(len(each.input_corners) for each in along[i + 1 :]) for i in range(len(along))]
+    pieces = placed([each.piece_offsets for each in along], steps)[scheme.order]
+    rows = placed([each.output_offsets for each in along], steps)
+    return Box(source, inputs, result, outputs, rows, outer_sum([pieces, np.arange(split.channel_chunk)]))
 
 
-def _plan(geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split, sums: int) -> Planned:
+def _plan(scheme: Scheme, real: DType, tiling: Tiling, split: Split, panel_space: int) -> Planned:
     def odd_lines(count: int) -> int:
-        """So that the 36 points of a tile fall into different cache sets."""
+        """So that the points of a tile fall into different cache sets."""
         line = CACHE_LINE // real.itemsize
         return (ceil_div(count, line) | 1) * line
 
-    boxes = tuple(_box(tiling, shape, split, real) for shape in tiling.shapes)
+    boxes = tuple(_box(scheme, tiling, shape, split, real) for shape in tiling.shapes)
     source, result, tiles = boxes[0].source, boxes[0].result, boxes[0].result_tiles.count
-    input_step, product_step = odd_lines(boxes[0].source_tiles.count * source.pitch), odd_lines(tiles * panel_of(real))
+    steps = odd_lines(boxes[0].source_tiles.count * source.pitch), odd_lines(tiles * panel_of(real))
     regions = Regions()
-    regions.reserve(POINTS * lanes_of(real))
+    regions.reserve(2 * MOST_POINTS * panel_of(real))
     # The source block is spent once it is transformed, so the result block takes its place.
     block_at = regions.reserve(max(source.pixels * source.pitch, result.pixels * result.pitch + SPARE))
-    places = [regions.reserve(size) for size in (POINTS * input_step, POINTS * product_step, sums)]
-    outer_taps = geometry.taps // 9
-    plan = Plan(split, boxes, outer_taps, source.pitch, input_step, product_step, block_at, *places)
-    box_cycles = tiles * _tile_cycles(split.channel_chunk, outer_taps, split.filter_chunk, real)
+    places = [regions.reserve(size) for size in (*(scheme.points * step for step in steps), panel_space)]
+    starts, depths = (scheme.piece_ranges().T * split.channel_chunk).copy()
+    plan = Plan(split, boxes, scheme.points, scheme.pieces, starts, depths, source.pitch, *steps, block_at, *places)
+    box_cycles = tiles * _tile_cycles(scheme, split.channel_chunk, split.filter_chunk, real)
     ints = max(source.list_space, result.list_space, SPARE)
     load = Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
     return Planned(plan, load, tiling.extents)
 
 
+def _size_factor(scheme: Scheme) -> int:
+    """Tiles of one axis are smaller, so a box takes more of them."""
+    return 1 if scheme.points == MOST_POINTS else 3
+
+
 @lru_cache(maxsize=256)
-def forward_plan(geometry: ConvGeometry, real: DType) -> Planned:
-    filters = filter_chunk(geometry, real)
-    in_cache = _INPUT_BYTES // (POINTS * geometry.channels * real.itemsize)
-    for_balance = _all_tiles(geometry) * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
-    tiling = _tiling(geometry, max(_LEAST_TILES, min(_MOST_TILES, in_cache, for_balance)))
-    split = forward_split(geometry, real, tiling.grid)
-    return _plan(geometry, real, tiling, split, 0)
+def forward_plan(geometry: ConvGeometry, real: DType, packs: bool) -> Planned:
+    """If tasks are to pack their own weights, all tiles are in one box, so that each panel is packed once."""
+    scheme, filters = scheme_for(geometry, real), filter_chunk(geometry, real)
+    in_cache = _INPUT_BYTES // (scheme.points * _phases(scheme) * geometry.channels * real.itemsize)
+    for_balance = scheme.tiles * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
+    most_tiles = max(_LEAST_TILES, min(_MOST_TILES * _size_factor(scheme), in_cache, for_balance))
+    tiling = _tiling(scheme, _MOST_TILES if packs else most_tiles)
+    panel_space = packs * (scheme.points + scheme.piece_taps) * scheme.pieces * geometry.channels * panel_of(real)
+    return _plan(scheme, real, tiling, forward_split(geometry, real, tiling.grid), panel_space)
+
+
+def packs_in_tasks(geometry: ConvGeometry, real: DType) -> bool:
+    """Whether weights that are used once are too many for the cache, and serve few tiles."""
+    scheme = scheme_for(geometry, real)
+    filter_bytes = scheme.points * scheme.pieces * geometry.channels * real.itemsize
+    is_large = filter_bytes * geometry.filters > _LARGEST_INPUT_BYTES and geometry.filters > filter_chunk(
+        geometry, real
+    )
+    return is_large and scheme.tiles <= _MOST_TILES and filter_bytes * scheme.tiles <= 2 * _LARGEST_INPUT_BYTES
 
 
 @lru_cache(maxsize=256)
 def gradient_plan(geometry: ConvGeometry, real: DType) -> Planned:
+    scheme = scheme_for(geometry, real)
     # With few tiles the sums are never carried from box to box, and larger chunks repeat fewer transforms.
-    tiles = _all_tiles(geometry)
-    most = _GRADIENT_CHANNELS * (2 if tiles <= _GRADIENT_TILES and geometry.filters > 4 * _GRADIENT_CHANNELS else 1)
-    channels, filters = even_chunk(geometry.channels, most, lanes_of(real)), filter_chunk(geometry, real, most)
-    tiling = _tiling(geometry, min(_GRADIENT_TILES, max(_MOST_TILES, tiles // WANTED_TASKS)))
+    is_lone = scheme.tiles <= _GRADIENT_TILES and geometry.filters > 4 * _GRADIENT_CHANNELS
+    most = _GRADIENT_CHANNELS * (2 if is_lone or scheme.points < MOST_POINTS else 1)
+    channels = even_chunk(geometry.channels, min(most, _GRADIENT_DEPTH // scheme.pieces), lanes_of(real))
+    channels, filters = min(channels, geometry.channels), filter_chunk(geometry, real, most)
+    most_tiles = min(_GRADIENT_TILES * _size_factor(scheme), max(_MOST_TILES, scheme.tiles // WANTED_TASKS))
+    tiling = _tiling(scheme, most_tiles)
     split = gradient_split(geometry, real, tiling.grid, channels, filters)
-    return _plan(geometry, real, tiling, split, POINTS * (channels * geometry.taps // 9 + 1) * filters)
+    return _plan(scheme, real, tiling, split, scheme.points * (channels * scheme.pieces + 1) * filters)
