@@ -5,6 +5,7 @@ import pytest
 from hypothesis import strategies as st
 
 import nbconv
+from nbconv.cpu import narrow
 from tests import reference, strategies
 from tests.backends import sampled
 from tests.helpers import assert_close, conv_work, in_layout, inner, normal
@@ -25,10 +26,18 @@ def check(backend, rng, layout, dtype, x_shape, w_shape, algorithm="auto", **opt
 on_the_microkernel = pytest.mark.parametrize("algorithm", ["direct", "winograd"])
 
 
-@pytest.fixture(params=["direct", "thin"])
+@pytest.fixture(params=["direct", "narrow", "thin"])
 def direct_kernel(request, monkeypatch):
-    """Force one of the two kernels behind algorithm="direct"."""
-    monkeypatch.setattr("nbconv.cpu.conv.choose_algorithm", lambda *_: request.param)
+    """Force one of the kernels behind algorithm="direct"."""
+
+    def choose(geometry, real, asked, is_complex, has_addend, is_forward):
+        return (
+            "direct"
+            if request.param == "narrow" and not (is_forward and narrow.applies(geometry, real))
+            else request.param
+        )
+
+    monkeypatch.setattr("nbconv.cpu.conv.choose_algorithm", choose)
     monkeypatch.setattr("nbconv.calls._programs", {})
 
 
@@ -82,6 +91,9 @@ def test_three_by_three(rng, layout, dtype, algorithm, x_shape, w_shape, options
         ((2, 6, 900), (5, 6, 3), {"dilation": 400, "stride": 7}),
         ((2, 20, 8, 12, 18), (33, 20, 2, 2, 2), {"stride": 2}),
         ((3, 40, 45, 50), (70, 40, 3, 2), {"stride": (3, 2)}),
+        ((2, 43, 25, 35), (1, 43, 3, 3), {"stride": 2, "padding": 1}),
+        ((2, 70, 19, 23), (14, 35, 3, 2), {"groups": 2, "padding": "same"}),
+        ((1, 130, 7, 9, 8), (2, 130, 4, 3, 5), {"padding": 1}),
         ((2, 37, 30, 41), (37, 1, 3, 3), {"groups": 37, "padding": 1}),
         ((2, 19, 30, 41), (38, 1, 5, 7), {"groups": 19, "padding": "same", "stride": 2}),
         ((2, 36, 17, 22), (36, 4, 3, 3), {"groups": 9, "padding": 1}),

@@ -13,7 +13,7 @@ import numpy as np
 
 from nbconv.cpu.compiler import Thread, inlined, kernel, routine
 from nbconv.cpu.convert import IN, OUT
-from nbconv.cpu.microkernel import block_pitch
+from nbconv.cpu.microkernel import block_pitch, lanes_of
 from nbconv.cpu.operands import Operand, address_in
 from nbconv.cpu.records import Ints, Reals, Record
 from nbconv.cpu.simd import lane_count, store, zeros
@@ -81,15 +81,24 @@ class Reach(NamedTuple):
     tap_step: int
 
 
+def _grain(axis: Axis) -> int:
+    """Only every so many positions are read."""
+    return math.gcd(axis.stride, axis.dilation)
+
+
+def _stretch_length(axis: Axis, extent: int) -> int:
+    return ((extent - 1) * axis.stride + axis.window - 1) // _grain(axis) + 1
+
+
 def reach_length(axis: Axis, extent: int) -> int:
-    return min((extent - 1) * axis.stride + axis.window, extent * axis.kernel)
+    return min(_stretch_length(axis, extent), extent * axis.kernel)
 
 
 def reach(axis: Axis, extent: int) -> Reach:
     """One stretch of the input; or, if a long stride or dilation leaves gaps in that, a copy for each tap."""
-    stretch = (extent - 1) * axis.stride + axis.window
-    if stretch == reach_length(axis, extent):
-        return Reach(np.arange(stretch, dtype=np.int64), axis.stride, axis.dilation)
+    length, grain = _stretch_length(axis, extent), _grain(axis)
+    if length == reach_length(axis, extent):
+        return Reach(np.arange(length, dtype=np.int64) * grain, axis.stride // grain, axis.dilation // grain)
     return Reach(outer_sum([np.arange(axis.kernel) * axis.dilation, np.arange(extent) * axis.stride]), 1, extent)
 
 
@@ -103,6 +112,15 @@ def outer_sum(terms: Iterable[np.ndarray]) -> np.ndarray:
 
 def box_axes(geometry: ConvGeometry) -> tuple[Axis, ...]:
     return (Axis(geometry.batch, geometry.batch), *geometry.axes)
+
+
+def copy_cycles(channels: int, real: DType) -> float:
+    """The time to gather or scatter one pixel. Channels that fill no vector are copied one by one."""
+    return 6 + channels * (3.5 if channels < lanes_of(real) else 0.32 * real.itemsize)
+
+
+def inputs_per_output(axes: Sequence[Axis]) -> int:
+    return math.prod(min(axis.stride // _grain(axis), axis.kernel) for axis in axes)
 
 
 def choose_extents(axes: Sequence[Axis], units: Sequence[int], fits: Callable[[Shape], bool]) -> Shape:

@@ -9,30 +9,34 @@ import numpy as np
 
 from nbconv import tables
 from nbconv.backend import NO_EPILOGUE, Epilogue, Filter
-from nbconv.cpu import depthwise, direct, fft, thin, thin_plan, unrolled, winograd, winograd_plan
+from nbconv.cpu import depthwise, direct, fft, narrow, thin, thin_plan, unrolled, winograd, winograd_plan
 from nbconv.cpu.combine import combine
+from nbconv.cpu.phases import Phases, positions
 from nbconv.cpu.resample import resample
 from nbconv.cpu.steps import Steps
-from nbconv.shapes import Axis, ConvGeometry, Phase, Shape, stride_phases
+from nbconv.shapes import Axis, ConvGeometry, Phase
 from nbconv.tables import Taps
 from nbconv.views import DType, View, any_complex
 
 _SLAB_BYTES = 8 << 20
 _LEAST_FFT_TAPS = 32
-_MOST_INTERLEAVED = 4
 _ALL = slice(None)
 
 
-def choose_algorithm(geometry: ConvGeometry, real: DType, asked: str, is_complex: bool, has_addend: bool) -> str:
+def choose_algorithm(
+    geometry: ConvGeometry, real: DType, asked: str, is_complex: bool, has_addend: bool, is_forward: bool
+) -> str:
     """Of what `asked` allows, the one estimated to be fastest."""
     if asked == "fft" or (asked == "im2col" and geometry.taps > 1):
         return asked
     cycles = {"direct": direct.cycles(geometry, real)}
+    if is_forward and narrow.applies(geometry, real):
+        cycles["narrow"] = direct.cycles(geometry, real, is_narrow=True)
     if not (is_complex or has_addend):
         cycles["thin"] = thin_plan.cycles(geometry, real)
 
     if asked in ("auto", "winograd"):
-        cycles["winograd"] = 1.2 * winograd_plan.best_axes(geometry, real)[1]  # It is less exact, so must win clearly.
+        cycles["winograd"] = 1.1 * winograd_plan.best_axes(geometry, real)[1]  # It is less exact, so must win clearly.
         if asked == "winograd" and math.isfinite(cycles["winograd"]):
             return asked
     if asked == "auto" and geometry.taps > _LEAST_FFT_TAPS and not has_addend:
@@ -44,7 +48,7 @@ _ALGORITHMS = {"direct": direct, "thin": thin, "im2col": unrolled, "winograd": w
 
 
 def _choose(steps: Steps, geometry: ConvGeometry, x: View, y: View, epilogue: Epilogue, asked: str) -> str:
-    return choose_algorithm(geometry, steps.real, asked, any_complex(x, y), epilogue.addend is not None)
+    return choose_algorithm(geometry, steps.real, asked, any_complex(x, y), epilogue.addend is not None, True)
 
 
 def _module(chosen: str, steps: Steps, geometry: ConvGeometry, y: View) -> ModuleType:
@@ -67,6 +71,9 @@ def _correlate(
             resample(steps, *epilogue.addend, addend)
             _finish(steps, [sums, addend], epilogue, out)
             return
+        if chosen == "narrow":
+            direct.forward(steps, geometry, x, w, out, epilogue, is_narrow=True)
+            return
         _module(chosen, steps, geometry, out).forward(steps, geometry, x, w, out, epilogue)
         if chosen == "fft":
             steps.on_alarm(lambda redo: _correlate(redo, geometry, x, w, out, epilogue, "direct"))
@@ -79,7 +86,7 @@ def conv(
 
 
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
-    chosen = _choose(steps, geometry, x, dy, NO_EPILOGUE, algorithm)
+    chosen = choose_algorithm(geometry, steps.real, algorithm, any_complex(x, dy), False, False)
     with steps.scope():
         module = _module(chosen, steps, geometry, dy)
         module.weight_gradient(steps, geometry, x, dy, _grouped(out, geometry.groups))
@@ -91,65 +98,32 @@ def conv_input_gradient(
     steps: Steps, geometry: ConvGeometry, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
     """One dense convolution for each phase of the stride. An addend is supported only at stride 1."""
-    batch, groups, channels, filters, axes = geometry
-    if any(axis.reads_border for axis in axes):
+    if any(axis.reads_border for axis in geometry.axes):
         _fold_border(steps, geometry, dy, w, out, epilogue, algorithm)
         return
-    phases = [stride_phases(axis) for axis in axes]
-    if any(sum(phase.axis.size for phase in along) < axis.length for along, axis in zip(phases, axes, strict=True)):
+    phases = Phases(geometry, Filter(_grouped(w.weights, geometry.groups), w.key))
+    if phases.leave_gaps:
         _finish(steps, [], epilogue, out)
-    transposed = _grouped(w.weights, groups).moveaxis(1, 2)
 
-    def dense(phase: Sequence[Phase]) -> ConvGeometry:
-        return ConvGeometry(batch, groups, filters, channels, tuple(along.axis for along in phase))
+    def interleave(outers: Sequence[Sequence[Phase]]) -> bool:
+        """Do all phases of the last axis in one pass, if they would be done directly."""
+        if not phases.can_interleave:
+            return False
+        chosen = _choose(steps, phases.dense([*outers[0], phases.line[0]]), dy, out, epilogue, algorithm)
+        if chosen in ("direct", "narrow"):
+            shared, filters, rows, interleaving = phases.interleaved(outers, out)
+            with steps.scope():
+                direct.interleaved(steps, shared, dy, filters, rows, epilogue, interleaving, chosen == "narrow")
+        return chosen in ("direct", "narrow")
 
-    def weights(phase: Sequence[Phase]) -> Filter:
-        taps = tuple(slice(along.taps.start, None, along.taps.step) for along in phase)
-        return Filter(transposed[(_ALL, _ALL, _ALL, *taps)], w.key and (w.key, *(along.taps for along in phase)))
-
-    line, line_phases = axes[-1], sorted(phases[-1], key=_first_position)
-    can_interleave = 1 < len(line_phases) == line.stride <= _MOST_INTERLEAVED and line.dilation == 1
-    outers = list(itertools.product(*(sorted(along, key=_first_position) for along in phases[:-1])))
-    sets: Shape = ()
-    for outer in outers:
-        rows = out[(_ALL, _ALL, *(along.positions for along in outer))]
-        if (
-            not can_interleave
-            or _choose(steps, dense([*outer, line_phases[0]]), dy, out, epilogue, algorithm) != "direct"
-        ):
-            for phase in line_phases:
-                part = rows[(*[_ALL] * (rows.ndim - 1), phase.positions)]
-                _correlate(steps, dense([*outer, phase]), dy, weights([*outer, phase]), part, epilogue, algorithm)
-            continue
-        if 1 < len(outers) <= _MOST_INTERLEAVED and all(map(_has_equal_phases, axes[:-1], phases)):
-            sets, rows = tuple(axis.stride for axis in axes[:-1]), _phases_first(out, axes[:-1])
-        before = max(phase.axis.before for phase in line_phases)
-        taps = tuple(range(before - axis.before, before - axis.before + axis.kernel) for _, _, axis in line_phases)
-        window = line_phases[0].axis._replace(kernel=max(used.stop for used in taps), before=before)
-        shared = dense([*outer, line_phases[0]._replace(axis=window)])
-        parts = [weights([*each, phase]) for each in (outers if sets else [outer]) for phase in line_phases]
-        with steps.scope():
-            direct.interleaved(steps, shared, dy, parts, rows, epilogue, direct.Interleaving(line.length, taps, sets))
-        if sets:
-            return
-
-
-def _first_position(phase: Phase) -> int:
-    return int(phase.positions.start)
-
-
-def _has_equal_phases(axis: Axis, phases: Sequence[Phase]) -> bool:
-    """Whether every position has a phase, and all read the same windows, as when the kernel is the stride."""
-    return len(phases) == axis.stride and len({phase.axis for phase in phases}) == 1
-
-
-def _phases_first(out: View, axes: Sequence[Axis]) -> View:
-    """Split each of the first spatial axes by phase, and put the phases before the batch. Axis 1 stays the channels."""
-    out = out.moveaxis(1, -1)
-    for number, axis in enumerate(axes):
-        place = 2 * number + 1
-        out = out.split(place, (axis.length // axis.stride, axis.stride)).moveaxis(place + 1, number)
-    return out.moveaxis(-1, 1)
+    if phases.outers_are_alike and interleave(phases.outers):
+        return
+    for outer in phases.outers:
+        if not interleave([outer]):
+            for phase in ([*outer, last] for last in phases.line):
+                _correlate(
+                    steps, phases.dense(phase), dy, phases.weights(phase), positions(out, phase), epilogue, algorithm
+                )
 
 
 def _fold_border(
@@ -176,8 +150,8 @@ def _fold_border(
             padded = steps.temporary((*target.shape[:2], len(used), *padded_sizes), out.is_complex, channels_last)
             for run in _runs(used):
                 window = first._replace(length=run.stop - run.start, before=int(used[run.start]))
-                part = geometry._replace(batch=target.shape[0], axes=(window, *others))
-                conv_input_gradient(steps, part, dy[batch], w, padded[_ALL, _ALL, run], NO_EPILOGUE, algorithm)
+                slab_geometry = geometry._replace(batch=target.shape[0], axes=(window, *others))
+                conv_input_gradient(steps, slab_geometry, dy[batch], w, padded[_ALL, _ALL, run], NO_EPILOGUE, algorithm)
             if epilogue == NO_EPILOGUE:
                 resample(steps, padded, [fold, *other_folds], target)
                 continue

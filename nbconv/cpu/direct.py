@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from nbconv.backend import Epilogue, Filter
-from nbconv.cpu import panels
+from nbconv.cpu import narrow, panels
 from nbconv.cpu.boxes import (
     Footprint,
     Tiling,
     box_axes,
     choose_extents,
+    copy_cycles,
     gather,
+    inputs_per_output,
     make_footprint,
     outer_sum,
     reach,
@@ -25,7 +27,8 @@ from nbconv.cpu.boxes import (
 )
 from nbconv.cpu.compiler import Thread, Worker
 from nbconv.cpu.epilogue import SPARE, Output, finish, output
-from nbconv.cpu.microkernel import block_pitch, lanes_of, multiply, multiply_cycles, panel_of, panel_width
+from nbconv.cpu.microkernel import WEIGHT_ROWS, block_pitch, lanes_of, multiply, multiply_cycles, panel_of, panel_width
+from nbconv.cpu.narrow import Terms, multiply_narrow
 from nbconv.cpu.operands import Operand, Place, ints_in, operand, place, reals_in
 from nbconv.cpu.records import Ints, Record, is_set
 from nbconv.cpu.runtime import Regions, Workload
@@ -48,6 +51,7 @@ from nbconv.cpu.split import (
     task_partition,
 )
 from nbconv.cpu.steps import Steps
+from nbconv.cpu.thin_tiles import TILE_WIDTHS
 from nbconv.shapes import ConvGeometry, Shape, ceil_div
 from nbconv.views import DType, View
 
@@ -74,6 +78,7 @@ class Box(Record):
     result: Footprint
     rows: Ints  # where each output's window starts in the source block
     columns: Ints  # where each channel and tap lies within a window, for one part after another
+    terms: tuple[Terms, ...]  # the same for each part, if the product is narrow
 
 
 class Plan(Record):
@@ -118,8 +123,12 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
         columns = box.columns
         for part in range(plan.parts):
             depth, packed = split.channels * plan.taps[part], job.packed[filter_set * plan.parts + part]
-            weights = reals_in(thread, packed) + (group * split.panels * panel + first_filter) * depth
             target, step = result + (filter_set * pixels * plan.parts + part) * pitch, plan.parts * pitch
+            if is_set(box.terms):
+                weights = reals_in(thread, packed) + group * box.terms[part].group_step
+                multiply_narrow(source, box.rows, pixels, box.terms[part], weights, filters, target, step, thread)
+                continue
+            weights = reals_in(thread, packed) + (group * split.panels * panel + first_filter) * depth
             for m in range(0, filters, panel):
                 right = weights + m * depth
                 multiply(source, box.rows, pixels, columns, depth, right, target + m, step, False, thread.ahead)
@@ -186,6 +195,7 @@ def _plan(
     tiling: Tiling,
     split: Split,
     pitch: int,
+    is_narrow: bool = False,
     interleaving: Interleaving | None = None,
 ) -> tuple[Plan, Workload]:
     line = geometry.axes[-1]
@@ -197,13 +207,13 @@ def _plan(
         along = list(zip(tiling.axes, shape, reaches, source.steps, strict=True))
         rows = outer_sum(np.arange(extent) * part.output_step * step for _, extent, part, step in along)
         *outer_taps, taps = (np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along)
-        columns = np.concatenate(
-            [outer_sum([np.arange(split.channel_chunk), *outer_taps, taps[used]]) for used in line_taps]
-        )
+        windows = [outer_sum([*outer_taps, taps[used]]) for used in line_taps]
+        columns = np.concatenate([outer_sum([np.arange(split.channel_chunk), window]) for window in windows])
+        terms = tuple(narrow.list_terms(split.channels, window, split.filters, real) for window in windows if is_narrow)
         batch, *spans, last = tiling.output_footprint(shape, 1).spans
         spans = [*map(whole_span, sets), batch, *spans]
         result = make_footprint([*spans, widened(last, len(line_taps), length)], pitch)
-        return Box(source, result, rows, columns)
+        return Box(source, result, np.pad(rows, (0, max(TILE_WIDTHS))) if is_narrow else rows, columns, terms)
 
     boxes = tuple(map(box, tiling.shapes))
     source, result = boxes[0].source, boxes[0].result
@@ -211,27 +221,35 @@ def _plan(
     regions.reserve(source.pixels * source.pitch + lanes_of(real))
     taps = tuple(geometry.taps // line.kernel * len(used) for used in line_taps)
     plan = Plan(split, boxes, len(taps), taps, math.prod(sets), regions.reserve(result.pixels * result.pitch + SPARE))
-    box_cycles = result.pixels * _pixel_cycles(split.channel_chunk, taps[0], split.filter_chunk, real)
+    chunk = geometry._replace(channels=split.channel_chunk, filters=min(split.filter_chunk, split.filters))
+    box_cycles = result.pixels * _pixel_cycles(chunk, real, is_narrow)
     ints = max(source.list_space, result.list_space, SPARE)
     return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
 
 
-def _pixel_cycles(channels: int, taps: int, filters: int, real: DType) -> float:
-    """Channels that fill no vector are copied one by one."""
-    copying = sum(count * (2 if count < lanes_of(real) else 0.5) for count in (channels, filters))
-    return multiply_cycles(channels * taps, filters, real) + copying + 15
+def _pixel_cycles(geometry: ConvGeometry, real: DType, is_narrow: bool) -> float:
+    _, _, channels, filters, axes = geometry
+    copying = inputs_per_output(axes) * copy_cycles(channels, real) + copy_cycles(filters, real)
+    if is_narrow:
+        return copying + narrow.cycles(channels, geometry.taps, filters, real)
+    return copying + multiply_cycles(channels * geometry.taps, filters, real)
 
 
 @lru_cache(maxsize=256)
 def _forward_plan(
-    geometry: ConvGeometry, real: DType, extents: Shape | None, interleaving: Interleaving | None = None
+    geometry: ConvGeometry,
+    real: DType,
+    extents: Shape | None,
+    is_narrow: bool,
+    interleaving: Interleaving | None = None,
 ) -> tuple[Plan, Workload]:
     filters = filter_chunk(geometry, real) * (
         len(interleaving.taps) * math.prod(interleaving.sets) if interleaving else 1
     )
     tiling = Tiling(box_axes(geometry), extents) if extents else _tiling(geometry, real, geometry.channels, filters)
     split = forward_split(geometry, real, tiling.grid)
-    return _plan(geometry, real, tiling, split, block_pitch(split.filter_chunk, real), interleaving)
+    pitch = block_pitch(split.filters if is_narrow else split.filter_chunk, real)
+    return _plan(geometry, real, tiling, split, pitch, is_narrow, interleaving)
 
 
 @lru_cache(maxsize=256)
@@ -242,10 +260,15 @@ def _gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]
     return _plan(geometry, real, tiling, gradient_split(geometry, real, tiling.grid, channels, filters), panel_of(real))
 
 
-def cycles(geometry: ConvGeometry, real: DType) -> float:
+def cycles(geometry: ConvGeometry, real: DType, is_narrow: bool = False) -> float:
     """The estimated time of one group."""
     pixels = geometry.batch * math.prod(axis.size for axis in geometry.axes)
-    return pixels * _pixel_cycles(geometry.channels, geometry.taps, geometry.filters, real)
+    weights = WEIGHT_ROWS * multiply_cycles(geometry.channels * geometry.taps, geometry.filters, real)
+    return pixels * _pixel_cycles(geometry, real, is_narrow) + weights
+
+
+def _packed(steps: Steps, w: Filter, is_narrow: bool) -> Place:
+    return place(panels.pack(steps, narrow.swapped(w) if is_narrow else w))
 
 
 def forward(
@@ -256,10 +279,11 @@ def forward(
     out: View,
     epilogue: Epilogue,
     redo: tuple[Shape, View] | None = None,
+    is_narrow: bool = False,
 ) -> None:
     """`redo` is the extents of another algorithm's boxes, and flags for those of its tasks that are to be done."""
-    plan, load = _forward_plan(geometry, steps.real, redo[0] if redo else None)
-    packed, only = (place(panels.pack(steps, w)),), (place(redo[1]),) if redo else ()
+    plan, load = _forward_plan(geometry, steps.real, redo[0] if redo else None, is_narrow)
+    packed, only = (_packed(steps, w, is_narrow),), (place(redo[1]),) if redo else ()
     steps.launch(
         _forward, ForwardJob(plan, operand(x, steps.real), packed, output(out, epilogue, steps.real), only), load
     )
@@ -273,10 +297,11 @@ def interleaved(
     out: View,
     epilogue: Epilogue,
     interleaving: Interleaving,
+    is_narrow: bool,
 ) -> None:
     """The input is gathered once for all filters, and the result is stored in whole rows."""
-    plan, load = _forward_plan(geometry, steps.real, None, interleaving)
-    packed = tuple(place(panels.pack(steps, w)) for w in filters)
+    plan, load = _forward_plan(geometry, steps.real, None, is_narrow, interleaving)
+    packed = tuple(_packed(steps, w, is_narrow) for w in filters)
     steps.launch(
         _forward, ForwardJob(plan, operand(x, steps.real), packed, output(out, epilogue, steps.real), ()), load
     )

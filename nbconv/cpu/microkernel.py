@@ -24,6 +24,8 @@ from nbconv.views import DType
 # Summing in pieces keeps `right` in the L1 cache, and rounding error from growing with the depth.
 _PIECE_DEPTH = 144
 _UNROLL = 4
+# Packing weights, or reading them from memory, takes about as long as multiplying so many rows by them.
+WEIGHT_ROWS = 16
 
 
 def lanes_of(real: DType) -> int:

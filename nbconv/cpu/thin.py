@@ -19,7 +19,7 @@ from nbconv.cpu.split import Round, partition_count, rounds
 from nbconv.cpu.steps import Steps
 from nbconv.cpu.target import VECTOR_BYTES
 from nbconv.cpu.thin_plan import Box, Plan, Planned, Slide, make_plan
-from nbconv.cpu.thin_tiles import MOST_FILTERS, TILE_WIDTHS, filter_tile, gradient_tile
+from nbconv.cpu.thin_tiles import MOST_FILTERS, TILE_WIDTHS, dot_tile, filter_tile
 from nbconv.cpu.transfer import clear, transfer
 from nbconv.shapes import ZEROS, ConvGeometry
 from nbconv.views import View
@@ -156,7 +156,7 @@ def _add_box_gradient(job: GradientJob, box: Box, first_group: int, partial: Rea
             weights = partial + (((first_group + group) * plan.panels + m // panel) * plan.depth * panel + m % panel)
             width = TILE_WIDTHS[filters - 1]
             for k in range(0, plan.depth, width):
-                gradient_tile(
+                dot_tile(
                     filters, dy + m * step, step, box.results, source, box.sources, box.count, box.columns + k, totals
                 )
                 for j in range(min(width, plan.depth - k)):

@@ -17,6 +17,7 @@ from nbconv.cpu.boxes import (
     Span,
     Tiling,
     choose_extents,
+    inputs_per_output,
     make_footprint,
     outer_sum,
     reach,
@@ -28,7 +29,7 @@ from nbconv.cpu.records import Ints, Record
 from nbconv.cpu.runtime import Workload
 from nbconv.cpu.sliding import MOST_TAPS, OUTPUTS, tap_runs
 from nbconv.cpu.split import WANTED_TASKS, even_chunk
-from nbconv.cpu.thin_tiles import MOST_FILTERS, TILE_WIDTHS
+from nbconv.cpu.thin_tiles import MOST_FILTERS, MOST_SUMS, TILE_WIDTHS
 from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div, round_up
 from nbconv.views import DType
 
@@ -93,11 +94,11 @@ def cycles(geometry: ConvGeometry, real: DType) -> float:
         return math.inf
     vectors = ceil_div(line.size, lanes_of(real))
     # A tile of one filter loads a vector, mostly unaligned, for each multiplication.
-    products = (
-        geometry.channels * geometry.taps * (0.55 * geometry.filters + 0.4 * ceil_div(geometry.filters, MOST_FILTERS))
-    )
-    strides = math.prod(axis.stride for axis in geometry.axes) * (3 if line.stride > 1 else 1)
-    row = vectors * products + (4 * vectors + 12) * (geometry.channels * strides + geometry.filters)
+    loads = ceil_div(geometry.filters, MOST_FILTERS)
+    products = geometry.channels * geometry.taps * (0.46 * geometry.filters + 0.55 * loads)
+    inputs = geometry.channels * inputs_per_output(geometry.axes)
+    copying = vectors * (inputs * (13 if line.stride > 1 else 11) + 10 * geometry.filters)
+    row = vectors * products + copying + 11 * inputs + 5 * geometry.filters
     return geometry.batch * math.prod(axis.size for axis in outer) * row
 
 
@@ -180,5 +181,5 @@ def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool) -> Plann
     panels, depth = ceil_div(filters, panel_of(real)), channels * geometry.taps
     along = line.length, line.stride, line.before, line.mode, len(phases), tuple(phases)
     ints = max(source.list_space, result.list_space)
-    load = Workload(tiling.grid.boxes, total_cycles / tiling.grid.boxes, spare_at + 12 * lanes, ints)
+    load = Workload(tiling.grid.boxes, total_cycles / tiling.grid.boxes, spare_at + MOST_SUMS * lanes, ints)
     return Planned(Plan(tiling.grid, boxes, filters, panels, depth, *along, result_at, spare_at), load, tuple(order))

@@ -1,6 +1,6 @@
-"""The register tiles of thin convolution, whose vectors run along a row of pixels.
+"""The register tiles for a few filters.
 
-Both are sums of outer products: a few filters by a few vectors of pixels, or by a few taps.
+Both are sums of outer products. In `filter_tile` the lanes are separate results, and in `dot_tile` parts of one sum.
 """
 
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from nbconv.cpu.simd import FUSED, VectorType, emit_load, emit_splat, emit_store
 # A tile's other side, by its number of filters less one: as much as 16 registers hold.
 TILE_WIDTHS = (8, 5, 4, 3)
 MOST_FILTERS = len(TILE_WIDTHS)
+MOST_SUMS = max(height * width for height, width in enumerate(TILE_WIDTHS, 1))
 
 
 def _emit_tiles(builder: Any, filters: Any, emit_tile: Callable[[range, range], None]) -> None:
@@ -101,7 +102,7 @@ def filter_tile(
 
 
 @intrinsic
-def gradient_tile(
+def dot_tile(
     _: Any,
     filters: Any,
     dy: Any,

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbconv.cpu.boxes import Footprint, Reach, Tiling, choose_extents, outer_sum
+from nbconv.cpu.boxes import Footprint, Reach, Tiling, choose_extents, copy_cycles, inputs_per_output, outer_sum
 from nbconv.cpu.epilogue import SPARE
-from nbconv.cpu.microkernel import block_pitch, lanes_of, multiply_cycles, panel_of
+from nbconv.cpu.microkernel import WEIGHT_ROWS, block_pitch, lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.records import Ints, Record
 from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.split import WANTED_TASKS, Split, even_chunk, filter_chunk, forward_split, gradient_split
@@ -70,17 +70,14 @@ class Planned(NamedTuple):
 
 
 def _tile_cycles(scheme: Scheme, channels: int, filters: int, real: DType) -> float:
-    lanes, outputs = lanes_of(real), scheme.tile_outputs
-
-    def moving(count: int) -> float:
-        """Channels that fill no vector are copied one by one."""
-        copying = 2 * count if count < lanes else 3 * count / lanes
-        return 1.5 * scheme.points * ceil_div(count, lanes) + outputs * copying
+    def moving(count: int, cycles_per_point: float) -> float:
+        transforming = cycles_per_point * scheme.points * ceil_div(count, lanes_of(real))
+        return transforming + 0.85 * scheme.tile_outputs * copy_cycles(count, real)
 
     # Starting and storing a short sum takes as long as a few terms.
-    terms = channels * int(scheme.piece_ranges()[:, 1].sum()) + 4 * scheme.points
-    strides = math.prod(min(axis.stride, axis.kernel) for axis in scheme.axes)
-    return multiply_cycles(terms, filters, real) + strides * moving(channels) + moving(filters) + 15 * outputs
+    terms = channels * int(scheme.piece_ranges()[:, 1].sum()) + 6 * scheme.points
+    inputs = inputs_per_output(scheme.axes)
+    return multiply_cycles(terms, filters, real) + inputs * moving(channels, 6) + moving(filters, 1.5)
 
 
 def _cycles(geometry: ConvGeometry, real: DType, chosen: Shape) -> float:
@@ -91,8 +88,10 @@ def _cycles(geometry: ConvGeometry, real: DType, chosen: Shape) -> float:
     is_bloated = packed > 4 * geometry.taps and packed_bytes > _LARGEST_BLOATED_BYTES
     if is_bloated or least_inputs * real.itemsize > _LARGEST_INPUT_BYTES:
         return math.inf
-    # Making or reading the transformed weights takes as long as multiplying a few tiles by them.
-    return (scheme.tiles + 4) * _tile_cycles(scheme, geometry.channels, geometry.filters, real)
+    # Each box reads the weights again, from a nearer cache than the first did.
+    readings = 1 + scheme.tiles / _box_tiles(scheme, geometry.channels, real) / 4
+    weights = readings * WEIGHT_ROWS * multiply_cycles(packed * geometry.channels, geometry.filters, real)
+    return scheme.tiles * _tile_cycles(scheme, geometry.channels, geometry.filters, real) + weights
 
 
 @lru_cache(maxsize=256)
@@ -176,13 +175,17 @@ def _size_factor(scheme: Scheme) -> int:
     return 1 if scheme.points == MOST_POINTS else 3
 
 
+def _box_tiles(scheme: Scheme, channels: int, real: DType) -> int:
+    in_cache = _INPUT_BYTES // (scheme.points * _phases(scheme) * channels * real.itemsize)
+    return max(_LEAST_TILES, min(_MOST_TILES * _size_factor(scheme), in_cache))
+
+
 @lru_cache(maxsize=256)
 def forward_plan(geometry: ConvGeometry, real: DType, packs: bool) -> Planned:
     """If tasks are to pack their own weights, all tiles are in one box, so that each panel is packed once."""
     scheme, filters = scheme_for(geometry, real), filter_chunk(geometry, real)
-    in_cache = _INPUT_BYTES // (scheme.points * _phases(scheme) * geometry.channels * real.itemsize)
     for_balance = scheme.tiles * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
-    most_tiles = max(_LEAST_TILES, min(_MOST_TILES * _size_factor(scheme), in_cache, for_balance))
+    most_tiles = max(_LEAST_TILES, min(_box_tiles(scheme, geometry.channels, real), for_balance))
     tiling = _tiling(scheme, _MOST_TILES if packs else most_tiles)
     panel_space = packs * (scheme.points + scheme.piece_taps) * scheme.pieces * geometry.channels * panel_of(real)
     return _plan(scheme, real, tiling, forward_split(geometry, real, tiling.grid), panel_space)
