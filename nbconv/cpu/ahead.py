@@ -3,7 +3,7 @@
 Copying and multiplying take turns, so otherwise the memory would idle during one, and the multipliers during the other.
 """
 
-from nbconv.cpu.boxes import Footprint, span_start
+from nbconv.cpu.boxes import Footprint, Span, span_start
 from nbconv.cpu.compiler import Thread, inlined, routine
 from nbconv.cpu.operands import Operand, address_in, channel_offset
 from nbconv.cpu.records import Reals
@@ -29,6 +29,13 @@ def fetch(thread: Thread, count: int) -> None:
     ahead[FETCHED] = stop
 
 
+@inlined
+def _inside(span: Span, box: int) -> tuple[int, int]:
+    """The first position that a box reads inside the array, and how many lie from there to its last."""
+    first = max(span_start(span, box), 0)
+    return first, max(min(span_start(span, box) + span.reach[span.count - 1] + 1, span.length) - first, 0)
+
+
 @routine
 def expect(
     array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, _: Reals, thread: Thread
@@ -36,19 +43,28 @@ def expect(
     """Add what `gather` or `scatter` would touch, less any border, if it lies in runs. Lines are only hints."""
     ahead, last = thread.ahead, footprint.rank - 1
     line, pixel_stride, count = footprint.spans[last], array.strides[last], ahead[LISTED]
-    first = max(span_start(line, box), 0)
-    pixels = min(span_start(line, box) + line.reach[line.count - 1] + 1, line.length) - first
+    first, pixels = _inside(line, box)
+    corner = address_in(thread, array.place) + channel_offset(array, first_channel) + first * pixel_stride
+    lies_in_runs = pixels <= line.count and array.size in (pixel_stride, array.channel_stride)
+    rows = footprint.pixels // line.count
+    if last > 0 and array.strides[last - 1] == pixels * pixel_stride:
+        first, height = _inside(footprint.spans[last - 1], box)
+        if height <= footprint.spans[last - 1].count:  # Whole rows follow each other, and make one run.
+            last -= 1
+            corner, pixels, rows = (
+                corner + first * array.strides[last],
+                pixels * height,
+                rows // footprint.spans[last].count,
+            )
     if pixel_stride == array.size:
         runs, run_step, size = channels, array.channel_stride, pixels * array.size
     elif pixel_stride == channels * array.size:
         runs, run_step, size = 1, 0, pixels * pixel_stride
     else:
         runs, run_step, size = pixels, pixel_stride, channels * array.size
-    lies_in_runs = pixels <= line.count and array.size in (pixel_stride, array.channel_stride)
     if not (array.is_large and lies_in_runs) or size < _SHORTEST_RUN:
         return
-    corner = address_in(thread, array.place) + channel_offset(array, first_channel) + first * pixel_stride
-    for row in range(footprint.pixels // line.count):
+    for row in range(rows):
         address, rest, is_inside = corner, row, True
         for axis in range(last - 1, -1, -1):
             span = footprint.spans[axis]

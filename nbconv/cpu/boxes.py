@@ -23,7 +23,7 @@ from nbconv.tables import border_source
 from nbconv.views import DType
 
 # Starting a new row of pixels costs about as much as copying this many.
-_ROW_START_PIXELS = 16
+_ROW_START_PIXELS = 48
 _PIXEL_BOX_ELEMENTS = 16384
 
 

@@ -59,6 +59,8 @@ _BLOCK_BYTES = 256 << 10  # a box's input and output, to stay in the L2 cache
 _LEAST_PIXELS = 96  # or the weights are read too often
 _MOST_PIXELS = 1024
 _GRADIENT_CHANNELS = 128
+_SHALLOW = 128
+_MOST_SHALLOW_FILTERS = 256
 
 
 class Interleaving(NamedTuple):
@@ -243,18 +245,20 @@ def _forward_plan(
     is_narrow: bool,
     interleaving: Interleaving | None = None,
 ) -> tuple[Plan, Workload]:
-    filters = filter_chunk(geometry, real) * (
-        len(interleaving.taps) * math.prod(interleaving.sets) if interleaving else 1
-    )
+    """Given another algorithm's `extents`, the tasks are the same as its own."""
+    # Shallow sums are quickly made, so their time goes to the stores, which are faster for whole pixels.
+    is_shallow = geometry.channels * geometry.taps <= _SHALLOW and not (extents or interleaving)
+    chunk = filter_chunk(geometry, real, _MOST_SHALLOW_FILTERS) if is_shallow else filter_chunk(geometry, real)
+    filters = chunk * (len(interleaving.taps) * math.prod(interleaving.sets) if interleaving else 1)
     tiling = Tiling(box_axes(geometry), extents) if extents else _tiling(geometry, real, geometry.channels, filters)
-    split = forward_split(geometry, real, tiling.grid)
+    split = forward_split(geometry, real, tiling.grid, chunk)
     pitch = block_pitch(split.filters if is_narrow else split.filter_chunk, real)
     return _plan(geometry, real, tiling, split, pitch, is_narrow, interleaving)
 
 
 @lru_cache(maxsize=256)
 def _gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]:
-    channels = even_chunk(geometry.channels, _GRADIENT_CHANNELS, lanes_of(real))
+    channels = even_chunk(geometry.channels, _GRADIENT_CHANNELS * (2 if geometry.taps == 1 else 1), lanes_of(real))
     filters = filter_chunk(geometry, real, _GRADIENT_CHANNELS)
     tiling = _tiling(geometry, real, channels, filters)
     return _plan(geometry, real, tiling, gradient_split(geometry, real, tiling.grid, channels, filters), panel_of(real))

@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from nbconv.cpu.blend import BLEND_VECTORS, AxisTaps, axis_taps, blend, extend_taps, merge
-from nbconv.cpu.compiler import Thread, Worker, kernel
+from nbconv.cpu.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.convert import IN, OUT, convert_run
 from nbconv.cpu.long_axes import in_pieces
 from nbconv.cpu.microkernel import lanes_of
@@ -39,7 +39,6 @@ class Rows(Record):
     array: Operand
     pixel_stride: int
     contiguous: bool  # a row is one run of elements
-    dense: bool  # and they are of the kernel's own type
 
 
 class Job(Record):
@@ -66,6 +65,12 @@ class Job(Record):
     stretch: tuple[Stretch, ...]  # if there is one, it takes the place of `line`
 
 
+@inlined
+def _is_dense(rows: Rows) -> bool:
+    """Whether vectors can be loaded and stored along a row."""
+    return rows.contiguous and rows.array.native
+
+
 @kernel
 def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
     """As `blend`, and with the same rounding, for a source that must first be copied."""
@@ -87,7 +92,7 @@ def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: 
 
 @kernel
 def _blend_rows(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
-    if not job.source.dense:
+    if not _is_dense(job.source):
         _blend_elements(job, offsets, weights, taps, pixels, blended)
     elif job.take_max:
         blend(True, 0, offsets, weights, taps, pixels * job.depth, blended)
@@ -144,7 +149,7 @@ def _finish_rows(
         thread.reals + job.results_at,
     )
     lanes, count, depth = lane_count(blended), stop - start, job.depth * job.bundle
-    in_place = job.target.dense and job.bundle == 1 and depth >= lanes
+    in_place = _is_dense(job.target) and job.bundle == 1 and depth >= lanes
     if job.bundle > 1:
         for member in range(0, members, lanes):
             for i in range(0, pixels, lanes):
@@ -155,7 +160,7 @@ def _finish_rows(
     )
     if in_place:
         return
-    squares = members // lanes * lanes if job.target.dense and count >= lanes else 0
+    squares = members // lanes * lanes if _is_dense(job.target) and count >= lanes else 0
     first_row, rows = pointer_at(addresses[0], results), addresses + job.bundle
     for member in range(squares):
         rows[member] = (addresses[member] - addresses[0]) // item_size(results)
@@ -209,7 +214,7 @@ def _resample(job: Job, thread: Thread, task: int) -> None:
 def _rows(view: View, steps: Steps) -> Rows:
     array, depth = operand(view, steps.real), view.shape[1]
     contiguous = view.strides[-1] == depth * array.size and (depth == 1 or array.channel_stride == array.size)
-    return Rows(array, view.strides[-1], contiguous, array.native and contiguous)
+    return Rows(array, view.strides[-1], contiguous)
 
 
 def _segment_reads(line: Taps, segment: int) -> tuple[np.ndarray, np.ndarray]:
@@ -235,8 +240,8 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
     *outer, line = identity(x.shape[0]), *taps
     depth, rows = x.shape[1], math.prod(axis.size for axis in outer)
     source, target = _rows(x, steps), _rows(out, steps)
-    can_stretch = depth == 1 and target.dense and line.length <= line.size <= _SEGMENT_ELEMENTS
-    stretch = plan_stretch(line, real) if can_stretch else ()
+    can_stretch = depth == 1 and _is_dense(target) and max(line.length, line.size) <= _SEGMENT_ELEMENTS
+    stretch = plan_stretch(line, real, take_max) if can_stretch else ()
     bundle = BLEND_VECTORS * lanes if depth == 1 and rows > 1 and not stretch else 1
 
     segments = min(line.size, ceil_div(max(line.length, line.size) * depth * bundle, _SEGMENT_ELEMENTS))
@@ -257,7 +262,7 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
     outer_taps = tuple(axis_taps(axis, stride, real) for axis, stride in zip(outer, strides, strict=True))
     line_taps = axis_taps(line, depth * bundle * real.itemsize, real)
     shape = len(outer), outer_taps, line_taps, depth, rows, task_rows, bundle, most_taps
-    streams = target.dense and depth % (BLEND_VECTORS * lanes) == 0 and out.size * real.itemsize > _STREAMED_BYTES
+    streams = _is_dense(target) and depth % (BLEND_VECTORS * lanes) == 0 and out.size * real.itemsize > _STREAMED_BYTES
     job = Job(source, target, take_max, *shape, segment, len(starts), starts, stops, pitch, *places, streams, stretch)
     tasks = ceil_div(rows, task_rows) * len(starts)
     steps.launch(_resample, job, Workload(tasks, task_rows * row_elements / 2, regions.size, 2 * (bundle + most_taps)))

@@ -155,12 +155,11 @@ def permuted(_: Any, vector: Any, picks: Any) -> Any:
 
 
 @intrinsic
-def where_nonzero(_: Any, mask: Any, vector: Any) -> Any:
+def where_nonzero(_: Any, mask: Any, vector: Any, otherwise: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        zero = args[0].type(None)
-        return builder.select(builder.fcmp_ordered("==", args[0], zero), zero, args[1])
+        return builder.select(builder.fcmp_ordered("==", args[0], args[0].type(None)), args[2], args[1])
 
-    return vector(mask, vector), emit
+    return vector(mask, vector, otherwise), emit
 
 
 @intrinsic

@@ -66,8 +66,8 @@ def filter_chunk(geometry: ConvGeometry, real: DType, most: int = _MOST_FILTERS)
     return even_chunk(geometry.filters, most, panel_of(real))
 
 
-def forward_split(geometry: ConvGeometry, real: DType, grid: Grid) -> Split:
-    return _split(geometry, real, grid, geometry.channels, filter_chunk(geometry, real), grid.boxes)
+def forward_split(geometry: ConvGeometry, real: DType, grid: Grid, filters: int) -> Split:
+    return _split(geometry, real, grid, geometry.channels, filters, grid.boxes)
 
 
 def gradient_split(geometry: ConvGeometry, real: DType, grid: Grid, channels: int, filters: int) -> Split:

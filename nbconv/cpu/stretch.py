@@ -1,16 +1,18 @@
-"""Applies the taps along a row by shuffles, when a vector of outputs reads only one vector of inputs.
+"""Applies the taps along a row with vectors along it, to spare `resample` two transpositions when channels are first.
 
-That is so in most upsampling. It spares `resample` two transpositions when channels are first.
+In most upsampling, a vector of outputs reads only one vector of inputs, and shuffles it. In pooling at
+stride 2, each tap reads every other input.
 """
 
 import math
 
 import numpy as np
 
-from nbconv.cpu.compiler import kernel
+from nbconv.cpu.compiler import inlined, kernel
+from nbconv.cpu.blend import merge
 from nbconv.cpu.microkernel import lanes_of
 from nbconv.cpu.records import Ints, Reals, Record
-from nbconv.cpu.simd import lane_count, load, maximum, permuted, store, where_nonzero, zeros
+from nbconv.cpu.simd import lane_count, load, load_alternate, permuted, store, where_nonzero, zeros
 from nbconv.cpu.target import PERMUTATION
 from nbconv.tables import Taps
 from nbconv.views import DType
@@ -22,37 +24,67 @@ class Stretch(Record):
     vectors: int
     taps: int
     size: int
+    alternates: bool
     firsts: Ints  # where each vector's inputs start
-    picks: Reals  # for each vector and tap, the picks of `permuted`, and then the weights
+    table: Reals  # for each vector and tap, the weights, and then any picks of `permuted`
 
 
-def plan_stretch(line: Taps, real: DType) -> tuple[Stretch, ...]:
+def plan_stretch(line: Taps, real: DType, take_max: bool) -> tuple[Stretch, ...]:
     """One, or none if the taps do not suit."""
-    lanes, counts = lanes_of(real), np.diff(line.starts)
-    if not PERMUTATION or line.size < lanes or line.most > _MOST_TAPS or not counts.all():
+    lanes = lanes_of(real)
+    if line.size < lanes or line.most > _MOST_TAPS or not np.diff(line.starts).all():
         return ()
-    # The last vector overlaps the one before it. An output with fewer taps repeats one, with no weight.
+    # The last vector overlaps the one before it.
     outputs = np.arange(0, line.size, lanes).clip(0, line.size - lanes)[:, None, None] + np.arange(lanes)
-    taps = np.arange(line.most)[:, None]
-    entries = line.starts[outputs] + np.minimum(taps, counts[outputs] - 1)
+    if line.length > line.size:
+        return _alternating(line, outputs, real)
+    return () if take_max else _shuffling(line, outputs, real)
+
+
+def _shuffling(line: Taps, outputs: np.ndarray, real: DType) -> tuple[Stretch, ...]:
+    taps, counts = np.arange(line.most)[:, None], np.diff(line.starts)[outputs]
+    entries = line.starts[outputs] + np.minimum(taps, counts - 1)
     firsts = line.sources[entries].min(axis=(1, 2))
     picks = line.sources[entries] - firsts[:, None, None]
-    if picks.max() >= lanes:
+    if not PERMUTATION or picks.max() >= lanes_of(real):
         return ()
     pieces = real.itemsize // 4
     picks = (picks[..., None] * pieces + np.arange(pieces)).astype(np.int32).view(real)[..., 0]
-    weights = np.where(taps < counts[outputs], line.weights[entries], 0).astype(real)
-    return (Stretch(len(firsts), line.most, line.size, firsts, np.stack([picks, weights], 2)),)
+    weights = np.where(taps < counts, line.weights[entries], 0).astype(real)
+    return (Stretch(len(firsts), line.most, line.size, False, firsts, np.stack([weights, picks], 2)),)
+
+
+def _alternating(line: Taps, outputs: np.ndarray, real: DType) -> tuple[Stretch, ...]:
+    owners = np.repeat(np.arange(line.size), np.diff(line.starts))
+    shifts = line.sources - 2 * owners
+    first, taps = int(shifts.min()), int(np.ptp(shifts)) + 1
+    # Taps that repeat an input, or come in another order, would be lost or rounded differently.
+    if taps > _MOST_TAPS or (np.diff(owners * taps + shifts) <= 0).any():
+        return ()
+    weights = np.zeros((line.size, taps), real)
+    weights[owners, shifts - first] = line.weights
+    table = np.ascontiguousarray(weights[outputs, np.arange(taps)[:, None]])
+    return (Stretch(len(outputs), taps, line.size, True, 2 * outputs[:, 0, 0] + first, table),)
+
+
+@inlined
+def _apply(alternates: bool, take_max: bool, plan: Stretch, source: Reals, target: Reals) -> None:
+    lanes, table = lane_count(source), plan.table
+    nothing = zeros(source) - math.inf if take_max else zeros(source)
+    for vector in range(plan.vectors):
+        window, total = source + plan.firsts[vector], nothing
+        for tap in range(plan.taps):
+            weight = load(table)
+            value = load_alternate(window + tap) if alternates else permuted(load(window), load(table + lanes))
+            total = merge(take_max, total, weight, where_nonzero(weight, value, nothing))
+            table += lanes if alternates else 2 * lanes
+        store(target + min(vector * lanes, plan.size - lanes), total)
 
 
 @kernel
 def stretch_row(plan: Stretch, take_max: bool, source: Reals, target: Reals) -> None:
-    """`source` has a spare vector at its end."""
-    lanes, table = lane_count(source), plan.picks
-    for vector in range(plan.vectors):
-        window, total = load(source + plan.firsts[vector]), zeros(source) - math.inf if take_max else zeros(source)
-        for _ in range(plan.taps):
-            value, weight = permuted(window, load(table)), load(table + lanes)
-            total = maximum(total, value) if take_max else total + weight * where_nonzero(weight, value)
-            table += 2 * lanes
-        store(target + min(vector * lanes, plan.size - lanes), total)
+    """Reads up to a vector past the end of `source`, or three reals past either end, but gives those no weight."""
+    if plan.alternates:
+        _apply(True, take_max, plan, source, target)
+    else:
+        _apply(False, False, plan, source, target)
