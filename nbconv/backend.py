@@ -83,6 +83,11 @@ class Program(Protocol):
         self, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
     ) -> None: ...
 
+    def conv_and_halve(
+        self, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    ) -> View | None:
+        """As `conv` on real views, and return a temporary: `x` under `tables.halving`. Or decline, and add no step."""
+
     def conv_input_gradient(
         self, geometry: ConvGeometry, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
     ) -> None: ...

@@ -14,7 +14,7 @@ from nbconv.cpu.combine import combine
 from nbconv.cpu.phases import Phases, positions
 from nbconv.cpu.resample import resample
 from nbconv.cpu.steps import Steps
-from nbconv.shapes import Axis, ConvGeometry, Phase
+from nbconv.shapes import Axis, ConvGeometry, Phase, ceil_div
 from nbconv.tables import Taps
 from nbconv.views import DType, View, any_complex
 
@@ -60,6 +60,10 @@ def _grouped(weights: View, groups: int) -> View:
     return weights.split(0, (groups, weights.shape[0] // groups))
 
 
+def _grouped_filter(w: Filter, geometry: ConvGeometry) -> Filter:
+    return Filter(_grouped(w.weights, geometry.groups), w.key)
+
+
 def _correlate(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
@@ -82,7 +86,20 @@ def _correlate(
 def conv(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
-    _correlate(steps, geometry, x, Filter(_grouped(w.weights, geometry.groups), w.key), out, epilogue, algorithm)
+    _correlate(steps, geometry, x, _grouped_filter(w, geometry), out, epilogue, algorithm)
+
+
+def conv_and_halve(
+    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+) -> View | None:
+    if _choose(steps, geometry, x, out, epilogue, algorithm) != "winograd" or not winograd.can_halve(
+        steps, geometry, w
+    ):
+        return None
+    halved = steps.temporary((*x.shape[:2], *(ceil_div(length, 2) for length in x.shape[2:])), channels_last=True)
+    with steps.scope():
+        winograd.forward(steps, geometry, x, _grouped_filter(w, geometry), out, epilogue, halved)
+    return halved
 
 
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
@@ -101,7 +118,7 @@ def conv_input_gradient(
     if any(axis.reads_border for axis in geometry.axes):
         _fold_border(steps, geometry, dy, w, out, epilogue, algorithm)
         return
-    phases = Phases(geometry, Filter(_grouped(w.weights, geometry.groups), w.key))
+    phases = Phases(geometry, _grouped_filter(w, geometry))
     if phases.leave_gaps:
         _finish(steps, [], epilogue, out)
 

@@ -3,7 +3,7 @@
 from nbconv.cpu.argmax import argmax
 from nbconv.cpu.columns import col2im, im2col
 from nbconv.cpu.combine import combine, reduce
-from nbconv.cpu.conv import conv, conv_input_gradient, conv_weight_gradient
+from nbconv.cpu.conv import conv, conv_and_halve, conv_input_gradient, conv_weight_gradient
 from nbconv.cpu.gemm import gemm, integer_gemm
 from nbconv.cpu.indexed import check_indices, move_indexed
 from nbconv.cpu.lrn import lrn
@@ -14,6 +14,7 @@ from nbconv.cpu.sums import channel_sums
 
 class CpuProgram(Steps):
     conv = conv
+    conv_and_halve = conv_and_halve
     conv_input_gradient = conv_input_gradient
     conv_weight_gradient = conv_weight_gradient
     channel_sums = channel_sums

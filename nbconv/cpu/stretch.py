@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from nbconv.cpu.compiler import inlined, kernel
 from nbconv.cpu.blend import merge
+from nbconv.cpu.compiler import inlined, kernel
 from nbconv.cpu.microkernel import lanes_of
 from nbconv.cpu.records import Ints, Reals, Record
 from nbconv.cpu.simd import lane_count, load, load_alternate, permuted, store, where_nonzero, zeros

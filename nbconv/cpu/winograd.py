@@ -3,11 +3,12 @@
 import numpy as np
 
 from nbconv.backend import Epilogue, Filter
-from nbconv.cpu import direct
+from nbconv.cpu import direct, halving
 from nbconv.cpu.boxes import gather, shape_number
 from nbconv.cpu.compiler import Thread, Worker, kernel, routine
 from nbconv.cpu.convert import IN
 from nbconv.cpu.epilogue import Output, finish, output
+from nbconv.cpu.halving import Halving, halve
 from nbconv.cpu.microkernel import multiply, panel_of, panel_width
 from nbconv.cpu.operands import Operand, Place, ints_in, operand, place, reals_in
 from nbconv.cpu.panels import Weights, describe, move_panel, sum_and_unpack
@@ -28,7 +29,16 @@ from nbconv.cpu.split import (
 )
 from nbconv.cpu.steps import Steps
 from nbconv.cpu.transfer import clear
-from nbconv.cpu.winograd_plan import Box, Plan, forward_plan, gradient_plan, packs_in_tasks, piece_tile, scheme_for
+from nbconv.cpu.winograd_plan import (
+    Plan,
+    Planned,
+    Tiles,
+    forward_plan,
+    gradient_plan,
+    packs_in_tasks,
+    piece_tile,
+    scheme_for,
+)
 from nbconv.cpu.winograd_transforms import MOST_POINTS, Tile, evaluate, restore, transform_input
 from nbconv.shapes import ConvGeometry
 from nbconv.views import DType, View
@@ -58,6 +68,7 @@ class ForwardJob(Record):
     packed: tuple[Place, ...]  # if there is none, each task packs what it needs
     out: Output
     spoiled: Place  # a flag for each task
+    halvings: tuple[Halving, ...]  # one for each shape of box, or none
 
 
 class GradientJob(Record):
@@ -87,10 +98,8 @@ def _pack(job: PackJob, thread: Thread, task: int) -> None:
 
 
 @kernel
-def _stage_inputs(plan: Plan, x: Operand, box: Box, number: int, first: int, channels: int, thread: Thread) -> None:
-    spare = thread.reals
-    block, tiles = spare + plan.block_at, box.source_tiles
-    gather(x, box.source, number, first, channels, block, thread)
+def _transform_inputs(plan: Plan, tiles: Tiles, channels: int, spare: Reals) -> None:
+    block = spare + plan.block_at
     for tile in range(tiles.count):
         source, target = block + tiles.corners[tile], spare + (plan.inputs_at + tile * plan.input_pitch)
         for c in range(0, channels, lane_count(spare)):
@@ -102,12 +111,16 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     plan, split, spare, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
     number, group = task_partition(split, task)
     first_filter, filters = task_filters(split, task)
-    box = plan.boxes[shape_number(split.grid, number)]
-    result, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
+    shape = shape_number(split.grid, number)
+    box = plan.boxes[shape]
+    block, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
     tiles, point_size = box.result_tiles, job.packing.depth * panel
 
     if needs_staging(split, task, thread):
-        _stage_inputs(plan, job.x, box, number, group * split.channels, split.channels, thread)
+        gather(job.x, box.source, number, group * split.channels, split.channels, block, thread)
+        if is_set(job.halvings):
+            halve(job.halvings[shape], number, group * split.channels, split.channels, block, inputs, thread)
+        _transform_inputs(plan, box.source_tiles, split.channels, spare)
     if plan.boxes[0].source.rank < 4:  # Boxes of more axes are too large for the cache as it is.
         expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
     check = zeros(spare)
@@ -131,14 +144,14 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
                 thread.ahead,
             )
         for tile in range(tiles.count):
-            target, source = result + (tiles.corners[tile] + m), products + tile * panel
+            target, source = block + (tiles.corners[tile] + m), products + tile * panel
             for j in range(0, min(panel, filters - m), lane_count(spare)):
                 check += restore(False, tiles.shape, target + j, source + j, plan.product_point_step, spare)
     ints_in(thread, job.spoiled)[task] = any_nan(check)
     if any_nan(check):
         raise_alarm(thread)
     else:
-        finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
+        finish(job.out, box.result, number, group * split.filters + first_filter, filters, block, thread)
 
 
 @kernel
@@ -166,7 +179,7 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
     first_channel, channels = task_channels(split, task)
     first_filter, filters = task_filters(split, task)
     first_box, last_box = partition_boxes(split, partition)
-    dy, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
+    block, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
     rows, taps = split.channel_chunk * plan.pieces, job.taps.rows * job.taps.columns
     depth, point_step = split.channels * plan.pieces * taps, (rows | 1) * panel
     partial = reals_in(thread, job.partials) + first_channel * taps * panel
@@ -175,8 +188,9 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
     for number in range(first_box + job.round.start, min(first_box + job.round.stop, last_box)):
         box = plan.boxes[shape_number(split.grid, number)]
         tiles, summed = box.result_tiles, (number - first_box) % _BOXES_PER_SUM
-        _stage_inputs(plan, job.x, box, number, group * split.channels + first_channel, channels, thread)
-        gather(job.dy, box.result, number, group * split.filters + first_filter, filters, dy, thread)
+        gather(job.x, box.source, number, group * split.channels + first_channel, channels, block, thread)
+        _transform_inputs(plan, box.source_tiles, channels, spare)
+        gather(job.dy, box.result, number, group * split.filters + first_filter, filters, block, thread)
         first = plan.boxes[0]
         expect_gradient(split, task, number + 1, job.x, first.source, job.dy, first.result, thread)
         for m in range(0, filters, panel):
@@ -184,7 +198,7 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
             # After a lone box nothing is carried over, so all panels can share one place in the cache.
             sums = spare + plan.panels_at + (m // panel * plan.points * point_step if last_box - first_box > 1 else 0)
             for tile in range(tiles.count):
-                source, target = dy + (tiles.corners[tile] + m), products + tile * panel
+                source, target = block + (tiles.corners[tile] + m), products + tile * panel
                 for j in range(0, width, lane_count(spare)):
                     evaluate(False, tiles.shape, source + j, target + j, plan.product_point_step, spare)
             for point in range(plan.points):
@@ -228,18 +242,30 @@ def _packed(steps: Steps, geometry: ConvGeometry, packing: Packing, w: Filter) -
     return steps.computed_once(key, (count, size), fill)
 
 
-def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
+def _forward_plan(steps: Steps, geometry: ConvGeometry, w: Filter) -> tuple[bool, Planned]:
     packs = w.key is None and packs_in_tasks(geometry, steps.real)
-    (plan, load, extents), packing = (
-        forward_plan(geometry, steps.real, packs),
-        _packing(geometry, steps.real, w.weights),
+    return packs, forward_plan(geometry, steps.real, packs)
+
+
+def can_halve(steps: Steps, geometry: ConvGeometry, w: Filter) -> bool:
+    return halving.suits(_forward_plan(steps, geometry, w)[1].tiling)
+
+
+def forward(
+    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, halved: View | None = None
+) -> None:
+    """`halved` gets the averages of pairs of `x`."""
+    packs, (plan, load, tiling) = _forward_plan(steps, geometry, w)
+    packing, blocks = _packing(geometry, steps.real, w.weights), zip(tiling.shapes, plan.boxes, strict=True)
+    halvings = tuple(
+        halving.plan_halving(tiling, shape, box.source, halved, steps.real) for shape, box in blocks if halved
     )
     packed = () if packs else (place(_packed(steps, geometry, packing, w)),)
     spoiled, target = steps.temporary((load.tasks,), dtype=np.dtype(np.int64)), output(out, epilogue, steps.real)
-    job = ForwardJob(plan, operand(x, steps.real), packing, packed, target, place(spoiled))
+    job = ForwardJob(plan, operand(x, steps.real), packing, packed, target, place(spoiled), halvings)
     steps.launch(_forward, job, load._replace(ints=max(load.ints, packs * packing.weights.count)))
     # The transforms spread a NaN or inf over its tile; done again directly, it stays in its windows.
-    steps.on_alarm(lambda redo: direct.forward(redo, geometry, x, w, out, epilogue, (extents, spoiled)))
+    steps.on_alarm(lambda redo: direct.forward(redo, geometry, x, w, out, epilogue, (tiling.extents, spoiled)))
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:

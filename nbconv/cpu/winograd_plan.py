@@ -66,7 +66,7 @@ class Plan(Record):
 class Planned(NamedTuple):
     plan: Plan
     load: Workload
-    extents: Shape
+    tiling: Tiling
 
 
 def _tile_cycles(scheme: Scheme, channels: int, filters: int, real: DType) -> float:
@@ -167,7 +167,7 @@ def _plan(scheme: Scheme, real: DType, tiling: Tiling, split: Split, panel_space
     box_cycles = tiles * _tile_cycles(scheme, split.channel_chunk, split.filter_chunk, real)
     ints = max(source.list_space, result.list_space, SPARE)
     load = Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
-    return Planned(plan, load, tiling.extents)
+    return Planned(plan, load, tiling)
 
 
 def _size_factor(scheme: Scheme) -> int:

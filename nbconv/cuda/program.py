@@ -27,3 +27,6 @@ class CudaProgram(Steps):
     reduce = reduce
     combine = combine
     softmax = softmax
+
+    def conv_and_halve(self, *_: object) -> None:
+        """No kernel here does both."""

@@ -28,6 +28,15 @@ class Convolver(NamedTuple):
                 w, epilogue = self._filter(x, out), self._epilogue(epilogue, out)
                 self.program.conv(_widen(geometry, x, out), x, w, out, epilogue, self.spec.algorithm)
 
+    def forward_and_halve(self, geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue) -> View | None:
+        """As `forward`. Returns the averages of pairs of `x`, if the back end makes them in passing."""
+        halved = None
+        if geometry.batch and not any_complex(x, out, self.w):
+            halved = self.program.conv_and_halve(geometry, x, self._filter(x, out), out, epilogue, self.spec.algorithm)
+        if halved is None:
+            self.forward(geometry, x, out, epilogue)
+        return halved
+
     def input_gradient(self, geometry: ConvGeometry, dy: View, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
         if geometry.batch:
             with self.program.scope():

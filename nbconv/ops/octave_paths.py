@@ -49,7 +49,14 @@ class OctavePass:
         """Make some rows of a path's result, from only the input that they need."""
         geometry, convolver = self.plan.geometries[path.name], self.convolvers[path.name]
         if self.plan.slabs == 1:
-            convolver.forward(geometry, self._input(path), out, epilogue)
+            x, levels = self._input(path), self._pyramids[path.source]
+            if not any(
+                other.source == path.source and other.poolings == len(levels) == path.poolings + 1
+                for other in self.plan.paths
+            ):
+                convolver.forward(geometry, x, out, epilogue)
+            elif halved_x := convolver.forward_and_halve(geometry, x, out, epilogue):
+                levels.append(halved_x)
             return
         first, read = narrowed(geometry.axes[0], rows)
         x = self._pyramids[path.source][0][_ALL, _ALL, read.start << path.poolings : read.stop << path.poolings]
