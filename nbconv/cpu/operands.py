@@ -18,7 +18,7 @@ from nbconv.cpu.records import WORD, Ints, Reals, Record, pointer_at
 from nbconv.views import DType, View
 
 FLOAT, SIGNED, UNSIGNED, BOOL = range(4)
-_CACHED_BYTES = 4 << 20
+_CACHED_BYTES = 512 << 10
 _INT64_SIGN = -(1 << 63)
 _KINDS = {"f": FLOAT, "c": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": BOOL}
 
@@ -56,7 +56,7 @@ class Operand(Record):
     kind: int
     size: int
     swapped: bool
-    is_large: bool  # too large to be in the nearer caches
+    is_large: bool  # too large to be in a core's own caches
 
 
 def operand(view: View, real: DType) -> Operand:

@@ -54,6 +54,7 @@ class Packing(Record):
     taps: Tile
     points: int
     depth: int
+    point_step: int  # an odd number of rows, so that the points fall into different cache sets
 
 
 class PackJob(Record):
@@ -87,13 +88,13 @@ def _pack_panel(packing: Packing, number: int, plain: Reals, packed: Reals, thre
     for k in range(packing.depth):
         source, target = plain + k * taps.rows * taps.columns * panel, packed + k * panel
         for m in range(0, panel, lane_count(spare)):
-            evaluate(True, taps, source + m, target + m, packing.depth * panel, spare)
+            evaluate(True, taps, source + m, target + m, packing.point_step, spare)
 
 
 @Worker
 def _pack(job: PackJob, thread: Thread, task: int) -> None:
     panel = panel_width(thread.reals)
-    packed = reals_in(thread, job.packed) + task * job.packing.points * job.packing.depth * panel
+    packed = reals_in(thread, job.packed) + task * job.packing.points * job.packing.point_step
     _pack_panel(job.packing, task, thread.reals + MOST_POINTS * panel, packed, thread)
 
 
@@ -114,7 +115,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     shape = shape_number(split.grid, number)
     box = plan.boxes[shape]
     block, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
-    tiles, point_size = box.result_tiles, job.packing.depth * panel
+    tiles, point_size = box.result_tiles, job.packing.point_step
 
     if needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, block, thread)
@@ -227,12 +228,12 @@ def _packing(geometry: ConvGeometry, real: DType, weights: View) -> Packing:
     scheme = scheme_for(geometry, real)
     depth = scheme.pieces * geometry.channels
     described = describe(weights, real, scheme.tap_places(geometry.channels), depth * scheme.piece_taps)
-    return Packing(described, piece_tile(scheme, real), scheme.points, depth)
+    return Packing(described, piece_tile(scheme, real), scheme.points, depth, (depth | 1) * panel_of(real))
 
 
 def _packed(steps: Steps, geometry: ConvGeometry, packing: Packing, w: Filter) -> View:
     weights, panel = packing.weights, panel_of(steps.real)
-    count, size = geometry.groups * weights.panels, packing.points * packing.depth * panel
+    count, size = geometry.groups * weights.panels, packing.points * packing.point_step
 
     def fill(packed: View) -> None:
         load = Workload(count, size, (MOST_POINTS + weights.depth) * panel, weights.count)

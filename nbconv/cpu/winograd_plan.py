@@ -187,7 +187,7 @@ def forward_plan(geometry: ConvGeometry, real: DType, packs: bool) -> Planned:
     for_balance = scheme.tiles * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
     most_tiles = max(_LEAST_TILES, min(_box_tiles(scheme, geometry.channels, real), for_balance))
     tiling = _tiling(scheme, _MOST_TILES if packs else most_tiles)
-    panel_space = packs * (scheme.points + scheme.piece_taps) * scheme.pieces * geometry.channels * panel_of(real)
+    panel_space = packs * (scheme.points + scheme.piece_taps) * (scheme.pieces * geometry.channels + 1) * panel_of(real)
     return _plan(scheme, real, tiling, forward_split(geometry, real, tiling.grid, filters), panel_space)
 
 
