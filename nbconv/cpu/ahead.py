@@ -6,8 +6,8 @@ Copying and multiplying take turns, so otherwise the memory would idle during on
 from nbconv.cpu.boxes import Footprint, Span, span_start
 from nbconv.cpu.compiler import Thread, inlined, routine
 from nbconv.cpu.operands import Operand, address_in, channel_offset
-from nbconv.cpu.records import Reals
-from nbconv.cpu.runtime import AHEAD_LINES, FETCHED, LISTED
+from nbconv.cpu.records import Ints, Reals
+from nbconv.cpu.runtime import AHEAD_LINES, FETCHED, LINES_AT_ONCE, LISTED
 from nbconv.cpu.simd import prefetch
 from nbconv.cpu.target import CACHE_LINE
 
@@ -36,6 +36,15 @@ def _inside(span: Span, box: int) -> tuple[int, int]:
     return first, max(min(span_start(span, box) + span.reach[span.count - 1] + 1, span.length) - first, 0)
 
 
+@inlined
+def _list_run(ahead: Ints, count: int, start: int, size: int) -> int:
+    lines = min(((start & CACHE_LINE - 1) + size + CACHE_LINE - 1) // CACHE_LINE, AHEAD_LINES - count)
+    for i in range(0, lines, LINES_AT_ONCE):
+        for j in range(LINES_AT_ONCE):
+            ahead[count + i + j] = start + (i + j) * CACHE_LINE
+    return count + lines
+
+
 @routine
 def expect(
     array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, _: Reals, thread: Thread
@@ -44,38 +53,33 @@ def expect(
     ahead, last = thread.ahead, footprint.rank - 1
     line, pixel_stride, count = footprint.spans[last], array.strides[last], ahead[LISTED]
     first, pixels = _inside(line, box)
+    if not (array.is_large and pixels <= line.count and array.size in (pixel_stride, array.channel_stride)):
+        return
     corner = address_in(thread, array.place) + channel_offset(array, first_channel) + first * pixel_stride
-    lies_in_runs = pixels <= line.count and array.size in (pixel_stride, array.channel_stride)
-    rows = footprint.pixels // line.count
-    if last > 0 and array.strides[last - 1] == pixels * pixel_stride:
-        first, height = _inside(footprint.spans[last - 1], box)
-        if height <= footprint.spans[last - 1].count:  # Whole rows follow each other, and make one run.
-            last -= 1
-            corner, pixels, rows = (
-                corner + first * array.strides[last],
-                pixels * height,
-                rows // footprint.spans[last].count,
-            )
+    rows, row_step, planes = 1, 0, footprint.pixels // line.count
+    if last > 0:
+        last -= 1
+        (first, rows), row_step = _inside(footprint.spans[last], box), array.strides[last]
+        if rows > footprint.spans[last].count:
+            return
+        corner, planes = corner + first * row_step, planes // footprint.spans[last].count
+    if row_step == pixels * pixel_stride:
+        rows, pixels = 1, pixels * rows
     if pixel_stride == array.size:
         runs, run_step, size = channels, array.channel_stride, pixels * array.size
     elif pixel_stride == channels * array.size:
         runs, run_step, size = 1, 0, pixels * pixel_stride
     else:
         runs, run_step, size = pixels, pixel_stride, channels * array.size
-    if not (array.is_large and lies_in_runs) or size < _SHORTEST_RUN:
-        return
-    for row in range(rows):
-        address, rest, is_inside = corner, row, True
+    for plane in range(planes if size >= _SHORTEST_RUN else 0):
+        address, rest, is_inside = corner, plane, True
         for axis in range(last - 1, -1, -1):
             span = footprint.spans[axis]
             position = span_start(span, box) + span.reach[rest % span.count]
             address += position * array.strides[axis]
             is_inside &= 0 <= position < span.length
             rest //= span.count
-        for run in range(runs if is_inside else 0):
-            start = address + run * run_step
-            lines = min((start % CACHE_LINE + size + CACHE_LINE - 1) // CACHE_LINE, AHEAD_LINES - count)
-            for i in range(lines):
-                ahead[count + i] = start + i * CACHE_LINE
-            count += lines
+        for row in range(rows if is_inside and count < AHEAD_LINES else 0):
+            for run in range(runs):
+                count = _list_run(ahead, count, address + row * row_step + run * run_step, size)
     ahead[LISTED] = count

@@ -261,7 +261,9 @@ def list_pixels(array: Operand, footprint: Footprint, box: int, lists: Ints) -> 
 def list_and_pad(array: Operand, footprint: Footprint, box: int, block: Reals, lists: Ints) -> int:
     """As `list_pixels`, and zero the other pixels of the block."""
     count, slots = list_pixels(array, footprint, box, lists), lists + footprint.pixels
-    if count < footprint.pixels:
+    if count < footprint.pixels and footprint.pitch <= lane_count(block):
+        clear(block, footprint.pixels * footprint.pitch)
+    elif count < footprint.pixels:
         filled = 0
         for p in range(count):
             clear(block + filled, slots[p] - filled)

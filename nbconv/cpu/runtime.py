@@ -28,10 +28,11 @@ _PARALLEL_CYCLES = 40_000
 # A long job returns to Python this often, so that Ctrl-C is heard.
 SLICE_CYCLES = 400_000_000
 AHEAD_LINES = 8192
+LINES_AT_ONCE = 8  # are written to that list, even past its end
 # Before `Thread.ahead` lie how many addresses it holds, how many have been fetched, and the offsets of a panel's rows.
 LISTED, FETCHED, PANEL_ROWS = -1, -2, -40
 _AHEAD_AT = 2 * CACHE_LINE - 8 * PANEL_ROWS
-_INTS_AT = _AHEAD_AT + 8 * AHEAD_LINES
+_INTS_AT = _AHEAD_AT + 8 * (AHEAD_LINES + LINES_AT_ONCE)
 _PAGE = 4096
 _SMALL_BYTES = 1 << 15
 
