@@ -30,7 +30,7 @@ on_the_microkernel = pytest.mark.parametrize("algorithm", ["direct", "winograd"]
 def direct_kernel(request, monkeypatch):
     """Force one of the kernels behind algorithm="direct"."""
 
-    def choose(geometry, real, asked, is_complex, has_addend, is_forward):
+    def choose(geometry, real, asked, is_complex, has_addend, is_forward, phases=1):
         return (
             "direct"
             if request.param == "narrow" and not (is_forward and narrow.applies(geometry, real))

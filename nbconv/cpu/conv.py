@@ -24,14 +24,20 @@ _ALL = slice(None)
 
 
 def choose_algorithm(
-    geometry: ConvGeometry, real: DType, asked: str, is_complex: bool, has_addend: bool, is_forward: bool
+    geometry: ConvGeometry,
+    real: DType,
+    asked: str,
+    is_complex: bool,
+    has_addend: bool,
+    is_forward: bool,
+    phases: int = 1,
 ) -> str:
-    """Of what `asked` allows, the one estimated to be fastest."""
+    """Of what `asked` allows, the one estimated to be fastest. Direct kernels can do `phases` such layers in one pass."""
     if asked == "fft" or (asked == "im2col" and geometry.taps > 1):
         return asked
-    cycles = {"direct": direct.cycles(geometry, real)}
+    cycles = {"direct": direct.cycles(geometry, real, False, phases)}
     if is_forward and narrow.applies(geometry, real):
-        cycles["narrow"] = direct.cycles(geometry, real, is_narrow=True)
+        cycles["narrow"] = direct.cycles(geometry, real, True, phases)
     if not (is_complex or has_addend):
         cycles["thin"] = thin_plan.cycles(geometry, real)
 
@@ -47,8 +53,10 @@ def choose_algorithm(
 _ALGORITHMS = {"direct": direct, "thin": thin, "im2col": unrolled, "winograd": winograd, "fft": fft}
 
 
-def _choose(steps: Steps, geometry: ConvGeometry, x: View, y: View, epilogue: Epilogue, asked: str) -> str:
-    return choose_algorithm(geometry, steps.real, asked, any_complex(x, y), epilogue.addend is not None, True)
+def _choose(
+    steps: Steps, geometry: ConvGeometry, x: View, y: View, epilogue: Epilogue, asked: str, phases: int = 1
+) -> str:
+    return choose_algorithm(geometry, steps.real, asked, any_complex(x, y), epilogue.addend is not None, True, phases)
 
 
 def _module(chosen: str, steps: Steps, geometry: ConvGeometry, y: View) -> ModuleType:
@@ -126,7 +134,9 @@ def conv_input_gradient(
         """Do all phases of the last axis in one pass, if they would be done directly."""
         if not phases.can_interleave:
             return False
-        chosen = _choose(steps, phases.dense([*outers[0], phases.line[0]]), dy, out, epilogue, algorithm)
+        chosen = _choose(
+            steps, phases.dense([*outers[0], phases.line[0]]), dy, out, epilogue, algorithm, len(phases.line)
+        )
         if chosen in ("direct", "narrow"):
             shared, filters, rows, interleaving = phases.interleaved(outers, out)
             with steps.scope():

@@ -224,14 +224,14 @@ def _plan(
     taps = tuple(geometry.taps // line.kernel * len(used) for used in line_taps)
     plan = Plan(split, boxes, len(taps), taps, math.prod(sets), regions.reserve(result.pixels * result.pitch + SPARE))
     chunk = geometry._replace(channels=split.channel_chunk, filters=min(split.filter_chunk, split.filters))
-    box_cycles = result.pixels * _pixel_cycles(chunk, real, is_narrow)
+    box_cycles = result.pixels * _pixel_cycles(chunk, real, is_narrow, len(taps))
     ints = max(source.list_space, result.list_space, SPARE)
     return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
 
 
-def _pixel_cycles(geometry: ConvGeometry, real: DType, is_narrow: bool) -> float:
+def _pixel_cycles(geometry: ConvGeometry, real: DType, is_narrow: bool, parts: int = 1) -> float:
     _, _, channels, filters, axes = geometry
-    copying = inputs_per_output(axes) * copy_cycles(channels, real) + copy_cycles(filters, real)
+    copying = inputs_per_output(axes) * copy_cycles(channels, real) / parts + copy_cycles(filters, real)
     if is_narrow:
         return copying + narrow.cycles(channels, geometry.taps, filters, real)
     return copying + multiply_cycles(channels * geometry.taps, filters, real)
@@ -264,11 +264,11 @@ def _gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]
     return _plan(geometry, real, tiling, gradient_split(geometry, real, tiling.grid, channels, filters), panel_of(real))
 
 
-def cycles(geometry: ConvGeometry, real: DType, is_narrow: bool = False) -> float:
-    """The estimated time of one group."""
+def cycles(geometry: ConvGeometry, real: DType, is_narrow: bool, parts: int) -> float:
+    """The estimated time of one group, for one of so many interleaved `parts`."""
     pixels = geometry.batch * math.prod(axis.size for axis in geometry.axes)
     weights = WEIGHT_ROWS * multiply_cycles(geometry.channels * geometry.taps, geometry.filters, real)
-    return pixels * _pixel_cycles(geometry, real, is_narrow) + weights
+    return pixels * _pixel_cycles(geometry, real, is_narrow, parts) + weights
 
 
 def _packed(steps: Steps, w: Filter, is_narrow: bool) -> Place:

@@ -20,7 +20,7 @@ from nbconv.cpu.steps import Steps
 from nbconv.shapes import Axis, ConvGeometry, Shape, ceil_div
 from nbconv.views import DType, View
 
-_BLOCK_ELEMENTS = 1 << 17  # of one channel, to stay near the cache
+_BLOCK_ELEMENTS = 1 << 18  # of one channel, to stay near the cache
 _SPECTRA_BYTES = 8 << 20  # of a block's channels, and of the filters that are held at once
 _BLOCK_CYCLES = 400_000  # spent in Python
 
@@ -113,8 +113,11 @@ class _Blocks:
         padded[where] = values
         return np.asarray(self._fft.rfftn(padded, axes=self._axes))
 
-    def restored(self, spectrum: np.ndarray) -> np.ndarray:
-        return np.asarray(self._fft.irfftn(spectrum, self.shape, self._axes, overwrite_x=True))
+    def restored(self, spectrum: np.ndarray, where: Any) -> np.ndarray:
+        """Overwrites the spectrum. The last axis comes last, so that only the rows that are wanted are restored."""
+        if len(self.shape) > 1:
+            spectrum = self._fft.ifftn(spectrum, axes=self._axes[:-1], overwrite_x=True)
+        return np.asarray(self._fft.irfft(spectrum[(*where[:-1], slice(None))], self.shape[-1])[..., where[-1]])
 
     def outputs(self, block: _Block) -> Any:
         """Where a block's outputs lie in its transform."""
@@ -133,9 +136,8 @@ class _Blocks:
         values, where, borders = _grouped(x[block.sample], self.geometry.groups)[groups], [], []
         for number, (axis, cut) in enumerate(zip(self.geometry.axes, block.outputs, strict=True), 2):
             part = axis._replace(size=cut.stop - cut.start, before=axis.before - cut.start * axis.stride)
-            first, stop = (
-                (0, part.span) if part.reads_border else np.clip([part.before, part.before + axis.length], 0, part.span)
-            )
+            inside = (min(max(edge, 0), part.span) for edge in (part.before, part.before + axis.length))
+            first, stop = (0, part.span) if part.reads_border else inside
             where.append(slice(first, stop))
             if part.reads_border:
                 borders.append((number, tables.padding(part).sources))
@@ -179,10 +181,11 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
     def convolve(x: np.ndarray, w: np.ndarray, out: np.ndarray, bias: np.ndarray | None = None) -> bool:
         def store(groups: slice, filters: slice, spectra: np.ndarray, block: _Block) -> bool:
             with np.errstate(all="ignore"):
-                products = blocks.input_spectrum(x, block, groups)[:, None] * spectra
-                y = blocks.restored(products.sum(2) if geometry.channels > 1 else products[:, :, 0])[
-                    blocks.outputs(block)
-                ]
+                inputs = blocks.input_spectrum(x, block, groups)[:, None]
+                products = np.multiply(inputs, spectra, out=inputs if inputs.shape == spectra.shape else None)
+                y = blocks.restored(
+                    products.sum(2) if geometry.channels > 1 else products[:, :, 0], blocks.outputs(block)
+                )
                 is_finite = math.isfinite(y.sum())
                 if bias is not None:
                     biases = _as_reals(_grouped(bias, geometry.groups))[groups, filters].astype(real)
@@ -214,7 +217,7 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
         with np.errstate(all="ignore"):
             for groups, filters in blocks.parts():
                 total = sum(blocks.each(partial(product, groups, filters)), np.zeros((), np.complex128))
-                gradient = blocks.restored(total)[blocks.taps]
+                gradient = blocks.restored(total, blocks.taps)
                 if not math.isfinite(gradient.sum()):
                     return True
                 out[groups, filters] = gradient
