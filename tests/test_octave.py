@@ -68,6 +68,30 @@ def test_tuned_sizes(rng, layout, dtype, algorithm, stride, upsample, sizes, cha
     check(nbconv, rng, layout, *arguments, algorithm, stride=stride, upsample=upsample)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "options"),
+    [
+        ((37, 70), 3, {"groups": 2}),
+        ((40, 33), 3, {"padding_mode": "reflect"}),
+        ((25, 22), 2, {}),
+        ((19, 30), 5, {}),
+        ((29, 26), 3, {"dilation": 2}),
+        ((1201,), 7, {}),
+        ((5, 13, 18), 3, {}),
+    ],
+)
+def test_pooling_made_in_passing(rng, layout, stride, sizes, kernel, options):
+    """Wide enough for Winograd, whose boxes may or may not split a pair."""
+    groups = options.get("groups", 1)
+    x_h, x_l, weights = layer(rng, "middle", sizes, (42, 38), (44, 46), groups, kernel=kernel)
+    x_h[1, 5].flat[[0, -1]] = np.nan
+    ys = in_layout(layout, nbconv.octave_conv, x_h, x_l, weights, stride=stride, **options)
+    for got, want in zip(ys, reference.octave_conv(x_h, x_l, weights, stride=stride, **options), strict=True):
+        np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
+        assert_close(np.nan_to_num(got), np.nan_to_num(want))
+
+
 @pytest.mark.parametrize("algorithm", ["im2col", "fft"])
 def test_other_algorithms(rng, layout, algorithm):
     check(nbconv, rng, layout, *layer(rng, "middle", (9, 14)), algorithm, upsample="linear")

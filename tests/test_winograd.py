@@ -1,7 +1,10 @@
 """Winograd convolution of any kernel, on each set of axes that it can transform."""
 
 import math
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -30,7 +33,7 @@ CASES = [
 
 
 def forget_plans():
-    for planner in (winograd_plan.best_axes, winograd_plan.forward_plan, winograd_plan.gradient_plan):
+    for planner in (winograd_plan.best_scheme, winograd_plan.forward_plan, winograd_plan.gradient_plan):
         planner.cache_clear()
     nbconv.calls._programs.clear()
 
@@ -41,7 +44,7 @@ def force(monkeypatch):
     usual = conv.choose_algorithm
 
     def choose(geometry, real, asked, *rest):
-        can = asked == "auto" and math.isfinite(winograd_plan.best_axes(geometry, real)[1])
+        can = asked == "auto" and math.isfinite(winograd_plan.best_scheme(geometry, real)[1])
         return "winograd" if can else usual(geometry, real, asked, *rest)
 
     def force_choice(number):
@@ -100,7 +103,19 @@ def test_a_prepared_layer_keeps_a_packing_for_each_choice(rng):
 
 
 def test_weights_packed_by_the_tasks_give_the_same_bits(rng, layout, dtype):
-    x, w = normal(rng, (3, 270, 7, 9), dtype), normal(rng, (282, 135, 3, 3), dtype)
+    x, w = normal(rng, (3, 270, 7, 9), dtype), normal(rng, (566, 135, 3, 3), dtype)
     options = {"padding": 1, "groups": 2, "algorithm": "winograd"}
-    y = in_layout(layout, nbconv.conv, x, np.tile(w, (2, 1, 1, 1)), **options)
-    np.testing.assert_array_equal(y, nbconv.Conv(np.tile(w, (2, 1, 1, 1)), **options)(x))
+    y = in_layout(layout, nbconv.conv, x, w, **options)
+    np.testing.assert_array_equal(y, nbconv.Conv(w, **options)(x))
+    assert_close(y, reference.conv(x, w, padding=1, groups=2))
+
+
+def test_large_weights_for_few_tiles_are_never_packed_whole(rng):
+    x, w = normal(rng, (2, 512, 7, 8), "f4"), normal(rng, (512, 512, 3, 3), "f4")
+    nbconv.conv(x[:1, :8], w[:8, :8], algorithm="winograd")
+    tracemalloc.start()
+    with ThreadPoolExecutor(1, initializer=numba.set_num_threads, initargs=[1]) as fresh:  # which has no scratch yet
+        fresh.submit(nbconv.conv, x, w, algorithm="winograd").result()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < w.nbytes

@@ -32,7 +32,7 @@ def choose_algorithm(
     is_forward: bool,
     phases: int = 1,
 ) -> str:
-    """Of what `asked` allows, the one estimated to be fastest. Direct kernels can do `phases` such layers in one pass."""
+    """Of what `asked` allows, the one estimated to be fastest. Direct kernels do `phases` such layers in one pass."""
     if asked == "fft" or (asked == "im2col" and geometry.taps > 1):
         return asked
     cycles = {"direct": direct.cycles(geometry, real, False, phases)}
@@ -42,7 +42,8 @@ def choose_algorithm(
         cycles["thin"] = thin_plan.cycles(geometry, real)
 
     if asked in ("auto", "winograd"):
-        cycles["winograd"] = 1.1 * winograd_plan.best_axes(geometry, real)[1]  # It is less exact, so must win clearly.
+        # It is less exact, so must win clearly.
+        cycles["winograd"] = 1.1 * winograd_plan.best_scheme(geometry, real)[1]
         if asked == "winograd" and math.isfinite(cycles["winograd"]):
             return asked
     if asked == "auto" and geometry.taps > _LEAST_FFT_TAPS and not has_addend:
@@ -100,9 +101,8 @@ def conv(
 def conv_and_halve(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> View | None:
-    if _choose(steps, geometry, x, out, epilogue, algorithm) != "winograd" or not winograd.can_halve(
-        steps, geometry, w
-    ):
+    chosen = _choose(steps, geometry, x, out, epilogue, algorithm)
+    if chosen != "winograd" or not winograd.can_halve(steps, geometry, w):
         return None
     halved = steps.temporary((*x.shape[:2], *(ceil_div(length, 2) for length in x.shape[2:])), channels_last=True)
     with steps.scope():

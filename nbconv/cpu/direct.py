@@ -261,7 +261,13 @@ def _gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]
     channels = even_chunk(geometry.channels, _GRADIENT_CHANNELS * (2 if geometry.taps == 1 else 1), lanes_of(real))
     filters = filter_chunk(geometry, real, _GRADIENT_CHANNELS)
     tiling = _tiling(geometry, real, channels, filters)
-    return _plan(geometry, real, tiling, gradient_split(geometry, real, tiling.grid, channels, filters), panel_of(real))
+    return _plan(
+        geometry,
+        real,
+        tiling,
+        gradient_split(geometry, real, tiling.grid, channels, filters, geometry.taps),
+        panel_of(real),
+    )
 
 
 def cycles(geometry: ConvGeometry, real: DType, is_narrow: bool, parts: int) -> float:

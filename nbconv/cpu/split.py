@@ -70,10 +70,10 @@ def forward_split(geometry: ConvGeometry, real: DType, grid: Grid, filters: int)
     return _split(geometry, real, grid, geometry.channels, filters, grid.boxes)
 
 
-def gradient_split(geometry: ConvGeometry, real: DType, grid: Grid, channels: int, filters: int) -> Split:
-    """For a weight gradient, in chunks of these many channels and filters."""
+def gradient_split(geometry: ConvGeometry, real: DType, grid: Grid, channels: int, filters: int, taps: int) -> Split:
+    """For a weight gradient, in chunks of these many channels and filters, with partial sums of so many taps."""
     chunks = geometry.groups * ceil_div(geometry.channels, channels) * ceil_div(geometry.filters, filters)
-    return _split(geometry, real, grid, channels, filters, partition_count(geometry, real, grid.boxes, chunks))
+    return _split(geometry, real, grid, channels, filters, partition_count(geometry, real, grid.boxes, chunks, taps))
 
 
 def _split(
@@ -87,10 +87,10 @@ def _split(
     )
 
 
-def partition_count(geometry: ConvGeometry, real: DType, boxes: int, chunks: int) -> int:
+def partition_count(geometry: ConvGeometry, real: DType, boxes: int, chunks: int, taps: int = 0) -> int:
     """How many partial sums a weight gradient keeps. Each must cover enough pixels to repay adding it up."""
     pixels = geometry.batch * math.prod(axis.size for axis in geometry.axes)
-    weights = geometry.groups * geometry.channels * geometry.taps * round_up(geometry.filters, panel_of(real))
+    weights = geometry.groups * geometry.channels * (taps or geometry.taps) * round_up(geometry.filters, panel_of(real))
     wanted = max(2 * WANTED_TASKS // chunks, 2 * pixels // _LONGEST_SUM)
     most = min(wanted, boxes, pixels // _SHORTEST_SUM, _PARTIAL_SUM_BYTES // (weights * real.itemsize))
     return 1 << max(most, 1).bit_length() - 1

@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from nbconv.shapes import ConvGeometry, Shape, ceil_div
 from nbconv.views import DType
 
 _INPUT_BYTES = 768 << 10  # a box's transformed inputs, read again for every panel
-_LARGEST_INPUT_BYTES = 4 << 20
+_LARGEST_INPUT_BYTES = 8 << 20
+_CACHED_WEIGHT_BYTES = 4 << 20
+_MOST_PIECES = 64  # or a gradient's transformed sums grow large
 _LARGEST_BLOATED_BYTES = 16 << 20  # of packed weights that are over four times the plain ones
 _LEAST_TILES = 16  # or the weights are read too often
 _MOST_TILES = 64  # of two axes
@@ -75,18 +77,21 @@ def _tile_cycles(scheme: Scheme, channels: int, filters: int, real: DType) -> fl
         return transforming + 0.85 * scheme.tile_outputs * copy_cycles(count, real)
 
     # Starting and storing a short sum takes as long as a few terms.
-    terms = channels * int(scheme.piece_ranges()[:, 1].sum()) + 6 * scheme.points
+    terms = channels * int(scheme.piece_ranges[:, 1].sum()) + 6 * scheme.points
     inputs = inputs_per_output(scheme.axes)
     return multiply_cycles(terms, filters, real) + inputs * moving(channels, 6) + moving(filters, 1.5)
 
 
-def _cycles(geometry: ConvGeometry, real: DType, chosen: Shape) -> float:
-    scheme = Scheme(geometry, chosen)
-    least_inputs = scheme.input_tiles(scheme.units) * scheme.points * block_pitch(geometry.channels, real)
+def _input_bytes(scheme: Scheme, extents: Shape, channels: int, real: DType) -> int:
+    return scheme.input_tiles(extents) * scheme.points * block_pitch(channels, real) * real.itemsize
+
+
+def _cycles(geometry: ConvGeometry, real: DType, scheme: Scheme) -> float:
+    is_huge = _input_bytes(scheme, scheme.units, geometry.channels, real) > _LARGEST_INPUT_BYTES // 2
     packed = scheme.points * scheme.pieces
     packed_bytes = packed * geometry.groups * geometry.channels * geometry.filters * real.itemsize
     is_bloated = packed > 4 * geometry.taps and packed_bytes > _LARGEST_BLOATED_BYTES
-    if is_bloated or least_inputs * real.itemsize > _LARGEST_INPUT_BYTES:
+    if is_huge or is_bloated or scheme.pieces > _MOST_PIECES:
         return math.inf
     # Each box reads the weights again, from a nearer cache than the first did.
     readings = 1 + scheme.tiles / _box_tiles(scheme, geometry.channels, real) / 4
@@ -95,14 +100,15 @@ def _cycles(geometry: ConvGeometry, real: DType, chosen: Shape) -> float:
 
 
 @lru_cache(maxsize=256)
-def best_axes(geometry: ConvGeometry, real: DType) -> tuple[Shape, float]:
-    """Which axes to transform, and the estimated time of one group: infinite if none can be within the cache."""
-    estimates = ((chosen, _cycles(geometry, real, chosen)) for chosen in choices(geometry))
-    return min(estimates, key=lambda estimate: estimate[1], default=((), math.inf))
+def best_scheme(geometry: ConvGeometry, real: DType) -> tuple[Scheme | None, float]:
+    """With the estimated time of one group, which is infinite if no scheme fits in memory."""
+    schemes = (Scheme(geometry, chosen) for chosen in choices(geometry))
+    estimates = ((scheme, _cycles(geometry, real, scheme)) for scheme in schemes)
+    return min(estimates, key=lambda estimate: estimate[1], default=(None, math.inf))
 
 
 def scheme_for(geometry: ConvGeometry, real: DType) -> Scheme:
-    return Scheme(geometry, best_axes(geometry, real)[0])
+    return cast(Scheme, best_scheme(geometry, real)[0])
 
 
 def _tile(sizes: list[int], steps: list[int]) -> Tile:
@@ -119,10 +125,13 @@ def _phases(scheme: Scheme) -> int:
     return math.prod(line.axis.stride for line in scheme.transformed)
 
 
-def _tiling(scheme: Scheme, most_tiles: int) -> Tiling:
+def _tiling(scheme: Scheme, most_tiles: int, channels: int, real: DType) -> Tiling:
     def fits(extents: Shape) -> bool:
-        most_inputs = 4 * most_tiles * _phases(scheme)
-        return scheme.output_tiles(extents) <= most_tiles and scheme.input_tiles(extents) <= most_inputs
+        return (
+            scheme.output_tiles(extents) <= most_tiles
+            and scheme.input_tiles(extents) <= 4 * most_tiles * _phases(scheme)
+            and _input_bytes(scheme, extents, channels, real) <= _LARGEST_INPUT_BYTES
+        )
 
     return Tiling(scheme.axes, choose_extents(scheme.axes, scheme.units, fits))
 
@@ -162,7 +171,7 @@ def _plan(scheme: Scheme, real: DType, tiling: Tiling, split: Split, panel_space
     # The source block is spent once it is transformed, so the result block takes its place.
     block_at = regions.reserve(max(source.pixels * source.pitch, result.pixels * result.pitch + SPARE))
     places = [regions.reserve(size) for size in (*(scheme.points * step for step in steps), panel_space)]
-    starts, depths = (scheme.piece_ranges().T * split.channel_chunk).copy()
+    starts, depths = (scheme.piece_ranges.T * split.channel_chunk).copy()
     plan = Plan(split, boxes, scheme.points, scheme.pieces, starts, depths, source.pitch, *steps, block_at, *places)
     box_cycles = tiles * _tile_cycles(scheme, split.channel_chunk, split.filter_chunk, real)
     ints = max(source.list_space, result.list_space, SPARE)
@@ -186,7 +195,7 @@ def forward_plan(geometry: ConvGeometry, real: DType, packs: bool) -> Planned:
     scheme, filters = scheme_for(geometry, real), filter_chunk(geometry, real)
     for_balance = scheme.tiles * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
     most_tiles = max(_LEAST_TILES, min(_box_tiles(scheme, geometry.channels, real), for_balance))
-    tiling = _tiling(scheme, _MOST_TILES if packs else most_tiles)
+    tiling = _tiling(scheme, _MOST_TILES if packs else most_tiles, geometry.channels, real)
     panel_space = packs * (scheme.points + scheme.piece_taps) * (scheme.pieces * geometry.channels + 1) * panel_of(real)
     return _plan(scheme, real, tiling, forward_split(geometry, real, tiling.grid, filters), panel_space)
 
@@ -194,11 +203,12 @@ def forward_plan(geometry: ConvGeometry, real: DType, packs: bool) -> Planned:
 def packs_in_tasks(geometry: ConvGeometry, real: DType) -> bool:
     """Whether weights that are used once are too many for the cache, and serve few tiles."""
     scheme = scheme_for(geometry, real)
-    filter_bytes = scheme.points * scheme.pieces * geometry.channels * real.itemsize
-    is_large = filter_bytes * geometry.filters > _LARGEST_INPUT_BYTES and geometry.filters > filter_chunk(
-        geometry, real
+    packed_bytes = scheme.points * scheme.pieces * geometry.channels * geometry.filters * real.itemsize
+    whole = tuple(axis.size for axis in scheme.axes)
+    is_one_box = (
+        scheme.tiles <= _MOST_TILES and _input_bytes(scheme, whole, geometry.channels, real) <= _LARGEST_INPUT_BYTES
     )
-    return is_large and scheme.tiles <= _MOST_TILES and filter_bytes * scheme.tiles <= 2 * _LARGEST_INPUT_BYTES
+    return is_one_box and packed_bytes > _CACHED_WEIGHT_BYTES and geometry.filters > filter_chunk(geometry, real)
 
 
 @lru_cache(maxsize=256)
@@ -210,6 +220,6 @@ def gradient_plan(geometry: ConvGeometry, real: DType) -> Planned:
     channels = even_chunk(geometry.channels, min(most, _GRADIENT_DEPTH // scheme.pieces), lanes_of(real))
     channels, filters = min(channels, geometry.channels), filter_chunk(geometry, real, most)
     most_tiles = min(_GRADIENT_TILES * _size_factor(scheme), max(_MOST_TILES, scheme.tiles // WANTED_TASKS))
-    tiling = _tiling(scheme, most_tiles)
-    split = gradient_split(geometry, real, tiling.grid, channels, filters)
+    tiling = _tiling(scheme, most_tiles, channels, real)
+    split = gradient_split(geometry, real, tiling.grid, channels, filters, scheme.pieces * scheme.piece_taps)
     return _plan(scheme, real, tiling, split, scheme.points * (channels * scheme.pieces + 1) * filters)

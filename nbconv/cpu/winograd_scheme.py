@@ -87,7 +87,7 @@ class Transformed(NamedTuple):
     def cut(self) -> tuple[np.ndarray, np.ndarray]:
         """Each tap's piece, numbered by repeat and then by phase, and its place in that piece."""
         along, phases = np.divmod(np.arange(self.axis.kernel), self.axis.stride)
-        repeats = np.minimum(along // self.outputs, [self._last_repeat(phase) for phase in phases])
+        repeats = np.minimum(along // self.outputs, (self.pieces - 1 - phases) // self.axis.stride)
         return repeats * self.axis.stride + phases, along - repeats * self.outputs
 
     def output_tiles(self, extent: int) -> int:
@@ -133,7 +133,7 @@ class Scheme:
         full = np.ones((2, *(line.pieces for line in self.lines)), bool)
         for side, number, line in zip((1, 0), self.chosen[::-1], self.transformed[::-1], strict=False):
             pieces, places = line.cut()
-            has_last = np.isin(np.arange(line.pieces), pieces[places == line.taps - 1])
+            has_last = np.bincount(pieces[places == line.taps - 1], minlength=line.pieces) > 0
             has_last[0] |= not has_last.any()  # No product may be empty.
             np.moveaxis(full[side], number, -1)[...] = has_last
         return full.reshape(2, -1)
@@ -144,6 +144,7 @@ class Scheme:
         row, column = self._full
         return np.argsort(np.where(row, column, 3 - column), kind="stable")
 
+    @cached_property
     def piece_ranges(self) -> np.ndarray:
         """For each point, the first piece that counts there, and how many do."""
         row, column = self._full[:, self.order]
