@@ -131,6 +131,19 @@ def test_a_complex_fft_block_that_is_all_padding():
     assert y.tolist() == [2]
 
 
+@pytest.mark.parametrize("channels", [1, 3, 6])
+def test_a_few_channels_from_many_under_a_stride(rng, layout, dtype, direct_kernel, channels):
+    """The input gradient then has few filters, and its phases share a pass."""
+    for kernel in (2, 4, 7):
+        check(nbconv, rng, layout, dtype, (2, channels, 22, 28), (37, channels, kernel, kernel), stride=2)
+
+
+def test_a_stride_and_dilation_with_a_common_factor(rng, layout, direct_kernel):
+    for groups, filters in ((1, 3), (18, 18)):
+        options = {"stride": (4, 2), "dilation": (6, 2), "padding": 3, "groups": groups}
+        check(nbconv, rng, layout, np.float64, (2, 18, 41, 53), (filters, 18 // groups, 3, 4), **options)
+
+
 def test_a_nan_in_a_depthwise_layer(backend, rng, layout):
     x, w, dy = normal(rng, (1, 9, 8, 13)), normal(rng, (9, 1, 3, 3)), normal(rng, (1, 9, 6, 11))
     x[0, 4, 7, 12] = np.nan

@@ -85,11 +85,14 @@ def test_pooling_made_in_passing(rng, layout, stride, sizes, kernel, options):
     """Wide enough for Winograd, whose boxes may or may not split a pair."""
     groups = options.get("groups", 1)
     x_h, x_l, weights = layer(rng, "middle", sizes, (42, 38), (44, 46), groups, kernel=kernel)
-    x_h[1, 5].flat[[0, -1]] = np.nan
-    ys = in_layout(layout, nbconv.octave_conv, x_h, x_l, weights, stride=stride, **options)
-    for got, want in zip(ys, reference.octave_conv(x_h, x_l, weights, stride=stride, **options), strict=True):
-        np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
-        assert_close(np.nan_to_num(got), np.nan_to_num(want))
+    options, marks = {"stride": stride, **options}, np.zeros_like(x_h)
+    marks[1, 5].flat[[0, -1]] = 1
+    wanted = reference.octave_conv(x_h, x_l, weights, **options)
+    reached = reference.octave_conv(marks, 0 * x_l, OctaveWeights(*map(abs, weights[:4])), **options)
+    ys = in_layout(layout, nbconv.octave_conv, np.where(marks, np.nan, x_h), x_l, weights, **options)
+    for got, want, is_spoiled in zip(ys, wanted, (each > 0 for each in reached), strict=True):
+        np.testing.assert_array_equal(np.isnan(got), is_spoiled)
+        assert_close(got[~is_spoiled], want[~is_spoiled])
 
 
 @pytest.mark.parametrize("algorithm", ["im2col", "fft"])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import assume
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 
 import nbconv
 from tests import reference, strategies
@@ -213,6 +214,19 @@ def test_long_axes(rng, layout, dtype, shape):
     assert_close(in_layout(layout, nbconv.col2im, cols, **options), 3**rank * reference.wide(x))
     means = reference.wide(x + 1).mean(tuple(range(2, x.ndim)), keepdims=True)
     assert_close(in_layout(layout, nbconv.adaptive_avg_pool, x + 1, output_size=1), means)
+
+
+@pytest.mark.parametrize(("kernel", "padding"), [(1, 0), (2, 0), (2, 1), (3, 0), (3, 1), (4, 2), (5, 2)])
+def test_rows_pooled_at_stride_two(rng, dtype, kernel, padding):
+    for width in (15, 16, 17, 31, 32, 33, 34, 67):
+        x = normal(rng, (2, 3, width), dtype) - 3
+        x[0, 0, 0], x[0, 1, -1], x[1, 2, 6] = np.nan, np.inf, -np.inf
+        padded = (np.pad(x, [(0, 0), (0, 0), (padding, padding)], constant_values=fill) for fill in (0, -np.inf))
+        terms, candidates = (sliding_window_view(each, kernel, axis=2)[:, :, ::2] for each in padded)
+        options = {"stride": 2, "padding": padding}
+        np.testing.assert_array_equal(nbconv.max_pool(x, kernel, **options), candidates.max(3))
+        means = nbconv.avg_pool(x, kernel, count_include_pad=True, **options)
+        np.testing.assert_allclose(means, terms.mean(3, np.float64), atol=20 * np.finfo(dtype).eps, rtol=0)
 
 
 @pytest.mark.parametrize("offset", [0, 1])

@@ -5,7 +5,9 @@ import pytest
 from nbconv.cpu.target import VECTOR_BYTES
 from tests.processes import words
 
-KERNEL_TESTS = [f"tests/test_{name}.py" for name in ("conv_kernels", "octave", "operators", "memory_safety")]
+KERNEL_TESTS = [
+    f"tests/test_{name}.py" for name in ("conv_kernels", "winograd", "octave", "operators", "memory_safety")
+]
 # These two algorithms have no vector code of their own.
 ONLY_KERNELS = [*KERNEL_TESTS, "-k", "not fft and not (im2col and test_conv_kernels)"]
 

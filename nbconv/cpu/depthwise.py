@@ -26,7 +26,7 @@ from nbconv.cpu.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.convert import IN
 from nbconv.cpu.epilogue import Output, output
 from nbconv.cpu.microkernel import block_pitch, lanes_of
-from nbconv.cpu.operands import Operand, Place, address_in, operand, place, reals_in
+from nbconv.cpu.operands import Operand, Place, address_in, has_channels_innermost, operand, place, reals_in
 from nbconv.cpu.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
 from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.simd import lane_count, load, prefetch, relu, store
@@ -88,9 +88,8 @@ class GradientJob(Record):
 
 
 def applies(geometry: ConvGeometry, real: DType, out: View) -> bool:
-    innermost = min((abs(step) for step, size in zip(out.strides, out.shape, strict=True) if size > 1), default=0)
     is_depthwise = geometry.channels == geometry.filters == 1 and geometry.groups >= lanes_of(real)
-    return is_depthwise and geometry.taps <= MOST_TAPS and abs(out.strides[1]) == innermost
+    return is_depthwise and geometry.taps <= MOST_TAPS and has_channels_innermost(out)
 
 
 @kernel

@@ -75,6 +75,11 @@ def operand(view: View, real: DType) -> Operand:
     )
 
 
+def has_channels_innermost(view: View) -> bool:
+    steps = [abs(step) for step, size in zip(view.strides, view.shape, strict=True) if size > 1]
+    return view.shape[1] > 1 and abs(view.strides[1]) == min(steps)
+
+
 @inlined
 def channel_offset(array: Operand, channel: int) -> int:
     if array.paired:

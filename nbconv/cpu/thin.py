@@ -10,7 +10,17 @@ from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.convert import IN
 from nbconv.cpu.epilogue import Output, output
 from nbconv.cpu.microkernel import panel_of, panel_width
-from nbconv.cpu.operands import Operand, Place, address_in, channel_offset, operand, place, read_element, reals_in
+from nbconv.cpu.operands import (
+    Operand,
+    Place,
+    address_in,
+    channel_offset,
+    has_channels_innermost,
+    operand,
+    place,
+    read_element,
+    reals_in,
+)
 from nbconv.cpu.records import Reals, Record, is_set
 from nbconv.cpu.runtime import raise_alarm
 from nbconv.cpu.simd import lane_count, load, relu, store, sum_of_lanes
@@ -197,8 +207,7 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
 
 
 def _planned(steps: Steps, geometry: ConvGeometry, x: View, y: View) -> tuple[Planned, Source]:
-    channels_last = any(view.shape[1] > 1 and abs(view.strides[1]) < abs(view.strides[-1]) for view in (x, y))
-    planned = make_plan(geometry, steps.real, channels_last)
+    planned = make_plan(geometry, steps.real, has_channels_innermost(x) or has_channels_innermost(y))
     rows = x.transpose(*planned.order)
     return planned, Source(operand(rows[:, :: geometry.axes[-1].stride], steps.real), rows.strides[1])
 

@@ -26,7 +26,7 @@ _MOST_CHUNKS_PER_WINDOW = 2
 
 
 class Pool(NamedTuple):
-    """Stands for `tables.window_means(axis, counted)`, which for a very long axis would not fit in memory."""
+    """Stands for `tables.window_means(axis, counted)`, so that a task holds a few numbers in place of a table."""
 
     axis: Axis
     counted: tuple[int, int] = (0, 0)
