@@ -78,6 +78,16 @@ class View:
         shape = (*self.shape[:axis], *sizes, *self.shape[axis + 1 :])
         return replace(self, shape=shape, strides=(*self.strides[:axis], *steps, *self.strides[axis + 1 :]))
 
+    def flattened(self, axis: int) -> "View | None":
+        """The axes from this one on as one, if their elements are evenly spaced."""
+        size, step = 1, self.strides[-1]
+        for length, stride in zip(self.shape[: axis - 1 : -1], self.strides[: axis - 1 : -1], strict=True):
+            step = stride if size == 1 else step
+            if length > 1 and stride != size * step:
+                return None
+            size *= length
+        return replace(self, shape=(*self.shape[:axis], size), strides=(*self.strides[:axis], step))
+
     def windows(self, axis: int, count: int, step: int, length: int) -> "View":
         """Make two axes of one: `count` stretches of `length` elements, which start `step` apart."""
         pair = self.split(axis, (count, step))

@@ -138,6 +138,23 @@ def test_a_few_channels_from_many_under_a_stride(rng, layout, dtype, direct_kern
         check(nbconv, rng, layout, dtype, (2, channels, 22, 28), (37, channels, kernel, kernel), stride=2)
 
 
+@pytest.mark.parametrize(("channels", "filters"), [(32, 3), (35, 19), (48, 70), (21, 263)])
+def test_pointwise_layers_on_any_view(rng, layout, dtype, direct_kernel, channels, filters):
+    """These are read where they lie, and as one row, if their strides allow."""
+    check(nbconv, rng, layout, dtype, (2, 2 * channels, 9, 31), (2 * filters, channels, 1, 1), groups=2)
+    base, w = normal(rng, (3, channels, 11, 26), dtype), normal(rng, (filters, channels, 1, 1), dtype)
+    base[1, 0, 3, 5] = np.nan
+    if layout == "channels_last":
+        base = np.moveaxis(np.moveaxis(base, 1, -1).copy(), -1, 1)
+    for x in (base, base[::-1, :, ::-1, ::-1], base[:, ::-1, 1:, 2:-1], base[..., 5:6], base[:, :, 3:4, 1::2]):
+        for stride in (1, (3, 2)):
+            y = nbconv.conv(x, w, stride=stride)
+            np.testing.assert_array_equal(y, nbconv.conv(x.copy(), w, stride=stride))
+            want = reference.conv(x, w, stride=stride)
+            np.testing.assert_array_equal(np.isnan(y), np.isnan(want))
+            assert_close(np.nan_to_num(y), np.nan_to_num(want))
+
+
 def test_a_stride_and_dilation_with_a_common_factor(rng, layout, direct_kernel):
     for groups, filters in ((1, 3), (18, 18)):
         options = {"stride": (4, 2), "dilation": (6, 2), "padding": 3, "groups": groups}

@@ -230,6 +230,15 @@ def span_start(span: Span, box: int) -> int:
     return span.origin + box // span.cut.period % span.cut.boxes * span.advance
 
 
+@inlined
+def corner_offset(array: Operand, footprint: Footprint, box: int) -> int:
+    """In bytes, for a box that holds no padding."""
+    offset = 0
+    for axis in range(footprint.rank):
+        offset += span_start(footprint.spans[axis], box) * array.strides[axis]
+    return offset
+
+
 @kernel
 def list_pixels(array: Operand, footprint: Footprint, box: int, lists: Ints) -> int:
     """List the byte offset and the slot in the block of each pixel that is not zero padding."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbconv import tables
 from nbconv.backend import NO_EPILOGUE, Epilogue, Filter
-from nbconv.cpu import depthwise, direct, fft, narrow, thin, thin_plan, unrolled, winograd, winograd_plan
+from nbconv.cpu import depthwise, direct, direct_plan, fft, narrow, thin, thin_plan, unrolled, winograd, winograd_plan
 from nbconv.cpu.combine import combine
 from nbconv.cpu.phases import Phases, positions
 from nbconv.cpu.resample import resample
@@ -35,9 +35,9 @@ def choose_algorithm(
     """Of what `asked` allows, the one estimated to be fastest. Direct kernels do `phases` such layers in one pass."""
     if asked == "fft" or (asked == "im2col" and geometry.taps > 1):
         return asked
-    cycles = {"direct": direct.cycles(geometry, real, False, phases)}
+    cycles = {"direct": direct_plan.cycles(geometry, real, False, phases)}
     if is_forward and narrow.applies(geometry, real):
-        cycles["narrow"] = direct.cycles(geometry, real, True, phases)
+        cycles["narrow"] = direct_plan.cycles(geometry, real, True, phases)
     if not (is_complex or has_addend):
         cycles["thin"] = thin_plan.cycles(geometry, real)
 
@@ -73,10 +73,27 @@ def _grouped_filter(w: Filter, geometry: ConvGeometry) -> Filter:
     return Filter(_grouped(w.weights, geometry.groups), w.key)
 
 
+def _as_one_row(geometry: ConvGeometry) -> ConvGeometry:
+    """A pointwise layer's pixels need no rows, and one long row is cheaper to copy than many short ones."""
+    if any(axis._replace(dilation=1) != Axis(axis.size, axis.size, mode=axis.mode) for axis in geometry.axes):
+        return geometry
+    pixels = math.prod(axis.size for axis in geometry.axes)
+    return geometry._replace(axes=(Axis(pixels, pixels),))
+
+
 def _correlate(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
-    chosen = _choose(steps, geometry, x, out, epilogue, algorithm)
+    # The choice ignores the strides, so that a view gets the same bits as its copy.
+    flat = geometry if epilogue.addend or algorithm == "fft" else _as_one_row(geometry)
+    chosen = _choose(steps, flat, x, out, epilogue, algorithm)
+    if flat != geometry and (x_row := x.flattened(2)) and (out_row := out.flattened(2)):
+        geometry, x, out, w = (
+            flat,
+            x_row,
+            out_row,
+            w._replace(weights=w.weights[(_ALL, _ALL, _ALL, *[0] * (x.ndim - 3))]),
+        )
     with steps.scope():
         if chosen == "fft" and epilogue.addend:
             sums, addend = (steps.temporary(out.shape, out.is_complex, True) for _ in range(2))

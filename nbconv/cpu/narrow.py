@@ -1,11 +1,10 @@
-"""Direct convolution's product for filters too few to fill a panel: dot products, with vectors across the channels.
+"""Direct convolution's product for the filters that fill no panel: dot products, with vectors across the channels.
 
 Weights are packed with channels and filters swapped, `[group, panel, filter, *tap, channel in panel]`.
 """
 
 import numpy as np
 
-from nbconv.backend import Filter
 from nbconv.cpu.ahead import fetch
 from nbconv.cpu.boxes import outer_sum
 from nbconv.cpu.compiler import Thread, kernel
@@ -32,7 +31,7 @@ class Terms(Record):
 
 
 def applies(geometry: ConvGeometry, real: DType) -> bool:
-    return geometry.channels >= lanes_of(real) and geometry.filters < panel_of(real)
+    return geometry.channels >= lanes_of(real) and geometry.filters % panel_of(real) > 0
 
 
 def cycles(channels: int, taps: int, filters: int, real: DType) -> float:
@@ -48,10 +47,6 @@ def list_terms(channels: int, taps: np.ndarray, filters: int, real: DType) -> Te
     weights = outer_sum([np.arange(len(taps)) * panel, firsts // panel * filters * filter_step + firsts % panel])
     group_step = ceil_div(channels, panel) * filters * filter_step
     return Terms(len(weights), outer_sum([taps, firsts]), weights, filter_step, group_step)
-
-
-def swapped(w: Filter) -> Filter:
-    return Filter(w.weights.moveaxis(1, 2), w.key and (w.key, "narrow"))
 
 
 @kernel

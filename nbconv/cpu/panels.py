@@ -1,4 +1,4 @@
-"""Weights in the microkernel's order, `[group, panel, channel, *tap, filter in panel]`, to and fro."""
+"""Weights in the microkernel's order, `[group, panel, element of a filter, filter in panel]`, to and fro."""
 
 import numpy as np
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from nbconv.backend import Filter
-from nbconv.cpu.direct import Interleaving
+from nbconv.cpu.direct_plan import Interleaving
 from nbconv.shapes import Axis, ConvGeometry, Phase, Shape, stride_phases
 from nbconv.views import View
 

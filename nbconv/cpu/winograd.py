@@ -266,7 +266,7 @@ def forward(
     job = ForwardJob(plan, operand(x, steps.real), packing, packed, target, place(spoiled), halvings)
     steps.launch(_forward, job, load._replace(ints=max(load.ints, packs * packing.weights.count)))
     # The transforms spread a NaN or inf over its tile; done again directly, it stays in its windows.
-    steps.on_alarm(lambda redo: direct.forward(redo, geometry, x, w, out, epilogue, (tiling.extents, spoiled)))
+    steps.on_alarm(lambda again: direct.redo(again, geometry, x, w, out, epilogue, tiling.extents, spoiled))
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:

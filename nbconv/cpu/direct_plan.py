@@ -1,0 +1,215 @@
+"""The cost of direct convolution, and its boxes and tables."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nbconv.cpu import narrow
+from nbconv.cpu.boxes import (
+    Footprint,
+    Tiling,
+    box_axes,
+    choose_extents,
+    copy_cycles,
+    inputs_per_output,
+    make_footprint,
+    outer_sum,
+    reach,
+    reach_length,
+    whole_span,
+    widened,
+)
+from nbconv.cpu.epilogue import SPARE
+from nbconv.cpu.microkernel import WEIGHT_ROWS, block_pitch, lanes_of, multiply_cycles, panel_of
+from nbconv.cpu.narrow import Terms
+from nbconv.cpu.records import Ints, Record
+from nbconv.cpu.runtime import Regions, Workload
+from nbconv.cpu.split import WANTED_TASKS, Split, even_chunk, filter_chunk, forward_split, gradient_split
+from nbconv.cpu.thin_tiles import TILE_WIDTHS
+from nbconv.shapes import ConvGeometry, Shape, ceil_div, round_up
+from nbconv.views import DType, View
+
+_BLOCK_BYTES = 256 << 10  # a box's input and output, to stay in the L2 cache
+_LEAST_PIXELS = 96  # or the weights are read too often
+_MOST_PIXELS = 1024
+_GRADIENT_CHANNELS = 128
+_SHALLOW = 128
+_MOST_SHALLOW_FILTERS = 256
+
+
+class Interleaving(NamedTuple):
+    """Several filters whose results alternate along the last axis, which has `length` elements in all.
+
+    Each uses its own `taps` of the last axis' window. The output may have more axes before its batch,
+    of sizes `sets`: then there is such a set of filters for each place along them.
+    """
+
+    length: int
+    taps: tuple[range, ...]
+    sets: Shape = ()
+
+
+class Variant(NamedTuple):
+    """How a forward pass departs from the plain one."""
+
+    is_narrow: bool = False  # whether dot products do the filters that fill no panel
+    interleaving: Interleaving | None = None
+    extents: Shape | None = None  # of another algorithm's boxes; the tasks are then the same as its own
+    strides: Shape | None = None  # of the input, in elements, if it is read where it lies
+
+
+class Box(Record):
+    source: Footprint
+    result: Footprint
+    rows: Ints  # where each output's window starts in the source
+    columns: Ints  # where each term lies within a window: `[part, tap, channel]`, or for a gradient `[channel, tap]`
+    terms: tuple[Terms, ...]  # the same for each part's dot products, if there are any
+
+
+class Plan(Record):
+    split: Split
+    boxes: tuple[Box, ...]
+    parts: int  # interleaved filters
+    taps: Ints  # of each
+    sets: int
+    wide_filters: int
+    in_place: bool
+    result_at: int
+
+
+def wide_filters(filters: int, real: DType, is_narrow: bool) -> int:
+    """How many filters the microkernel takes, counting a last panel's empty places."""
+    return filters // panel_of(real) * panel_of(real) if is_narrow else round_up(filters, panel_of(real))
+
+
+def _pixel_cycles(geometry: ConvGeometry, real: DType, is_narrow: bool, parts: int) -> float:
+    _, _, channels, filters, axes = geometry
+    wide = wide_filters(filters, real, is_narrow)
+    products = multiply_cycles(channels * geometry.taps, wide, real)
+    if filters > wide:
+        products += narrow.cycles(channels, geometry.taps, filters - wide, real)
+    # A pointwise layer is mostly read where it lies.
+    gathers = inputs_per_output(axes) * (0.6 if geometry.taps == 1 and not is_narrow else 1) / parts
+    return products + gathers * copy_cycles(channels, real) + copy_cycles(filters, real)
+
+
+def cycles(geometry: ConvGeometry, real: DType, is_narrow: bool, parts: int) -> float:
+    """The estimated time of one group, for one of so many interleaved `parts`."""
+    pixels = geometry.batch * math.prod(axis.size for axis in geometry.axes)
+    weights = WEIGHT_ROWS * multiply_cycles(geometry.channels * geometry.taps, geometry.filters, real)
+    return pixels * _pixel_cycles(geometry, real, is_narrow, parts) + weights
+
+
+def strides_in_place(geometry: ConvGeometry, x: View, real: DType, is_narrow: bool) -> Shape | None:
+    """`Variant.strides`. A pointwise layer reads each input too few times to repay a copy."""
+    is_inside = all(axis.before <= 0 and axis.span - axis.before <= axis.length for axis in geometry.axes)
+    if not (geometry.taps == 1 and is_inside and x.dtype == real and x.aligned):
+        return None
+    if x.strides[1] == real.itemsize:
+        suits = not is_narrow or geometry.channels % lanes_of(real) == 0  # Dot products read whole vectors.
+    else:
+        # Far-apart channels are slow to read, most of all if they compete for the same cache sets.
+        is_dense = x.strides[-1] * geometry.axes[-1].stride == real.itemsize
+        suits = is_dense and not is_narrow and geometry.filters <= 2 * panel_of(real) and x.strides[1] % 1024 > 0
+    return tuple(stride // real.itemsize for stride in x.strides) if suits else None
+
+
+def _source_pitch(channels: int, real: DType) -> int:
+    """The microkernel reads inputs one by one, so a few channels can lie close."""
+    return channels if channels < lanes_of(real) else block_pitch(channels, real)
+
+
+def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int) -> Tiling:
+    axes = box_axes(geometry)
+    all_pixels = math.prod(axis.size for axis in axes)
+    for_balance = all_pixels * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
+    most_pixels = min(_MOST_PIXELS, max(2 * _LEAST_PIXELS, for_balance))
+
+    def fits(extents: Shape) -> bool:
+        pixels = math.prod(extents)
+        inputs = math.prod(reach_length(axis, extent) for axis, extent in zip(axes, extents, strict=True))
+        size = (inputs * _source_pitch(channels, real) + pixels * filters) * real.itemsize
+        return pixels <= most_pixels and size <= _BLOCK_BYTES * (16 if pixels < 2 * _LEAST_PIXELS else 1)
+
+    return Tiling(axes, choose_extents(axes, [1] * len(axes), fits))
+
+
+def _source(tiling: Tiling, shape: Shape, channels: int, real: DType) -> tuple[Footprint, np.ndarray, list[np.ndarray]]:
+    """A box's block, where its windows start there, and where each axis' taps lie in a window."""
+    reaches = [reach(axis, extent) for axis, extent in zip(tiling.axes, shape, strict=True)]
+    source = tiling.input_footprint(reaches, _source_pitch(channels, real))
+    along = list(zip(tiling.axes, shape, reaches, source.steps, strict=True))
+    rows = outer_sum(np.arange(extent) * part.output_step * step for _, extent, part, step in along)
+    return source, rows, [np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along]
+
+
+def _plan(
+    geometry: ConvGeometry, real: DType, split: Split, boxes: tuple[Box, ...], variant: Variant
+) -> tuple[Plan, Workload]:
+    source, result, regions = boxes[0].source, boxes[0].result, Regions()
+    _, line_taps, sets = _interleaving(geometry, variant)
+    regions.reserve(0 if variant.strides else source.pixels * source.pitch + lanes_of(real))
+    taps = tuple(geometry.taps // geometry.axes[-1].kernel * len(used) for used in line_taps)
+    result_at = regions.reserve(result.pixels * result.pitch + SPARE)
+    wide = wide_filters(geometry.filters, real, variant.is_narrow)
+    plan = Plan(split, boxes, len(taps), taps, math.prod(sets), wide, bool(variant.strides), result_at)
+    chunk = geometry._replace(channels=split.channel_chunk, filters=min(split.filter_chunk, split.filters))
+    box_cycles = result.pixels * _pixel_cycles(chunk, real, variant.is_narrow, len(taps))
+    ints = max(source.list_space, result.list_space, SPARE)
+    return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
+
+
+def _interleaving(geometry: ConvGeometry, variant: Variant) -> Interleaving:
+    return variant.interleaving or Interleaving(geometry.axes[-1].size, (range(geometry.axes[-1].kernel),))
+
+
+@lru_cache(maxsize=256)
+def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple[Plan, Workload]:
+    (length, line_taps, sets), channels = _interleaving(geometry, variant), geometry.channels
+    # Shallow sums are quickly made, so their time goes to the stores, which are faster for whole pixels.
+    is_shallow = channels * geometry.taps <= _SHALLOW and not (variant.extents or variant.interleaving)
+    chunk = filter_chunk(geometry, real, _MOST_SHALLOW_FILTERS) if is_shallow else filter_chunk(geometry, real)
+    filters = chunk * len(line_taps) * math.prod(sets)
+    tiling = (
+        Tiling(box_axes(geometry), variant.extents) if variant.extents else _tiling(geometry, real, channels, filters)
+    )
+    pitch = block_pitch(min(geometry.filters, chunk) if variant.is_narrow else chunk, real)
+
+    def box(shape: Shape) -> Box:
+        (source, rows, (*outer_taps, taps)), channel_step = _source(tiling, shape, channels, real), 1
+        if variant.strides:
+            sample_step, channel_step, *steps = variant.strides
+            along = zip(tiling.axes, shape, (sample_step, *steps), strict=True)
+            rows = outer_sum(np.arange(extent) * axis.stride * step for axis, extent, step in along)
+        windows = [outer_sum([*outer_taps, taps[used]]) for used in line_taps]
+        columns = outer_sum([np.concatenate(windows), np.arange(channels) * channel_step])
+        terms: tuple[Terms, ...] = ()
+        if variant.is_narrow:
+            terms = tuple(
+                narrow.list_terms(channels, window, geometry.filters % panel_of(real), real) for window in windows
+            )
+            rows = np.pad(rows, (0, max(TILE_WIDTHS)))
+        *spans, last = *map(whole_span, sets), *tiling.output_footprint(shape, 1).spans
+        return Box(source, make_footprint([*spans, widened(last, len(line_taps), length)], pitch), rows, columns, terms)
+
+    split = forward_split(geometry, real, tiling.grid, chunk)
+    return _plan(geometry, real, split, tuple(map(box, tiling.shapes)), variant)
+
+
+@lru_cache(maxsize=256)
+def gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]:
+    """A block of `dy` is one panel wide."""
+    channels = even_chunk(geometry.channels, _GRADIENT_CHANNELS * (2 if geometry.taps == 1 else 1), lanes_of(real))
+    filters = filter_chunk(geometry, real, _GRADIENT_CHANNELS)
+    tiling = _tiling(geometry, real, channels, filters)
+
+    def box(shape: Shape) -> Box:
+        source, rows, taps = _source(tiling, shape, channels, real)
+        return Box(
+            source, tiling.output_footprint(shape, panel_of(real)), rows, outer_sum([np.arange(channels), *taps]), ()
+        )
+
+    split = gradient_split(geometry, real, tiling.grid, channels, filters, geometry.taps)
+    return _plan(geometry, real, split, tuple(map(box, tiling.shapes)), Variant())
