@@ -93,7 +93,7 @@ class ConvGeometry(NamedTuple):
 
 
 def is_winograd(kernel: Sequence[int], stride: Sequence[int]) -> bool:
-    """Whether Winograd's algorithm applies."""
+    """Whether `algorithm="winograd"` may be asked for."""
     return tuple(kernel[-2:]) == (3, 3) and tuple(stride[-2:]) == (1, 1)
 
 

@@ -99,3 +99,19 @@ def test_threads_share_a_layer(rng):
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda bands: layer(*bands), inputs))
     np.testing.assert_equal(results, [nbconv.octave_conv(*bands, weights) for bands in inputs])
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "direct", "im2col"])
+@pytest.mark.parametrize(("channels", "filters"), [(4, 4), (16, 4), (24, 19)])
+def test_packed_weights_serve_only_the_kernel_they_were_packed_for(rng, algorithm, channels, filters):
+    """Inputs of different sizes get different kernels."""
+    options = {"stride": 2, "padding": 1, "algorithm": algorithm}
+    w = normal(rng, (channels, filters, 3, 3))
+    for prepare, function, width in (
+        (nbconv.ConvTranspose, nbconv.conv_transpose, channels),
+        (nbconv.Conv, nbconv.conv, filters),
+    ):
+        layer = prepare(w, **options)
+        for size in ((2, 2), (30, 64), (70, 1), (3, 200), (2, 2)):
+            x = normal(rng, (1, width, *size))
+            np.testing.assert_array_equal(layer(x), function(x, w, **options))

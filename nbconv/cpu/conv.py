@@ -84,16 +84,12 @@ def _as_one_row(geometry: ConvGeometry) -> ConvGeometry:
 def _correlate(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
-    # The choice ignores the strides, so that a view gets the same bits as its copy.
+    # Chosen for one row even if the views cannot be, so that they get the same bits as their copies.
     flat = geometry if epilogue.addend or algorithm == "fft" else _as_one_row(geometry)
     chosen = _choose(steps, flat, x, out, epilogue, algorithm)
     if flat != geometry and (x_row := x.flattened(2)) and (out_row := out.flattened(2)):
-        geometry, x, out, w = (
-            flat,
-            x_row,
-            out_row,
-            w._replace(weights=w.weights[(_ALL, _ALL, _ALL, *[0] * (x.ndim - 3))]),
-        )
+        w = w._replace(weights=w.weights[(_ALL, _ALL, _ALL, *[0] * (x.ndim - 3))])
+        geometry, x, out = flat, x_row, out_row
     with steps.scope():
         if chosen == "fft" and epilogue.addend:
             sums, addend = (steps.temporary(out.shape, out.is_complex, True) for _ in range(2))
@@ -149,7 +145,7 @@ def conv_input_gradient(
 
     def interleave(outers: Sequence[Sequence[Phase]]) -> bool:
         """Do all phases of the last axis in one pass, if they would be done directly."""
-        if not phases.can_interleave:
+        if not phases.can_interleave or algorithm == "im2col":
             return False
         chosen = _choose(
             steps, phases.dense([*outers[0], phases.line[0]]), dy, out, epilogue, algorithm, len(phases.line)

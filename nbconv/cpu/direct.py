@@ -4,11 +4,7 @@ from collections.abc import Sequence
 
 from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import panels
-from nbconv.cpu.boxes import (
-    corner_offset,
-    gather,
-    shape_number,
-)
+from nbconv.cpu.boxes import corner_offset, gather, shape_number
 from nbconv.cpu.compiler import Thread, Worker
 from nbconv.cpu.direct_plan import Interleaving, Plan, Variant, forward_plan, gradient_plan, strides_in_place
 from nbconv.cpu.epilogue import Output, finish, output
@@ -125,7 +121,7 @@ def _launch(
 
     def packed(w: Filter, taken: slice, channel_axis: int) -> Place:
         weights = w.weights[:, taken].moveaxis(2, channel_axis)
-        return place(panels.pack(steps, Filter(weights, w.key and (w.key, taken.start, taken.stop))))
+        return place(panels.pack(steps, Filter(weights, w.key and (w.key, taken.start))))
 
     # `unrolled` has one tap, and counts those of its weights as channels.
     panelled = tuple(packed(w, slice(0, wide), -1 if geometry.taps > 1 else 2) for w in filters if wide)

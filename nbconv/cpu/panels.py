@@ -84,7 +84,8 @@ def pack(steps: Steps, w: Filter) -> View:
     def fill(packed: View) -> None:
         steps.launch(_pack, Job(weights, place(packed), 1, 0), Workload(count, size, 0, weights.depth))
 
-    return steps.computed_once(w.key and (w.key, "panels"), (count, size), fill)
+    # Kernels take the same weights with their axes in different orders.
+    return steps.computed_once(w.key and (w.key, w.weights.shape, w.weights.strides), (count, size), fill)
 
 
 def sum_and_unpack(steps: Steps, partials: View, weights: Weights) -> None:

@@ -220,7 +220,7 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
     """For real arrays, and with no addend."""
     (plan, load, order), source = _planned(steps, geometry, x, out)
     target = output(out.transpose(*order), epilogue, steps.real)
-    packed = panels.pack(steps, Filter(_in_tap_order(w.weights), w.key and (w.key, "thin")))
+    packed = panels.pack(steps, Filter(_in_tap_order(w.weights), w.key))
     steps.launch(_forward, ForwardJob(plan, source, place(packed), target), load)
 
 

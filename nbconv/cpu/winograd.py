@@ -119,7 +119,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
 
     if needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, block, thread)
-        if is_set(job.halvings):
+        if is_set(job.halvings):  # Threads that share a box store the same values.
             halve(job.halvings[shape], number, group * split.channels, split.channels, block, inputs, thread)
         _transform_inputs(plan, box.source_tiles, split.channels, spare)
     if plan.boxes[0].source.rank < 4:  # Boxes of more axes are too large for the cache as it is.

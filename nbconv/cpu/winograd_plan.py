@@ -15,7 +15,7 @@ from nbconv.cpu.split import WANTED_TASKS, Split, even_chunk, filter_chunk, forw
 from nbconv.cpu.target import CACHE_LINE
 from nbconv.cpu.winograd_scheme import Scheme, choices
 from nbconv.cpu.winograd_transforms import MOST_POINTS, SIDE, Tile
-from nbconv.shapes import ConvGeometry, Shape, ceil_div
+from nbconv.shapes import ConvGeometry, Shape, ceil_div, round_up
 from nbconv.views import DType
 
 _INPUT_BYTES = 768 << 10  # a box's transformed inputs, read again for every panel
@@ -89,7 +89,8 @@ def _input_bytes(scheme: Scheme, extents: Shape, channels: int, real: DType) -> 
 def _cycles(geometry: ConvGeometry, real: DType, scheme: Scheme) -> float:
     is_huge = _input_bytes(scheme, scheme.units, geometry.channels, real) > _LARGEST_INPUT_BYTES // 2
     packed = scheme.points * scheme.pieces
-    packed_bytes = packed * geometry.groups * geometry.channels * geometry.filters * real.itemsize
+    filters = geometry.groups * round_up(geometry.filters, panel_of(real))
+    packed_bytes = packed * geometry.channels * filters * real.itemsize
     is_bloated = packed > 4 * geometry.taps and packed_bytes > _LARGEST_BLOATED_BYTES
     if is_huge or is_bloated or scheme.pieces > _MOST_PIECES:
         return math.inf
