@@ -54,7 +54,8 @@ def _run(script, **environment):
 
 def _seconds_to_first_result(cache):
     start = time.perf_counter()
-    _run(FIRST_RESULT, NUMBA_CACHE_DIR=cache)
+    # An environment made without bytecode would otherwise parse all of Numba at every start.
+    _run(FIRST_RESULT, NUMBA_CACHE_DIR=cache, PYTHONDONTWRITEBYTECODE="")
     return time.perf_counter() - start
 
 

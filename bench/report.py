@@ -33,18 +33,20 @@ def _tables(outcomes, budgets, method):
         yield f"| {name} | {measured:.1f} {unit} | {limit} {unit} | {'met' if measured <= limit else '**missed**'} |"
     for each in outcomes:
         is_long = len(each.rows) > LONGEST_TABLE
+        rows = [row for row in each.rows if not is_long or min(result.ratio for result in row[1]) < 0.85]
         yield f"\n### {each.name}\n"
+        if not rows:
+            yield f"The peer is more than 15% ahead on none of {len(each.rows)} layers."
+            continue
         if is_long:
             yield f"Of {len(each.rows)} layers, those where the peer is more than 15% ahead:\n"
         columns = "Layer", *each.group.columns, "Fastest peer"
         yield f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}"
-        for name, results in each.rows:
-            if not is_long or min(result.ratio for result in results) < 0.85:
-                cells = (
-                    f"{r.seconds * 1e3:.3g} ms, {'**' * (r.ratio < 1)}{r.ratio:.2f}x{'**' * (r.ratio < 1)}"
-                    for r in results
-                )
-                yield f"| {name} | {' | '.join(cells)} | {', '.join(dict.fromkeys(r.peer for r in results))} |"
+        for name, results in rows:
+            cells = (
+                f"{r.seconds * 1e3:.3g} ms, {'**' * (r.ratio < 1)}{r.ratio:.2f}x{'**' * (r.ratio < 1)}" for r in results
+            )
+            yield f"| {name} | {' | '.join(cells)} | {', '.join(dict.fromkeys(r.peer for r in results))} |"
 
 
 def _chart(outcomes):

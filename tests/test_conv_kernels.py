@@ -155,6 +155,18 @@ def test_pointwise_layers_on_any_view(rng, layout, dtype, direct_kernel, channel
             assert_close(np.nan_to_num(y), np.nan_to_num(want))
 
 
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(8, 5, 32), (6, 3, 37), (14, 9, 50), (2, 13, 123)])
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_small_groups_stored_together(rng, dtype, direct_kernel, groups, channels, filters, kernel):
+    x_shape, w_shape = (2, groups * channels, 13, 22), (groups * filters, channels, kernel, kernel)
+    check(nbconv, rng, "channels_last", dtype, x_shape, w_shape, groups=groups)
+    x, w = normal(rng, x_shape, dtype), normal(rng, w_shape, dtype)
+    x[1, channels, 4, 7] = np.nan
+    y = in_layout("channels_last", nbconv.conv, x, w, groups=groups)
+    np.testing.assert_array_equal(y, nbconv.conv(x, w, groups=groups))
+    assert np.isnan(y).sum() == filters * kernel**2
+
+
 def test_a_stride_and_dilation_with_a_common_factor(rng, layout, direct_kernel):
     for groups, filters in ((1, 3), (18, 18)):
         options = {"stride": (4, 2), "dilation": (6, 2), "padding": 3, "groups": groups}

@@ -87,6 +87,8 @@ def _correlate(
     # Chosen for one row even if the views cannot be, so that they get the same bits as their copies.
     flat = geometry if epilogue.addend or algorithm == "fft" else _as_one_row(geometry)
     chosen = _choose(steps, flat, x, out, epilogue, algorithm)
+    if chosen == "thin" and geometry.taps == 1 and direct_plan.bundle_size(geometry, out, steps.real) > 1:
+        chosen = "direct"  # It needs no transposition here, and adds the terms in the same order.
     if flat != geometry and (x_row := x.flattened(2)) and (out_row := out.flattened(2)):
         w = w._replace(weights=w.weights[(_ALL, _ALL, _ALL, *[0] * (x.ndim - 3))])
         geometry, x, out = flat, x_row, out_row

@@ -6,7 +6,15 @@ from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import panels
 from nbconv.cpu.boxes import corner_offset, gather, shape_number
 from nbconv.cpu.compiler import Thread, Worker
-from nbconv.cpu.direct_plan import Interleaving, Plan, Variant, forward_plan, gradient_plan, strides_in_place
+from nbconv.cpu.direct_plan import (
+    Interleaving,
+    Plan,
+    Variant,
+    bundle_size,
+    forward_plan,
+    gradient_plan,
+    strides_in_place,
+)
 from nbconv.cpu.epilogue import Output, finish, output
 from nbconv.cpu.microkernel import multiply, panel_width
 from nbconv.cpu.narrow import multiply_narrow
@@ -62,20 +70,23 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     elif needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
     expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
-    wide = min(filters, plan.wide_filters - first_filter)
+    wide, own_filters = min(filters, plan.wide_filters - first_filter), split.filters // plan.bundle
+    step = plan.parts * pitch
     for filter_set in range(plan.sets):
         columns = box.columns
-        for part in range(plan.parts):
-            depth, which = split.channels * plan.taps[part], filter_set * plan.parts + part
-            target, step = result + (filter_set * pixels * plan.parts + part) * pitch, plan.parts * pitch
-            for m in range(0, wide, panel):
-                right = reals_in(thread, job.packed[which]) + (group * plan.wide_filters + first_filter + m) * depth
-                multiply(source, box.rows, pixels, columns, depth, right, target + m, step, False, thread.ahead)
-            if wide < filters:
-                terms = box.terms[part]
-                weights = reals_in(thread, job.packed_narrow[which]) + group * terms.group_step
-                multiply_narrow(source, box.rows, pixels, terms, weights, filters - wide, target + wide, step, thread)
-            columns += depth
+        for member in range(plan.bundle):
+            first = (group * plan.bundle + member) * plan.wide_filters + first_filter
+            for part in range(plan.parts):
+                depth, which = split.channels // plan.bundle * plan.taps[part], filter_set * plan.parts + part
+                target = result + ((filter_set * pixels * plan.parts + part) * pitch + member * own_filters)
+                for m in range(0, wide, panel):
+                    right = reals_in(thread, job.packed[which]) + (first + m) * depth
+                    multiply(source, box.rows, pixels, columns, depth, right, target + m, step, False, thread.ahead)
+                if is_set(box.terms) and wide < filters:
+                    terms, rest = box.terms[part], filters - wide
+                    weights = reals_in(thread, job.packed_narrow[which]) + group * terms.group_step
+                    multiply_narrow(source, box.rows, pixels, terms, weights, rest, target + wide, step, thread)
+                columns += depth
     finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
 
 
@@ -133,7 +144,8 @@ def _launch(
 def forward(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, is_narrow: bool = False
 ) -> None:
-    _launch(steps, geometry, x, [w], out, epilogue, Variant(is_narrow))
+    bundle = 1 if is_narrow else bundle_size(geometry, out, steps.real)
+    _launch(steps, geometry, x, [w], out, epilogue, Variant(is_narrow, bundle=bundle))
 
 
 def redo(

@@ -24,6 +24,7 @@ from nbconv.cpu.boxes import (
 from nbconv.cpu.epilogue import SPARE
 from nbconv.cpu.microkernel import WEIGHT_ROWS, block_pitch, lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.narrow import Terms
+from nbconv.cpu.operands import has_channels_innermost
 from nbconv.cpu.records import Ints, Record
 from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.split import WANTED_TASKS, Split, even_chunk, filter_chunk, forward_split, gradient_split
@@ -58,13 +59,14 @@ class Variant(NamedTuple):
     interleaving: Interleaving | None = None
     extents: Shape | None = None  # of another algorithm's boxes; the tasks are then the same as its own
     strides: Shape | None = None  # of the input, in elements, if it is read where it lies
+    bundle: int = 1  # groups that a task takes together; its `Split` counts them as one
 
 
 class Box(Record):
     source: Footprint
     result: Footprint
     rows: Ints  # where each output's window starts in the source
-    columns: Ints  # where each term lies within a window: `[part, tap, channel]`, or for a gradient `[channel, tap]`
+    columns: Ints  # where each term lies in a window: `[group, part, tap, channel]`; for a gradient `[channel, tap]`
     terms: tuple[Terms, ...]  # the same for each part's dot products, if there are any
 
 
@@ -74,7 +76,8 @@ class Plan(Record):
     parts: int  # interleaved filters
     taps: Ints  # of each
     sets: int
-    wide_filters: int
+    bundle: int
+    wide_filters: int  # in each group
     in_place: bool
     result_at: int
 
@@ -116,6 +119,18 @@ def strides_in_place(geometry: ConvGeometry, x: View, real: DType, is_narrow: bo
     return tuple(stride // real.itemsize for stride in x.strides) if suits else None
 
 
+def bundle_size(geometry: ConvGeometry, out: View, real: DType) -> int:
+    """`Variant.bundle`. With channels last, one small group would store only a sliver of each pixel."""
+    if (
+        geometry.channels * geometry.taps > _SHALLOW
+        or geometry.filters < panel_of(real)
+        or not has_channels_innermost(out)
+    ):
+        return 1
+    sizes = range(1, _MOST_SHALLOW_FILTERS // geometry.filters + 1)
+    return max((size for size in sizes if geometry.groups % size == 0), default=1)
+
+
 def _source_pitch(channels: int, real: DType) -> int:
     """The microkernel reads inputs one by one, so a few channels can lie close."""
     return channels if channels < lanes_of(real) else block_pitch(channels, real)
@@ -154,9 +169,11 @@ def _plan(
     taps = tuple(geometry.taps // geometry.axes[-1].kernel * len(used) for used in line_taps)
     result_at = regions.reserve(result.pixels * result.pitch + SPARE)
     wide = wide_filters(geometry.filters, real, variant.is_narrow)
-    plan = Plan(split, boxes, len(taps), taps, math.prod(sets), wide, bool(variant.strides), result_at)
-    chunk = geometry._replace(channels=split.channel_chunk, filters=min(split.filter_chunk, split.filters))
-    box_cycles = result.pixels * _pixel_cycles(chunk, real, variant.is_narrow, len(taps))
+    plan = Plan(split, boxes, len(taps), taps, math.prod(sets), variant.bundle, wide, bool(variant.strides), result_at)
+    chunk = geometry._replace(
+        channels=split.channel_chunk // variant.bundle, filters=min(split.filter_chunk, geometry.filters)
+    )
+    box_cycles = variant.bundle * result.pixels * _pixel_cycles(chunk, real, variant.is_narrow, len(taps))
     ints = max(source.list_space, result.list_space, SPARE)
     return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
 
@@ -170,21 +187,29 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple
     (length, line_taps, sets), channels = _interleaving(geometry, variant), geometry.channels
     # Shallow sums are quickly made, so their time goes to the stores, which are faster for whole pixels.
     is_shallow = channels * geometry.taps <= _SHALLOW and not (variant.extents or variant.interleaving)
-    chunk = filter_chunk(geometry, real, _MOST_SHALLOW_FILTERS) if is_shallow else filter_chunk(geometry, real)
-    filters = chunk * len(line_taps) * math.prod(sets)
-    tiling = (
-        Tiling(box_axes(geometry), variant.extents) if variant.extents else _tiling(geometry, real, channels, filters)
+    bundle = variant.bundle
+    bundled = geometry._replace(
+        groups=geometry.groups // bundle, channels=channels * bundle, filters=geometry.filters * bundle
     )
-    pitch = block_pitch(min(geometry.filters, chunk) if variant.is_narrow else chunk, real)
+    chunk = filter_chunk(bundled, real, _MOST_SHALLOW_FILTERS) if is_shallow else filter_chunk(bundled, real)
+    if variant.extents:
+        tiling = Tiling(box_axes(geometry), variant.extents)
+    else:
+        tiling = _tiling(bundled, real, bundled.channels, chunk * len(line_taps) * math.prod(sets))
+    # A bundled group's last panel runs into the next group's place, which is written after it.
+    overrun = -geometry.filters % panel_of(real) if bundle > 1 else 0
+    pitch = block_pitch(min(geometry.filters, chunk) if variant.is_narrow else chunk + overrun, real)
 
     def box(shape: Shape) -> Box:
-        (source, rows, (*outer_taps, taps)), channel_step = _source(tiling, shape, channels, real), 1
+        (source, rows, (*outer_taps, taps)), channel_step = _source(tiling, shape, bundled.channels, real), 1
         if variant.strides:
             sample_step, channel_step, *steps = variant.strides
             along = zip(tiling.axes, shape, (sample_step, *steps), strict=True)
             rows = outer_sum(np.arange(extent) * axis.stride * step for axis, extent, step in along)
         windows = [outer_sum([*outer_taps, taps[used]]) for used in line_taps]
-        columns = outer_sum([np.concatenate(windows), np.arange(channels) * channel_step])
+        columns = outer_sum(
+            [np.arange(bundle) * channels * channel_step, np.concatenate(windows), np.arange(channels) * channel_step]
+        )
         terms: tuple[Terms, ...] = ()
         if variant.is_narrow:
             terms = tuple(
@@ -194,7 +219,7 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple
         *spans, last = *map(whole_span, sets), *tiling.output_footprint(shape, 1).spans
         return Box(source, make_footprint([*spans, widened(last, len(line_taps), length)], pitch), rows, columns, terms)
 
-    split = forward_split(geometry, real, tiling.grid, chunk)
+    split = forward_split(bundled, real, tiling.grid, chunk)
     return _plan(geometry, real, split, tuple(map(box, tiling.shapes)), variant)
 
 

@@ -163,17 +163,17 @@ def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool) -> Plann
     total_cycles = groups * cycles(geometry, real)
     outputs = math.prod(axis.size for axis in axes)
     most_outputs = max(outputs // WANTED_TASKS, outputs * 50_000 / total_cycles)
+    phases = sorted({tap * line.dilation % line.stride for tap in range(line.kernel)})
 
     def fits(extents: Shape) -> bool:
         inputs = math.prod(reach_length(axis, extent) for axis, extent in zip(axes[:-1], extents, strict=False))
-        size = inputs * (extents[-1] * min(line.stride, line.kernel) + line.window) + math.prod(extents) * filters
+        size = inputs * (extents[-1] * len(phases) + line.window) + math.prod(extents) * filters
         box_outputs = math.prod(extents[:-1]) * min(extents[-1], line.size)
         # Outgrowing the cache costs less than gathering a halo many times the box's own size.
-        is_mostly_halo = size > 2 * box_outputs * (channels * math.prod(axis.stride for axis in spatial) + filters)
+        is_mostly_halo = size > 2 * box_outputs * (channels * inputs_per_output(spatial) + filters)
         return box_outputs <= most_outputs and size * real.itemsize <= _BLOCK_BYTES * (8 if is_mostly_halo else 1)
 
     tiling = Tiling(axes, choose_extents(axes, units, fits))
-    phases = sorted({tap * line.dilation % line.stride for tap in range(line.kernel)})
     boxes = tuple(_box(geometry, tiling, shape, group_axis, phases, real) for shape in tiling.shapes)
     source, result = boxes[0].source, boxes[0].result
     result_at = source.pixels * source.pitch
