@@ -13,6 +13,7 @@ from nbconv.cpu.direct_plan import (
     bundle_size,
     forward_plan,
     gradient_plan,
+    pitch_in_place,
     strides_in_place,
 )
 from nbconv.cpu.epilogue import Output, finish, output
@@ -64,6 +65,11 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     box = plan.boxes[shape_number(split.grid, number)]
     result, pitch, pixels = source + plan.result_at, box.result.pitch, box.result.pixels // (plan.sets * plan.parts)
 
+    if job.out.in_place:
+        corner = corner_offset(job.out.array, box.result, number)
+        result = pointer_at(address_in(thread, job.out.array.place) + corner, source) + (
+            group * split.filters + first_filter
+        )
     if plan.in_place:
         corner = corner_offset(job.x, box.source, number) + channel_offset(job.x, group * split.channels)
         source = pointer_at(address_in(thread, job.x.place) + corner, source)
@@ -137,15 +143,16 @@ def _launch(
     # `unrolled` has one tap, and counts those of its weights as channels.
     panelled = tuple(packed(w, slice(0, wide), -1 if geometry.taps > 1 else 2) for w in filters if wide)
     rest = tuple(packed(w, slice(wide, None), 1) for w in filters if variant.is_narrow)
-    operands = operand(x, steps.real), panelled, rest, output(out, epilogue, steps.real)
+    operands = operand(x, steps.real), panelled, rest, output(out, epilogue, steps.real, variant.out_pitch > 0)
     steps.launch(_forward, ForwardJob(plan, *operands, tuple(map(place, only))), load)
 
 
 def forward(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, is_narrow: bool = False
 ) -> None:
+    pitch = 0 if epilogue.addend else pitch_in_place(geometry, out, steps.real)
     bundle = 1 if is_narrow else bundle_size(geometry, out, steps.real)
-    _launch(steps, geometry, x, [w], out, epilogue, Variant(is_narrow, bundle=bundle))
+    _launch(steps, geometry, x, [w], out, epilogue, Variant(is_narrow, out_pitch=pitch, bundle=bundle))
 
 
 def redo(

@@ -24,7 +24,7 @@ from nbconv.cpu.boxes import (
 from nbconv.cpu.epilogue import SPARE
 from nbconv.cpu.microkernel import WEIGHT_ROWS, block_pitch, lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.narrow import Terms
-from nbconv.cpu.operands import has_channels_innermost
+from nbconv.cpu.operands import element_strides, has_channels_innermost
 from nbconv.cpu.records import Ints, Record
 from nbconv.cpu.runtime import Regions, Workload
 from nbconv.cpu.split import WANTED_TASKS, Split, even_chunk, filter_chunk, forward_split, gradient_split
@@ -59,6 +59,7 @@ class Variant(NamedTuple):
     interleaving: Interleaving | None = None
     extents: Shape | None = None  # of another algorithm's boxes; the tasks are then the same as its own
     strides: Shape | None = None  # of the input, in elements, if it is read where it lies
+    out_pitch: int = 0  # from pixel to pixel, if results go straight into the output
     bundle: int = 1  # groups that a task takes together; its `Split` counts them as one
 
 
@@ -108,7 +109,7 @@ def cycles(geometry: ConvGeometry, real: DType, is_narrow: bool, parts: int) -> 
 def strides_in_place(geometry: ConvGeometry, x: View, real: DType, is_narrow: bool) -> Shape | None:
     """`Variant.strides`. A pointwise layer reads each input too few times to repay a copy."""
     is_inside = all(axis.before <= 0 and axis.span - axis.before <= axis.length for axis in geometry.axes)
-    if not (geometry.taps == 1 and is_inside and x.dtype == real and x.aligned):
+    if not (geometry.taps == 1 and is_inside):
         return None
     if x.strides[1] == real.itemsize:
         suits = not is_narrow or geometry.channels % lanes_of(real) == 0  # Dot products read whole vectors.
@@ -116,7 +117,17 @@ def strides_in_place(geometry: ConvGeometry, x: View, real: DType, is_narrow: bo
         # Far-apart channels are slow to read, most of all if they compete for the same cache sets.
         is_dense = x.strides[-1] * geometry.axes[-1].stride == real.itemsize
         suits = is_dense and not is_narrow and geometry.filters <= 2 * panel_of(real) and x.strides[1] % 1024 > 0
-    return tuple(stride // real.itemsize for stride in x.strides) if suits else None
+    return element_strides(x, real) if suits else None
+
+
+def pitch_in_place(geometry: ConvGeometry, out: View, real: DType) -> int:
+    """`Variant.out_pitch`. Copying a shallow sum would take as long as making it."""
+    strides = element_strides(out.moveaxis(1, 0), real)
+    pixels = out.moveaxis(1, 0).flattened(1)
+    is_pointwise = geometry.taps == 1 and len(geometry.axes) == 1 and geometry.channels <= _SHALLOW
+    if strides and pixels and is_pointwise and strides[0] == 1 and geometry.filters % panel_of(real) == 0:
+        return max(pixels.strides[1] // real.itemsize, 0)
+    return 0
 
 
 def bundle_size(geometry: ConvGeometry, out: View, real: DType) -> int:
@@ -167,7 +178,7 @@ def _plan(
     _, line_taps, sets = _interleaving(geometry, variant)
     regions.reserve(0 if variant.strides else source.pixels * source.pitch + lanes_of(real))
     taps = tuple(geometry.taps // geometry.axes[-1].kernel * len(used) for used in line_taps)
-    result_at = regions.reserve(result.pixels * result.pitch + SPARE)
+    result_at = regions.reserve(0 if variant.out_pitch else result.pixels * result.pitch + SPARE)
     wide = wide_filters(geometry.filters, real, variant.is_narrow)
     plan = Plan(split, boxes, len(taps), taps, math.prod(sets), variant.bundle, wide, bool(variant.strides), result_at)
     chunk = geometry._replace(
@@ -198,7 +209,9 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple
         tiling = _tiling(bundled, real, bundled.channels, chunk * len(line_taps) * math.prod(sets))
     # A bundled group's last panel runs into the next group's place, which is written after it.
     overrun = -geometry.filters % panel_of(real) if bundle > 1 else 0
-    pitch = block_pitch(min(geometry.filters, chunk) if variant.is_narrow else chunk + overrun, real)
+    pitch = variant.out_pitch or block_pitch(
+        min(geometry.filters, chunk) if variant.is_narrow else chunk + overrun, real
+    )
 
     def box(shape: Shape) -> Box:
         (source, rows, (*outer_taps, taps)), channel_step = _source(tiling, shape, bundled.channels, real), 1

@@ -5,31 +5,37 @@ from nbconv.cpu.blend import AxisTaps, axis_taps, extend_taps
 from nbconv.cpu.boxes import Footprint, scatter, span_start
 from nbconv.cpu.compiler import Thread, kernel, routine
 from nbconv.cpu.operands import Operand, Place, address_in, channel_offset, operand, place, read_element
-from nbconv.cpu.records import Reals, Record, is_set, item_size, pointer_at
+from nbconv.cpu.records import Reals, Record, is_set, item_size, on_the_stack, pointer_at
 from nbconv.cpu.simd import lane_count, load, load_first, relu, store, zeros
+from nbconv.cpu.target import VECTOR_BYTES
 from nbconv.tables import identity
 from nbconv.views import DType, View
 
-# Holds a vector of biases, or the taps of an addend's row: two along each spatial axis but the last.
+# Holds the taps of an addend's row: two along each spatial axis but the last.
 SPARE = 16
+_VECTOR_REALS = VECTOR_BYTES // 4
 
 
 class Output(Record):
     array: Operand
+    in_place: bool  # whether blocks are parts of the array itself
     relu: bool
     bias: tuple[Operand, ...]  # one or none
     addend: tuple[Place, ...]
     addend_taps: tuple[AxisTaps, ...]
 
 
-def output(out: View, epilogue: Epilogue, real: DType) -> Output:
+def output(out: View, epilogue: Epilogue, real: DType, in_place: bool = False) -> Output:
+    """With an addend, blocks cannot be in place."""
     bias, addend, relu = epilogue
     biases = (operand(bias[None], real),) if bias else ()
     if addend is None:
-        return Output(operand(out, real), relu, biases, (), ())
+        return Output(operand(out, real), in_place, relu, biases, (), ())
     view = addend.view
     axes = zip((identity(view.shape[0]), *addend.taps), view.strides[:1] + view.strides[2:], strict=True)
-    return Output(operand(out, real), relu, biases, (place(view),), tuple(axis_taps(*axis, real) for axis in axes))
+    return Output(
+        operand(out, real), False, relu, biases, (place(view),), tuple(axis_taps(*axis, real) for axis in axes)
+    )
 
 
 @kernel
@@ -68,19 +74,21 @@ def _add_resampled(
 def finish(
     out: Output, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
-    """Complete a block and store it. SPARE reals after the block are overwritten."""
+    """Complete a block and store it. An addend overwrites SPARE reals after the block."""
     size, lanes = footprint.pixels * footprint.pitch, lane_count(block)
     if is_set(out.addend):
         _add_resampled(out, footprint, box, first_channel, channels, block, thread)
     if is_set(out.bias) or out.relu:
         for c in range(0, channels, lanes):
-            store(block + size, zeros(block))
+            biases = on_the_stack(_VECTOR_REALS, block)
+            store(biases, zeros(block))
             for lane in range(min(lanes, channels - c) if is_set(out.bias) else 0):
                 array = out.bias[0]
                 address = address_in(thread, array.place) + channel_offset(array, first_channel + c + lane)
-                block[size + lane] = read_element(array, address)
-            bias = load(block + size)
+                biases[lane] = read_element(array, address)
+            bias = load(biases)
             for i in range(c, size, footprint.pitch):
                 value = load(block + i) + bias
                 store(block + i, relu(value) if out.relu else value)
-    scatter(out.array, footprint, box, first_channel, channels, block, thread)
+    if not out.in_place:
+        scatter(out.array, footprint, box, first_channel, channels, block, thread)

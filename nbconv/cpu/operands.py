@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 
 from nbconv.cpu.compiler import Thread, inlined, kernel
 from nbconv.cpu.records import WORD, Ints, Reals, Record, pointer_at
+from nbconv.shapes import Shape
 from nbconv.views import DType, View
 
 FLOAT, SIGNED, UNSIGNED, BOOL = range(4)
@@ -73,6 +74,11 @@ def operand(view: View, real: DType) -> Operand:
     return Operand(
         place(view), strides[:1] + strides[2:], channel_stride, native, paired, kind, size, not dtype.isnative, is_large
     )
+
+
+def element_strides(view: View, real: DType) -> Shape | None:
+    """The strides in reals, if kernels can use the view where it lies."""
+    return tuple(stride // real.itemsize for stride in view.strides) if view.dtype == real and view.aligned else None
 
 
 def has_channels_innermost(view: View) -> bool:

@@ -5,7 +5,7 @@ import math
 from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import direct, panels
 from nbconv.cpu.ahead import expect, expect_nothing, fetch
-from nbconv.cpu.boxes import border_position, gather, list_and_pad, scatter, shape_number, span_start
+from nbconv.cpu.boxes import border_position, corner_offset, gather, list_and_pad, scatter, shape_number, span_start
 from nbconv.cpu.compiler import Thread, Worker, kernel
 from nbconv.cpu.convert import IN
 from nbconv.cpu.epilogue import Output, output
@@ -15,13 +15,14 @@ from nbconv.cpu.operands import (
     Place,
     address_in,
     channel_offset,
+    element_strides,
     has_channels_innermost,
     operand,
     place,
     read_element,
     reals_in,
 )
-from nbconv.cpu.records import Reals, Record, is_set
+from nbconv.cpu.records import Reals, Record, is_set, item_size
 from nbconv.cpu.runtime import raise_alarm
 from nbconv.cpu.simd import lane_count, load, relu, store, sum_of_lanes
 from nbconv.cpu.sliding import MOST_TAPS, OUTPUTS, row_tile
@@ -109,11 +110,13 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
         expect(
             job.x.array, full.source, task + 1, span_start(full.line, task + 1), full.line.count, thread.reals, thread
         )
-    for group in range(box.groups.count):
-        source, result = (
-            thread.reals + group * box.source_group_step,
-            thread.reals + (plan.result_at + group * plan.filters * step),
+    block, first = thread.reals + plan.result_at, span_start(box.line, task)
+    if box.in_place:
+        block = reals_in(thread, out.array.place) + (
+            corner_offset(out.array, box.result, task) // item_size(block) + first
         )
+    for group in range(box.groups.count):
+        source, result = thread.reals + group * box.source_group_step, block + group * plan.filters * step
         for m in range(0, plan.filters, MOST_FILTERS):
             filters = min(MOST_FILTERS, plan.filters - m)
             weights = reals_in(thread, job.packed) + (
@@ -147,9 +150,8 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
             for p in range(box.count):
                 vector = result + (m * step + box.results[p])
                 store(vector, relu(load(vector) + bias) if out.relu else load(vector) + bias)
-    scatter(
-        out.array, box.result, task, span_start(box.line, task), box.line.count, thread.reals + plan.result_at, thread
-    )
+    if not box.in_place:
+        scatter(out.array, box.result, task, first, box.line.count, block, thread)
 
 
 @kernel
@@ -206,8 +208,9 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
         _add_box_gradient(job, box, first_group, partial, thread)
 
 
-def _planned(steps: Steps, geometry: ConvGeometry, x: View, y: View) -> tuple[Planned, Source]:
-    planned = make_plan(geometry, steps.real, has_channels_innermost(x) or has_channels_innermost(y))
+def _planned(steps: Steps, geometry: ConvGeometry, x: View, y: View, is_forward: bool) -> tuple[Planned, Source]:
+    strides = element_strides(y, steps.real) if is_forward and y.strides[-1] == steps.real.itemsize else None
+    planned = make_plan(geometry, steps.real, has_channels_innermost(x) or has_channels_innermost(y), strides)
     rows = x.transpose(*planned.order)
     return planned, Source(operand(rows[:, :: geometry.axes[-1].stride], steps.real), rows.strides[1])
 
@@ -218,14 +221,14 @@ def _in_tap_order(weights: View) -> View:
 
 def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
     """For real arrays, and with no addend."""
-    (plan, load, order), source = _planned(steps, geometry, x, out)
+    (plan, load, order), source = _planned(steps, geometry, x, out, True)
     target = output(out.transpose(*order), epilogue, steps.real)
     packed = panels.pack(steps, Filter(_in_tap_order(w.weights), w.key))
     steps.launch(_forward, ForwardJob(plan, source, place(packed), target), load)
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
-    (plan, load, order), source = _planned(steps, geometry, x, dy)
+    (plan, load, order), source = _planned(steps, geometry, x, dy, False)
     group_runs = plan.boxes[0].groups.cut.boxes
     partitions = partition_count(geometry, steps.real, load.tasks // group_runs, group_runs)
     partials = steps.temporary((partitions, geometry.groups * plan.panels, plan.depth * panel_of(steps.real)))

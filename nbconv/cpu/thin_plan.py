@@ -55,6 +55,7 @@ class Box(Record):
     result: Footprint
     line: Span  # of the result
     groups: Span
+    in_place: bool  # whether results go straight into the output, which then takes their block's place
     stretch: int  # the room for each phase of a source row
     source_group_step: int
     result_filter_step: int
@@ -102,7 +103,15 @@ def cycles(geometry: ConvGeometry, real: DType) -> float:
     return geometry.batch * math.prod(axis.size for axis in outer) * row
 
 
-def _box(geometry: ConvGeometry, tiling: Tiling, shape: Shape, group_axis: int, phases: list[int], real: DType) -> Box:
+def _box(
+    geometry: ConvGeometry,
+    tiling: Tiling,
+    shape: Shape,
+    group_axis: int,
+    phases: list[int],
+    real: DType,
+    out_steps: Shape | None,
+) -> Box:
     lanes, line = lanes_of(real), tiling.axes[-1]
     width = round_up(shape[-1], lanes)
     stretch = width + round_up((line.window - 1) // line.stride, lanes)
@@ -112,6 +121,8 @@ def _box(geometry: ConvGeometry, tiling: Tiling, shape: Shape, group_axis: int, 
     groups = spans[group_axis]
     spans[group_axis] = widened(groups, geometry.filters, groups.length * geometry.filters)
     result = make_footprint(spans, width)
+    in_place = out_steps is not None and width == shape[-1]
+    result_steps = out_steps if out_steps and in_place else result.steps
 
     pixel_axes, vectors = [i for i in range(len(shape) - 1) if i != group_axis], np.arange(0, width, lanes)
 
@@ -119,7 +130,7 @@ def _box(geometry: ConvGeometry, tiling: Tiling, shape: Shape, group_axis: int, 
         along = list(zip(rows, pixel_axes, strict=True))
         return (
             outer_sum([*(row * reaches[i].output_step * source.steps[i] for row, i in along), vectors]),
-            outer_sum([*(row * result.steps[i] for row, i in along), vectors]),
+            outer_sum([*(row * result_steps[i] for row, i in along), vectors]),
         )
 
     rows = [np.arange(shape[i]) for i in pixel_axes]
@@ -137,17 +148,19 @@ def _box(geometry: ConvGeometry, tiling: Tiling, shape: Shape, group_axis: int, 
             places([*rows[:-1], rows[-1][::OUTPUTS].clip(0, shape[last] - OUTPUTS)]),
             tap_runs(columns, len(down)),
         )
-        slide = [Slide(len(starts[0]), *starts, int(down[1]), result.steps[last], len(runs), runs)]
+        slide = [Slide(len(starts[0]), *starts, int(down[1]), result_steps[last], len(runs), runs)]
     # A short last tile repeats its last entry.
     count = len(sources)
     sources, results, columns = (np.pad(table, (0, max(TILE_WIDTHS)), "edge") for table in (sources, results, columns))
-    steps = geometry.channels * source.steps[group_axis], result.steps[group_axis]
-    return Box(source, result, line_span, groups, stretch, *steps, count, sources, results, columns, tuple(slide))
+    steps = geometry.channels * source.steps[group_axis], result_steps[group_axis]
+    return Box(
+        source, result, line_span, groups, in_place, stretch, *steps, count, sources, results, columns, tuple(slide)
+    )
 
 
 @lru_cache(maxsize=256)
-def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool) -> Planned:
-    """The workload has one task for each box."""
+def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool, out_strides: Shape | None = None) -> Planned:
+    """The workload has one task for each box. `out_strides`, in reals, are of an output with contiguous rows."""
     batch, groups, channels, filters, spatial = geometry
     rank, line, lanes = len(spatial), spatial[-1], lanes_of(real)
     axes, units, order = [Axis(batch, batch), *spatial], [1] * rank + [lanes], [0, rank + 1, *range(2, rank + 1)]
@@ -174,7 +187,8 @@ def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool) -> Plann
         return box_outputs <= most_outputs and size * real.itemsize <= _BLOCK_BYTES * (8 if is_mostly_halo else 1)
 
     tiling = Tiling(axes, choose_extents(axes, units, fits))
-    boxes = tuple(_box(geometry, tiling, shape, group_axis, phases, real) for shape in tiling.shapes)
+    out_steps = out_strides and tuple(out_strides[axis] for axis in (order[0], *order[2:]))
+    boxes = tuple(_box(geometry, tiling, shape, group_axis, phases, real, out_steps) for shape in tiling.shapes)
     source, result = boxes[0].source, boxes[0].result
     result_at = source.pixels * source.pitch
     spare_at = result_at + result.pixels * result.pitch
