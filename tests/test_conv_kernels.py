@@ -167,6 +167,22 @@ def test_small_groups_stored_together(rng, dtype, direct_kernel, groups, channel
     assert np.isnan(y).sum() == filters * kernel**2
 
 
+@pytest.mark.parametrize(("groups", "channels", "filters", "kernel"), [(1, 40, 96, 1), (4, 5, 32, 1), (3, 2, 3, 3)])
+def test_results_written_in_place(rng, layout, dtype, direct_kernel, groups, channels, filters, kernel):
+    x, w = normal(rng, (5, groups * channels, 27, 48), dtype), normal(rng, (groups * filters, channels, kernel, kernel))
+    bias, options = normal(rng, len(w)), {"groups": groups, "padding": "same"}
+    want = np.maximum(reference.conv(x, w, bias, **options), 0)
+    if layout == "channels_last":
+        x, w, want = (np.moveaxis(array, 1, -1).copy() for array in (x, w, want))
+    layer = nbconv.Conv(w, bias, activation="relu", layout=layout, **options)
+    assert_close(layer(x), want, dtype)
+    for margins in ([0, 0, 0, 3], [0, 2, 0, 0], [0, 0, 1, 0]):
+        frame = np.full(np.add(want.shape, margins), -7, dtype)
+        out = frame[tuple(slice(margin, None) for margin in margins)]
+        np.testing.assert_array_equal(layer(x, out=out), layer(x))
+        assert (frame == -7).sum() == frame.size - out.size
+
+
 def test_a_stride_and_dilation_with_a_common_factor(rng, layout, direct_kernel):
     for groups, filters in ((1, 3), (18, 18)):
         options = {"stride": (4, 2), "dilation": (6, 2), "padding": 3, "groups": groups}

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from nbconv.backend import Epilogue, Filter
 from nbconv.cpu import panels
+from nbconv.cpu.ahead import fetch
 from nbconv.cpu.boxes import corner_offset, gather, shape_number
-from nbconv.cpu.compiler import Thread, Worker
+from nbconv.cpu.compiler import Thread, Worker, inlined
 from nbconv.cpu.direct_plan import (
+    Box,
     Interleaving,
     Plan,
     Variant,
@@ -20,7 +22,7 @@ from nbconv.cpu.epilogue import Output, finish, output
 from nbconv.cpu.microkernel import multiply, panel_width
 from nbconv.cpu.narrow import multiply_narrow
 from nbconv.cpu.operands import Operand, Place, address_in, channel_offset, ints_in, operand, place, reals_in
-from nbconv.cpu.records import Record, is_set, pointer_at
+from nbconv.cpu.records import Ints, Reals, Record, is_set, pointer_at
 from nbconv.cpu.split import (
     Round,
     expect_forward,
@@ -34,8 +36,11 @@ from nbconv.cpu.split import (
     task_partition,
 )
 from nbconv.cpu.steps import Steps
-from nbconv.shapes import ConvGeometry, Shape
+from nbconv.cpu.target import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES
+from nbconv.shapes import ConvGeometry, Shape, ceil_div
 from nbconv.views import View
+
+_PANEL_LINES = ceil_div(TILE_VECTORS * VECTOR_BYTES, CACHE_LINE)
 
 
 class ForwardJob(Record):
@@ -55,6 +60,31 @@ class GradientJob(Record):
     round: Round
 
 
+@inlined
+def _multiply_parts(
+    job: ForwardJob, box: Box, task: int, source: Reals, rows: Ints, pixels: int, result: Reals, thread: Thread
+) -> None:
+    plan, split, panel, pitch = job.plan, job.plan.split, panel_width(source), box.result.pitch
+    (_, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
+    wide, step = min(filters, plan.wide_filters - first_filter), plan.parts * pitch
+    for filter_set in range(plan.sets):
+        columns = box.columns
+        for member in range(plan.bundle):
+            first = (group * plan.bundle + member) * plan.wide_filters + first_filter
+            for part in range(plan.parts):
+                depth, which = plan.channels * plan.taps[part], filter_set * plan.parts + part
+                target = result + ((filter_set * pixels * plan.parts + part) * pitch + member * plan.filters)
+                for m in range(0, wide, panel):
+                    right = reals_in(thread, job.packed[which]) + (first + m) * depth
+                    fetch(thread, plan.strip * _PANEL_LINES)
+                    multiply(source, rows, pixels, columns, depth, right, target + m, step, False, thread.ahead)
+                if is_set(box.terms) and wide < filters:
+                    terms, rest = box.terms[part], filters - wide
+                    weights = reals_in(thread, job.packed_narrow[which]) + group * terms.group_step
+                    multiply_narrow(source, rows, pixels, terms, weights, rest, target + wide, step, thread)
+                columns += depth
+
+
 @Worker
 def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     if is_set(job.only) and not ints_in(thread, job.only[0])[task]:
@@ -63,7 +93,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     number, group = task_partition(split, task)
     first_filter, filters = task_filters(split, task)
     box = plan.boxes[shape_number(split.grid, number)]
-    result, pitch, pixels = source + plan.result_at, box.result.pitch, box.result.pixels // (plan.sets * plan.parts)
+    result, pixels = source + plan.result_at, box.result.pixels // (plan.sets * plan.parts)
 
     if job.out.in_place:
         corner = corner_offset(job.out.array, box.result, number)
@@ -76,23 +106,12 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     elif needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
     expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
-    wide, own_filters = min(filters, plan.wide_filters - first_filter), split.filters // plan.bundle
-    step = plan.parts * pitch
-    for filter_set in range(plan.sets):
-        columns = box.columns
-        for member in range(plan.bundle):
-            first = (group * plan.bundle + member) * plan.wide_filters + first_filter
-            for part in range(plan.parts):
-                depth, which = split.channels // plan.bundle * plan.taps[part], filter_set * plan.parts + part
-                target = result + ((filter_set * pixels * plan.parts + part) * pitch + member * own_filters)
-                for m in range(0, wide, panel):
-                    right = reals_in(thread, job.packed[which]) + (first + m) * depth
-                    multiply(source, box.rows, pixels, columns, depth, right, target + m, step, False, thread.ahead)
-                if is_set(box.terms) and wide < filters:
-                    terms, rest = box.terms[part], filters - wide
-                    weights = reals_in(thread, job.packed_narrow[which]) + group * terms.group_step
-                    multiply_narrow(source, box.rows, pixels, terms, weights, rest, target + wide, step, thread)
-                columns += depth
+    if plan.strip:
+        # Stores set the pace here. In strips they follow the order of memory, and so of its prefetching.
+        fetch(thread, plan.strip * filters // panel * _PANEL_LINES)
+    for first in range(0, pixels, plan.strip or pixels):
+        count = min(plan.strip or pixels, pixels - first)
+        _multiply_parts(job, box, task, source, box.rows + first, count, result + first * box.result.pitch, thread)
     finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
 
 

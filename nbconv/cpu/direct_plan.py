@@ -37,6 +37,7 @@ _LEAST_PIXELS = 96  # or the weights are read too often
 _MOST_PIXELS = 1024
 _GRADIENT_CHANNELS = 128
 _SHALLOW = 128
+_STRIP, _STRIP_DEPTH = 12, 12
 _MOST_SHALLOW_FILTERS = 256
 
 
@@ -78,7 +79,10 @@ class Plan(Record):
     taps: Ints  # of each
     sets: int
     bundle: int
-    wide_filters: int  # in each group
+    channels: int  # in each group of a bundle
+    filters: int
+    wide_filters: int
+    strip: int  # pixels to finish at a time, or 0 for all
     in_place: bool
     result_at: int
 
@@ -121,7 +125,10 @@ def strides_in_place(geometry: ConvGeometry, x: View, real: DType, is_narrow: bo
 
 
 def pitch_in_place(geometry: ConvGeometry, out: View, real: DType) -> int:
-    """`Variant.out_pitch`. Copying a shallow sum would take as long as making it."""
+    """`Variant.out_pitch`. Copying a shallow sum would take as long as making it.
+
+    A box's pixels are then evenly spaced, because `choose_extents` cuts the batch before it cuts a row.
+    """
     strides = element_strides(out.moveaxis(1, 0), real)
     pixels = out.moveaxis(1, 0).flattened(1)
     is_pointwise = geometry.taps == 1 and len(geometry.axes) == 1 and geometry.channels <= _SHALLOW
@@ -180,7 +187,21 @@ def _plan(
     taps = tuple(geometry.taps // geometry.axes[-1].kernel * len(used) for used in line_taps)
     result_at = regions.reserve(0 if variant.out_pitch else result.pixels * result.pitch + SPARE)
     wide = wide_filters(geometry.filters, real, variant.is_narrow)
-    plan = Plan(split, boxes, len(taps), taps, math.prod(sets), variant.bundle, wide, bool(variant.strides), result_at)
+    strip = _STRIP if variant.out_pitch and geometry.channels <= _STRIP_DEPTH else 0
+    plan = Plan(
+        split,
+        boxes,
+        len(taps),
+        taps,
+        math.prod(sets),
+        variant.bundle,
+        geometry.channels,
+        geometry.filters,
+        wide,
+        strip,
+        bool(variant.strides),
+        result_at,
+    )
     chunk = geometry._replace(
         channels=split.channel_chunk // variant.bundle, filters=min(split.filter_chunk, geometry.filters)
     )
