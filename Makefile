@@ -30,8 +30,13 @@ bench: .venv-bench/installed
 bench-save: .venv-test/installed
 	.venv-test/bin/pytest -q bench --benchmark-save=baseline
 
+# With BASE=<git ref>, times that commit and the working tree in turns. Without it, compares with the saved run.
 bench-compare: .venv-test/installed
+ifdef BASE
+	.venv-test/bin/python -m bench.compare $(BASE) $(ARGS)
+else
 	.venv-test/bin/pytest -q bench --benchmark-compare --benchmark-compare-fail=min:25%
+endif
 
 # Each environment holds the project and the extra of the same name.
 .venv-%/installed: pyproject.toml
