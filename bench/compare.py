@@ -22,9 +22,11 @@ from bench.turns import Turns
 ROOT = Path(__file__).parent.parent
 SUITE = "bench/test_operators.py"
 SIDES = ("base", "tree")
-SUSPECT, MOVED = 1.10, 1.15  # ratios of times, either way
-TURNS, TURNS_AGAIN = 6, 12
-TIMES_AGAIN = 5  # each in new processes, since where a process' memory happens to lie can change its pace for good
+# Ratios of times, either way: to be measured again; for one such measurement to agree; and for their median.
+SUSPECT, AGREES, MOVED = 1.10, 1.05, 1.15
+# Turns, and the least seconds in each. Arrays that just fit the last cache take many calls to settle there.
+QUICK, THOROUGH = (6, 0.012), (6, 0.05)
+TIMES_AGAIN = 10  # each in new processes, since where a process' memory happens to lie can set its pace for good
 
 
 def exported(reference, folder):
@@ -57,12 +59,12 @@ def _best_of_each_turn(report):
     return {row["name"]: np.reshape(row["stats"]["data"], (row["extra_info"]["turns"], -1)).min(1) for row in rows}
 
 
-def measure(packages, arguments, turns, stem):
+def measure(packages, arguments, effort, stem):
     """Each benchmark's median, over the turns, of the tree's time over the base's. None if the base cannot run it."""
     context = multiprocessing.get_context("spawn")
     barrier, reports = context.Barrier(2), [stem.with_name(f"{stem.name}-{side}.json") for side in SIDES]
     processes = [
-        context.Process(target=_run_side, args=(package, Turns(side, barrier, turns), arguments, report))
+        context.Process(target=_run_side, args=(package, Turns(side, barrier, *effort), arguments, report))
         for side, (package, report) in enumerate(zip(packages, reports, strict=True))
     ]
     for process in processes:
@@ -80,25 +82,26 @@ def measure(packages, arguments, turns, stem):
     return {name: float(np.median(times / base[name])) if name in base else None for name, times in tree.items()}
 
 
-def is_beyond(ratio, limit):
-    return not 1 / limit <= ratio <= limit
+def _size(ratio, first):
+    """How far a ratio moved in the direction of the first one."""
+    return ratio if first > 1 else 1 / ratio
 
 
-def confirmed(ratios, measure_again):
-    """The rows that moved, judged by new measurements alone: the first one was picked for being extreme."""
-    suspects = {name: [] for name, ratio in ratios.items() if is_beyond(ratio, SUSPECT)}
+def confirmed(firsts, measure_again):
+    """The rows that moved, judged by new measurements alone: the first one was picked for being extreme.
+
+    All of them but one must agree. Noise, however large, seldom falls on one side that often.
+    """
+    suspects = {name: [] for name, first in firsts.items() if _size(first, first) > SUSPECT}
     for number in range(TIMES_AGAIN):
-        if suspects:
-            for name, ratio in measure_again(list(suspects), number).items():
-                suspects[name].append(ratio)
-        # Once most of the measurements are within the limit, their median will be.
-        suspects = {
-            name: again
-            for name, again in suspects.items()
-            if sum(not is_beyond(ratio, MOVED) for ratio in again) <= TIMES_AGAIN // 2
-        }
+        if not suspects:
+            break
+        for name, ratio in measure_again(list(suspects), number).items():
+            suspects[name].append(ratio)
+            if sum(_size(each, firsts[name]) < AGREES for each in suspects[name]) > 1:
+                del suspects[name]
     medians = {name: statistics.median(again) for name, again in suspects.items()}
-    return {name: ratio for name, ratio in medians.items() if is_beyond(ratio, MOVED)}
+    return {name: ratio for name, ratio in medians.items() if _size(ratio, firsts[name]) > MOVED}
 
 
 def main(arguments=None):
@@ -115,10 +118,10 @@ def main(arguments=None):
 
     def measure_again(names, number):
         print(f"Measuring {len(names)} suspects again, in new processes", flush=True)
-        return measure(packages, [f"{SUITE}::{name}" for name in names], TURNS_AGAIN, folder / f"again{number + 1}")
+        return measure(packages, [f"{SUITE}::{name}" for name in names], THOROUGH, folder / f"again{number + 1}")
 
     print(f"Timing {options.base} and the working tree in turns", flush=True)
-    found = measure(packages, [SUITE, "-k", options.k], TURNS, folder / "all")
+    found = measure(packages, [SUITE, "-k", options.k], QUICK, folder / "all")
     ratios = {name: ratio for name, ratio in found.items() if ratio is not None}
     if not ratios:
         sys.exit(f"No benchmark runs on {options.base}; see {folder / 'all-base.log'}")

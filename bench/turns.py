@@ -8,7 +8,6 @@ from functools import partial
 import pytest
 
 LEAST_CALLS = 3  # in a turn
-LEAST_SECONDS = 0.012
 _PAUSE_SECONDS = 0.002
 
 
@@ -24,8 +23,8 @@ def _wait_until_idle():
 class Turns:
     """The processes, `side` 0 and 1, share a barrier. They go in the order 0 1 1 0, which cancels a steady drift."""
 
-    def __init__(self, side, barrier, turns):
-        self._side, self._barrier, self._turns = side, barrier, turns
+    def __init__(self, side, barrier, turns, seconds):
+        self._side, self._barrier, self._turns, self._seconds = side, barrier, turns, seconds
 
     def _schedule(self):
         """Yields whenever it is this side's turn."""
@@ -37,7 +36,7 @@ class Turns:
         self._barrier.wait()
 
     def _time(self, benchmark, schedule, call):
-        calls = max(LEAST_CALLS, math.ceil(LEAST_SECONDS / timeit.timeit(call, number=1)))
+        calls = max(LEAST_CALLS, math.ceil(self._seconds / timeit.timeit(call, number=1)))
         benchmark.extra_info["turns"] = self._turns
         _wait_until_idle()
         rounds = (None for _ in schedule for _ in range(calls))
