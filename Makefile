@@ -20,7 +20,7 @@ lint: .venv-lint/installed
 gpu-check:
 	@nvidia-smi --list-gpus 2>/dev/null | grep GPU || { echo "gpu-check: no NVIDIA GPU was found" >&2; exit 1; }
 	NBCONV_TEST_GPU=1 $(PYTHON) -m pytest -q -m cuda tests/cuda/test_kernels.py tests/cuda/test_arrays.py \
-		$(patsubst %,tests/test_%.py,operators conv_kernels octave layers compat recordings)
+		$(patsubst %,tests/api/test_%.py,operators octave layers recordings) tests/cpu/test_conv_kernels.py tests/compat
 	$(PYTHON) -m bench.gpu
 
 # For example: make bench ARGS="dense3 octave --rounds 15"

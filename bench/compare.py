@@ -1,4 +1,4 @@
-"""The regression run: time the benchmarks on a commit and on the working tree, in turns, and name the rows that moved."""
+"""The regression run: time a commit and the working tree in turns, and name the rows that moved."""
 
 import argparse
 import json

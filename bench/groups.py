@@ -12,7 +12,7 @@ from bench import layers, peers
 from bench.layers import LAYOUTS, arranged, flat
 from bench.peers import Contender
 from examples import resnet
-from nbconv.shapes import is_winograd
+from nbconv.core.shapes import is_winograd
 
 OCTAVE_SHARE = np.array([7 / 16, 5 / 8])  # of a plain layer's work
 RESNET_MULTIPLICATIONS = 1.81e9  # for one picture

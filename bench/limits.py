@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from nbconv.cpu.compiler import Thread, Worker
-from nbconv.cpu.microkernel import multiply, panel_of, panel_width
-from nbconv.cpu.records import Ints, Record
-from nbconv.cpu.runtime import Workload
-from nbconv.cpu.steps import Steps
-from nbconv.cpu.transfer import clear
+from nbconv.cpu.jit.compiler import Thread, Worker
+from nbconv.cpu.jit.records import Ints, Record
+from nbconv.cpu.microkernels.dense import multiply, panel_of, panel_width
+from nbconv.cpu.runtime.steps import Steps
+from nbconv.cpu.runtime.tasks import Workload
+from nbconv.cpu.staging.transfer import clear
 
 ROWS, DEPTH, REPEATS = 24, 96, 2000
 SCRATCH = 8192
@@ -41,7 +41,9 @@ class Limits(NamedTuple):
         threads, real = numba.get_num_threads(), np.dtype(np.float32)
         steps = Steps(0, real)
         steps.launch(
-            _multiply_in_cache, Job(np.arange(ROWS) * DEPTH, np.arange(DEPTH)), Workload(4 * threads, 1e7, SCRATCH, 0)
+            _multiply_in_cache,
+            Job(rows=np.arange(ROWS) * DEPTH, columns=np.arange(DEPTH)),
+            Workload(4 * threads, 1e7, SCRATCH, 0),
         )
         # For some seconds, because new threads may start out sharing a core.
         multiplying = min(timeit.repeat(lambda: steps.run([], None), number=1, repeat=400))

@@ -1,6 +1,7 @@
 """Describe this installation of nbconv, or compile its kernels ahead of a job."""
 
 import argparse
+import os
 import platform
 import sys
 import time
@@ -24,12 +25,14 @@ def _version(library: str) -> str | None:
 
 
 def _cache_folder() -> str | None:
+    """Numba keeps a folder for each of the source's. This is the one that holds them all."""
     from numba.core.caching import FunctionCache
 
-    from nbconv.cpu import runtime
+    from nbconv.cpu.microkernels import dense
+    from nbconv.cpu.runtime import tasks
 
     try:
-        return str(FunctionCache(runtime.drive_tasks).cache_path)
+        return os.path.commonpath([str(FunctionCache(each).cache_path) for each in (tasks.drive_tasks, dense.multiply)])
     except RuntimeError:  # No folder is writable.
         return None
 
@@ -50,14 +53,15 @@ def _cuda() -> str:
 def _info() -> None:
     import numba
 
-    from nbconv.cpu import target
+    from nbconv.cpu import tuning
 
     facts = {
         "nbconv": nbconv.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{library: _version(library) or "not installed" for library in _LIBRARIES},
-        "processor": target.CPU_NAME,
-        "vector width": f"{target.VECTOR_BYTES} bytes",
+        "processor": tuning.CPU_NAME,
+        "tuning": tuning.KIND,
+        "vector width": f"{tuning.VECTOR_BYTES} bytes",
         "threads": f"{numba.get_num_threads()} ({numba.threading_layer()})",
         "cache folder": _cache_folder() or "none is writable, so every process compiles; set NUMBA_CACHE_DIR",
         "CUDA": _cuda(),
@@ -68,19 +72,16 @@ def _info() -> None:
 
 def _compilations() -> dict[str, Callable[[], object]]:
     """All CPU code is a worker, for either precision, or the driver that calls one. So no operator need be run."""
-    from nbconv.cpu import compiler, runtime
+    from nbconv.cpu.jit import compiler
+    from nbconv.cpu.runtime import tasks
 
     import_module("nbconv.cpu.program")  # and through it, every worker
     jobs: dict[str, Callable[[], object]] = {
-        "serial driver": partial(compiler.compile_driver, runtime.drive_tasks, False),
-        "parallel driver": partial(compiler.compile_driver, runtime.drive_tasks, True),
+        "serial driver": partial(compiler.compile_driver, tasks.drive_tasks, False),
+        "parallel driver": partial(compiler.compile_driver, tasks.drive_tasks, True),
     }
-    modules = sorted(name for name in sys.modules if name.startswith("nbconv.cpu."))
     for real in map(np.dtype, ("float32", "float64")):
-        for module in modules:
-            for name, value in vars(sys.modules[module]).items():
-                if isinstance(value, compiler.Worker):
-                    jobs[f"{real} {module.rpartition('.')[2]} {name.lstrip('_')}"] = partial(value.address, real)
+        jobs |= {f"{real} {worker.name}": partial(worker.address, real) for worker in compiler.WORKERS}
     return jobs
 
 

@@ -1,31 +1,20 @@
 """The public surface, with every operator routed by array type. Whatever is listed here stays supported."""
 
-from nbconv.interop.routing import routed
-from nbconv.ops.columns import col2im, col2im_backward, im2col, im2col_backward
-from nbconv.ops.conv import Conv, ConvGrads, conv, conv_backward, conv_shape
-from nbconv.ops.conv_transpose import ConvTranspose, conv_transpose, conv_transpose_backward, conv_transpose_shape
-from nbconv.ops.gemm import GemmGrads, gemm, gemm_backward
-from nbconv.ops.interpolate import interpolate, interpolate_backward
+from nbconv.dispatch.explain import explain
+from nbconv.dispatch.routes import routed
+from nbconv.ops import columns
+from nbconv.ops import gemm as products
+from nbconv.ops import interpolate as resizing
+from nbconv.ops import lrn as normalising
+from nbconv.ops.conv import plain, transposed
+from nbconv.ops.conv.plain import Conv, ConvGrads, conv_shape
+from nbconv.ops.conv.transposed import ConvTranspose, conv_transpose_shape
+from nbconv.ops.gemm import GemmGrads
 from nbconv.ops.linear_operator import conv_operator
-from nbconv.ops.lrn import lrn, lrn_backward
-from nbconv.ops.max_pool import (
-    adaptive_max_pool,
-    adaptive_max_pool_backward,
-    max_pool,
-    max_pool_backward,
-    max_unpool,
-    max_unpool_backward,
-)
-from nbconv.ops.octave import OctaveConv, OctaveGrads, OctaveWeights, octave_conv, octave_conv_backward
-from nbconv.ops.pool import (
-    adaptive_avg_pool,
-    adaptive_avg_pool_backward,
-    avg_pool,
-    avg_pool_backward,
-    pool_shape,
-    unpool,
-    unpool_backward,
-)
+from nbconv.ops.octave import layer
+from nbconv.ops.octave.layer import OctaveConv, OctaveGrads, OctaveWeights
+from nbconv.ops.pooling import average, maximum
+from nbconv.ops.pooling.average import pool_shape
 
 __all__ = [
     "Conv",
@@ -50,6 +39,7 @@ __all__ = [
     "conv_transpose",
     "conv_transpose_backward",
     "conv_transpose_shape",
+    "explain",
     "gemm",
     "gemm_backward",
     "im2col",
@@ -69,11 +59,48 @@ __all__ = [
     "unpool_backward",
 ]
 
-for _name in __all__:
-    _public = globals()[_name]
-    if _public in (Conv, ConvTranspose, OctaveConv):
-        _public.__call__ = routed(_public.__call__)
-    elif _name.endswith("_backward") or f"{_name}_backward" in __all__:
-        _public = globals()[_name] = routed(_public, globals().get(f"{_name}_backward"))
-    # Pickles name things by their module, and only the package's own name is promised to last.
+# The operator, its gradient, and its form for Dask.
+conv = routed(plain.conv, plain.conv_backward, "conv:conv")
+conv_transpose = routed(transposed.conv_transpose, transposed.conv_transpose_backward, "conv:conv_transpose")
+octave_conv = routed(layer.octave_conv, layer.octave_conv_backward, "octave:octave_conv")
+im2col = routed(columns.im2col, columns.im2col_backward)
+col2im = routed(columns.col2im, columns.col2im_backward)
+gemm = routed(products.gemm, products.gemm_backward)
+max_pool = routed(maximum.max_pool, maximum.max_pool_backward, "resampling:max_pool")
+adaptive_max_pool = routed(
+    maximum.adaptive_max_pool, maximum.adaptive_max_pool_backward, "resampling:adaptive_max_pool"
+)
+max_unpool = routed(maximum.max_unpool, maximum.max_unpool_backward)
+avg_pool = routed(average.avg_pool, average.avg_pool_backward, "resampling:avg_pool")
+adaptive_avg_pool = routed(
+    average.adaptive_avg_pool, average.adaptive_avg_pool_backward, "resampling:adaptive_avg_pool"
+)
+unpool = routed(average.unpool, average.unpool_backward, "resampling:unpool")
+interpolate = routed(resizing.interpolate, resizing.interpolate_backward, "resampling:interpolate")
+lrn = routed(normalising.lrn, normalising.lrn_backward, "lrn:lrn")
+
+conv_backward = routed(plain.conv_backward, None, "conv:conv_backward")
+conv_transpose_backward = routed(transposed.conv_transpose_backward)
+octave_conv_backward = routed(layer.octave_conv_backward, None, "octave:octave_conv_backward")
+im2col_backward = routed(columns.im2col_backward)
+col2im_backward = routed(columns.col2im_backward)
+gemm_backward = routed(products.gemm_backward)
+max_pool_backward = routed(maximum.max_pool_backward)
+adaptive_max_pool_backward = routed(maximum.adaptive_max_pool_backward)
+max_unpool_backward = routed(maximum.max_unpool_backward)
+avg_pool_backward = routed(average.avg_pool_backward)
+adaptive_avg_pool_backward = routed(average.adaptive_avg_pool_backward)
+unpool_backward = routed(average.unpool_backward)
+interpolate_backward = routed(resizing.interpolate_backward)
+lrn_backward = routed(normalising.lrn_backward)
+
+Conv.__call__ = routed(Conv.__call__, None, "conv:conv")  # type: ignore[method-assign]
+ConvTranspose.__call__ = routed(ConvTranspose.__call__, None, "conv:conv_transpose")  # type: ignore[method-assign]
+OctaveConv.__call__ = routed(OctaveConv.__call__, None, "octave:octave_conv")  # type: ignore[method-assign]
+
+# Pickles name things by their module, and only the package's own name is promised to last.
+for _public in (
+    *(Conv, ConvTranspose, OctaveConv, OctaveWeights, ConvGrads, GemmGrads, OctaveGrads),
+    *(conv_operator, conv_shape, conv_transpose_shape, pool_shape, explain),
+):
     _public.__module__ = "nbconv"

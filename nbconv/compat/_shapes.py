@@ -2,9 +2,9 @@ from typing import Any
 
 import numpy as np
 
-from nbconv.arrays import is_shape, sliceable
-from nbconv.libraries import is_on_gpu
-from nbconv.shapes import Shape
+from nbconv.core.shapes import Shape
+from nbconv.dispatch.arrays import is_shape, sliceable
+from nbconv.dispatch.libraries import is_on_gpu
 
 
 def shape_of(value: Any) -> Shape:

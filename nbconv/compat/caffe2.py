@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 import nbconv
-from nbconv.arrays import is_shape, sliceable
-from nbconv.backend import Array
 from nbconv.compat._shapes import shape_of
-from nbconv.options import choice, integer, layout_named, per_axis
+from nbconv.core.program import Array
+from nbconv.dispatch.arrays import is_shape, sliceable
+from nbconv.dispatch.options import choice, integer, layout_named, per_axis
 
 __all__ = ["conv", "conv_backward"]
 

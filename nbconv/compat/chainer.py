@@ -3,9 +3,9 @@
 from typing import Any
 
 import nbconv
-from nbconv.backend import Array
 from nbconv.compat._shapes import shape_of
-from nbconv.options import PerAxis, layout_named, per_axis, sizes_argument
+from nbconv.core.program import Array
+from nbconv.dispatch.options import PerAxis, layout_named, per_axis, sizes_argument
 
 __all__ = [
     "average_pooling_nd",

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import nbconv
-from nbconv.backend import Array
 from nbconv.compat._shapes import shape_of
-from nbconv.options import LARGEST_SIZE, integer, is_sequence, layout_named, per_axis
-from nbconv.shapes import Shape
+from nbconv.core.program import Array
+from nbconv.core.shapes import Shape
+from nbconv.dispatch.options import LARGEST_SIZE, integer, is_sequence, layout_named, per_axis
 
 __all__ = ["deconvolution", "deconvolution_backward", "deconvolution_shape"]
 

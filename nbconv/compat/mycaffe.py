@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import nbconv
-from nbconv.arrays import floating, intake_anywhere, sliceable
-from nbconv.backend import Array
 from nbconv.compat._shapes import shape_of
+from nbconv.core.program import Array
+from nbconv.core.shapes import Shape
+from nbconv.dispatch.arrays import floating, intake_anywhere, sliceable
+from nbconv.dispatch.options import PerAxis, integer, layout_named, per_axis, real_number, wanted_gradients
 from nbconv.ops.elementwise import copied
-from nbconv.options import PerAxis, integer, layout_named, per_axis, real_number, wanted_gradients
-from nbconv.shapes import Shape
 
 __all__ = ["OctaveDiffs", "convolution_octave", "convolution_octave_backward", "convolution_octave_shapes", "interp"]
 

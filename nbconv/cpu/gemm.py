@@ -7,25 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from nbconv.cpu.boxes import outer_sum
-from nbconv.cpu.combine import combine
-from nbconv.cpu.compiler import Thread, Worker, kernel
-from nbconv.cpu.convert import IN, OUT
-from nbconv.cpu.microkernel import block_pitch, multiply, multiply_cycles, panel_of, panel_width
-from nbconv.cpu.operands import Operand, address_in, operand
-from nbconv.cpu.pool import pool
-from nbconv.cpu.records import Ints, Reals, Record
-from nbconv.cpu.runtime import Regions, Workload
-from nbconv.cpu.simd import lane_count, load, store
-from nbconv.cpu.split import WANTED_TASKS, even_chunk
-from nbconv.cpu.steps import Steps
-from nbconv.cpu.transfer import clear, transfer
-from nbconv.shapes import ceil_div
-from nbconv.views import DType, View
+from nbconv.core.shapes import ceil_div, even_chunk
+from nbconv.core.views import DType, View
+from nbconv.cpu.elementwise import combine
+from nbconv.cpu.jit.compiler import Thread, Worker, kernel
+from nbconv.cpu.jit.records import Ints, Reals, Record
+from nbconv.cpu.jit.simd import lane_count, load, store
+from nbconv.cpu.microkernels.dense import block_pitch, multiply, multiply_cycles, panel_of, panel_width
+from nbconv.cpu.runtime.steps import Steps
+from nbconv.cpu.runtime.tasks import Regions, Workload
+from nbconv.cpu.runtime.threads import pool
+from nbconv.cpu.staging.boxes import outer_sum
+from nbconv.cpu.staging.convert import IN, OUT
+from nbconv.cpu.staging.operands import Operand, address_in, operand
+from nbconv.cpu.staging.transfer import clear, transfer
+from nbconv.cpu.tuning import TUNING, WANTED_TASKS
 
-_BLOCK_DEPTH = 256
-_BLOCK_ROWS = 192
-_BLOCK_COLUMNS = 512
 _LEAST_BLOCK = 48
 # BLAS is faster on very large products and on narrow ones. But its idle threads spin after a call,
 # and slow our next ones, so it gets only those that are long enough to repay that.
@@ -132,7 +129,7 @@ def _multiply_block(job: Job, thread: Thread, task: int) -> None:
 
 def _matrices(view: View, steps: Steps) -> Matrices:
     starts = outer_sum(np.arange(size) * stride for size, stride in zip(view.shape[:-2], view.strides, strict=False))
-    return Matrices(operand(view[(0,) * (view.ndim - 2)], steps.real), starts)
+    return Matrices(array=operand(view[(0,) * (view.ndim - 2)], steps.real), starts=starts)
 
 
 def _suits_blas(view: View, real: DType) -> bool:
@@ -177,7 +174,8 @@ def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta:
         # Vectors run along a result's rows, so make those the longer side.
         a, b, c, out = (view.moveaxis(-1, -2) for view in (b, a, c, out))
     (rows, columns), depth, results = out.shape[-2:], a.shape[-1], math.prod(out.shape[:-2])
-    block_rows, block_columns = even_chunk(rows, _BLOCK_ROWS, 1), even_chunk(columns, _BLOCK_COLUMNS, panel)
+    most_rows, most_columns, most_depth = TUNING.gemm_block
+    block_rows, block_columns = even_chunk(rows, most_rows, 1), even_chunk(columns, most_columns, panel)
     while results * ceil_div(rows, block_rows) * ceil_div(columns, block_columns) < WANTED_TASKS:
         if block_columns >= max(block_rows, 2 * _LEAST_BLOCK):
             block_columns = even_chunk(block_columns, ceil_div(block_columns, 2), panel)
@@ -185,18 +183,35 @@ def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta:
             block_rows = ceil_div(block_rows, 2)
         else:
             break
-    block_depth, summed = min(depth, _BLOCK_DEPTH), math.prod(a.shape[:-2]) // results
+    block_depth, summed = min(depth, most_depth), math.prod(a.shape[:-2]) // results
     a_pitch, pitch, regions = block_pitch(block_depth, real), block_pitch(block_columns, real), Regions()
-    _, *places = map(
-        regions.reserve, (block_rows * a_pitch, block_depth * panel, block_rows * pitch, block_rows * pitch)
+    row_blocks, column_blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
+    regions.reserve(block_rows * a_pitch)
+    job = Job(
+        a=_matrices(a, steps),
+        b=_matrices(b, steps),
+        c=_matrices(c, steps),
+        out=_matrices(out, steps),
+        factors=np.array([alpha, beta], real),
+        summed=summed,
+        rows=rows,
+        columns=columns,
+        depth=depth,
+        block_rows=block_rows,
+        block_columns=block_columns,
+        block_depth=block_depth,
+        row_blocks=row_blocks,
+        column_blocks=column_blocks,
+        a_pitch=a_pitch,
+        pitch=pitch,
+        a_rows=np.arange(block_rows, dtype=np.int64) * a_pitch,
+        a_columns=np.arange(block_depth, dtype=np.int64),
+        b_at=regions.reserve(block_depth * panel),
+        sums_at=regions.reserve(block_rows * pitch),
+        c_at=regions.reserve(block_rows * pitch),
     )
-    blocks = ceil_div(rows, block_rows), ceil_div(columns, block_columns)
-    sizes = summed, rows, columns, depth, block_rows, block_columns, block_depth, *blocks, a_pitch, pitch
-    tables = np.arange(block_rows, dtype=np.int64) * a_pitch, np.arange(block_depth, dtype=np.int64)
-    stacks = _matrices(a, steps), _matrices(b, steps), _matrices(c, steps), _matrices(out, steps)
-    job = Job(*stacks, np.array([alpha, beta], real), *sizes, *tables, *places)
     cycles = (block_rows + 8) * multiply_cycles(summed * depth, block_columns, real)
-    load = Workload(results * math.prod(blocks), cycles, regions.size, 3 * max(block_rows, block_depth))
+    load = Workload(results * row_blocks * column_blocks, cycles, regions.size, 3 * max(block_rows, block_depth))
     steps.launch(_multiply_block, job, load)
 
 

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from nbconv.backend import Normalisation
-from nbconv.cpu.boxes import Footprint, Grid, gather, pixel_boxes, scatter, shape_number
-from nbconv.cpu.compiler import Thread, Worker, inlined
-from nbconv.cpu.microkernel import lanes_of
-from nbconv.cpu.operands import Operand, operand
-from nbconv.cpu.records import Reals, Record, is_set
-from nbconv.cpu.runtime import Regions, Workload
-from nbconv.cpu.simd import Vector, lane_count, load, load_first, power, sqrt, store
-from nbconv.cpu.steps import Steps
-from nbconv.cpu.transfer import clear
-from nbconv.shapes import round_up
-from nbconv.views import View
+from nbconv.core.program import Normalisation
+from nbconv.core.shapes import round_up
+from nbconv.core.views import View
+from nbconv.cpu.jit.compiler import Thread, Worker, inlined
+from nbconv.cpu.jit.records import Reals, Record, is_set
+from nbconv.cpu.jit.simd import Vector, lane_count, load, load_first, power, sqrt, store
+from nbconv.cpu.microkernels.dense import lanes_of
+from nbconv.cpu.runtime.steps import Steps
+from nbconv.cpu.runtime.tasks import Regions, Workload
+from nbconv.cpu.staging.boxes import Footprint, Grid, gather, pixel_boxes, scatter, shape_number
+from nbconv.cpu.staging.operands import Operand, operand
+from nbconv.cpu.staging.transfer import clear
 
 
 class Job(Record):
@@ -79,13 +79,14 @@ def _normalise(job: Job, thread: Thread, task: int) -> None:
                 store(products + term, load_first(products + term, channels - c))
             else:
                 store(x + i, load(x + i) / _divisor(base, beta))
-    for pixel in range(footprint.pixels if is_set(job.dy) else 0):
-        for c in range(0, channels, lanes):
-            i, term = pixel * footprint.pitch + c, pixel * job.terms_pitch + c
-            store(
-                x + i,
-                load(dy + i) - 2 * scale * beta * load(x + i) * _window_sum(products + term, job.above, job.below),
-            )
+    if is_set(job.dy):
+        for pixel in range(footprint.pixels):
+            for c in range(0, channels, lanes):
+                i, term = pixel * footprint.pitch + c, pixel * job.terms_pitch + c
+                store(
+                    x + i,
+                    load(dy + i) - 2 * scale * beta * load(x + i) * _window_sum(products + term, job.above, job.below),
+                )
     scatter(job.out, footprint, task, 0, channels, x, thread)
 
 
@@ -98,20 +99,21 @@ def lrn(steps: Steps, rule: Normalisation, x: View, dy: View | None, out: View) 
     margin, pixels = round_up(below, lanes_of(real)), footprints[0].pixels
     terms_pitch, block, regions = round_up(channels, lanes_of(real)) + margin, pixels * footprints[0].pitch, Regions()
     _, dy_at, terms_at, products_at = map(regions.reserve, [block, block, *[margin + pixels * terms_pitch] * 2])
-    operands = operand(x, real), (operand(dy, real),) if dy else (), operand(out, real)
     constants = np.array([rule.k, rule.alpha / rule.size, rule.beta], real)
     job = Job(
-        grid,
-        footprints,
-        *operands,
-        channels,
-        below,
-        above,
-        constants,
-        margin,
-        terms_pitch,
-        terms_at,
-        dy_at,
-        products_at,
+        grid=grid,
+        footprints=footprints,
+        x=operand(x, real),
+        dy=(operand(dy, real),) if dy else (),
+        out=operand(out, real),
+        channels=channels,
+        below=below,
+        above=above,
+        constants=constants,
+        margin=margin,
+        terms_pitch=terms_pitch,
+        terms_at=terms_at,
+        dy_at=dy_at,
+        products_at=products_at,
     )
     steps.launch(_normalise, job, Workload(grid.boxes, block * (4 + below / 2), regions.size, footprints[0].list_space))

@@ -1,21 +1,21 @@
 """The CPU's `Program`."""
 
-from nbconv.cpu.argmax import argmax
-from nbconv.cpu.columns import col2im, im2col
-from nbconv.cpu.combine import combine, reduce
-from nbconv.cpu.conv import conv, conv_and_halve, conv_input_gradient, conv_weight_gradient
+from nbconv.cpu.conv.bias_gradient import channel_sums
+from nbconv.cpu.conv.passes import conv, conv_and_halve, conv_phases, conv_weight_gradient
+from nbconv.cpu.elementwise import combine, reduce, softmax
 from nbconv.cpu.gemm import gemm, integer_gemm
-from nbconv.cpu.indexed import check_indices, move_indexed
 from nbconv.cpu.lrn import lrn
-from nbconv.cpu.resample import resample
-from nbconv.cpu.steps import Steps
-from nbconv.cpu.sums import channel_sums
+from nbconv.cpu.resample.argmax import argmax
+from nbconv.cpu.resample.columns import col2im, im2col
+from nbconv.cpu.resample.indexed import check_indices, move_indexed
+from nbconv.cpu.resample.separable import resample
+from nbconv.cpu.runtime.steps import Steps
 
 
 class CpuProgram(Steps):
     conv = conv
     conv_and_halve = conv_and_halve
-    conv_input_gradient = conv_input_gradient
+    conv_phases = conv_phases
     conv_weight_gradient = conv_weight_gradient
     channel_sums = channel_sums
     resample = resample
@@ -29,3 +29,4 @@ class CpuProgram(Steps):
     integer_gemm = integer_gemm
     reduce = reduce
     combine = combine
+    softmax = softmax

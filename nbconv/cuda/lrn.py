@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from nbconv.backend import Normalisation
-from nbconv.cuda.kernels import FLOATS, Element, Elements, Index, Kernel, Unsigned, Variant, variants
+from nbconv.core.program import Normalisation
+from nbconv.core.views import View
 from nbconv.cuda.planes import Strides, Walk, walker
-from nbconv.cuda.runtime import THREADS, cuda
-from nbconv.cuda.staging import is_channels_last, readable, slabs, writable
-from nbconv.cuda.steps import Steps
-from nbconv.views import View
+from nbconv.cuda.runtime.driver import THREADS, cuda
+from nbconv.cuda.runtime.kernels import FLOATS, Element, Elements, Index, Kernel, Unsigned, Variant, variants
+from nbconv.cuda.runtime.steps import Steps
+from nbconv.cuda.staging import readable, slabs, writable
 
 # The gradient takes two launches: `out = dy / divisor` with each element's product, then the correction by those.
 _FORWARD, _SCALE, _CORRECT = range(3)
@@ -81,7 +81,7 @@ def lrn(steps: Steps, rule: Normalisation, x: View, dy: View | None, out: View) 
             data = arriving = products = readable(steps, x[samples], flat=True)
             if dy:
                 arriving = readable(steps, dy[samples], flat=True)
-                products = steps.temporary(y.shape, channels_last=is_channels_last(y))
+                products = steps.temporary(y.shape, channels_last=y.has_channels_innermost)
             job = Job(
                 x=data,
                 dy=arriving,

@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from nbconv.cuda.kernels import Divisor, Index, Unsigned, Variant, divider
-from nbconv.cuda.runtime import device_function
-from nbconv.cuda.staging import is_channels_last
-from nbconv.views import View
+from nbconv.core.views import View
+from nbconv.cuda.runtime.driver import device_function
+from nbconv.cuda.runtime.kernels import Divisor, Index, Unsigned, Variant, divider
 
 
 class Strides(NamedTuple):
@@ -31,8 +30,8 @@ class Walk(NamedTuple):
 
     @classmethod
     def over(cls, view: View) -> "Walk":
-        middle, inner = (view.shape[1], math.prod(view.shape[2:]))[:: -1 if is_channels_last(view) else 1]
-        return cls(view.size, Divisor.of(inner), Divisor.of(middle), is_channels_last(view))
+        middle, inner = (view.shape[1], math.prod(view.shape[2:]))[:: -1 if view.has_channels_innermost else 1]
+        return cls(view.size, Divisor.of(inner), Divisor.of(middle), view.has_channels_innermost)
 
 
 def walker(variant: Variant) -> tuple[Callable[[Walk, Any], tuple[Any, Any, Any]], Callable[..., Any]]:

@@ -1,18 +1,17 @@
 """The GPU's `Program`."""
 
-from nbconv.cuda.combine import combine
-from nbconv.cuda.conv import conv, conv_input_gradient, conv_weight_gradient
-from nbconv.cuda.indexed import check_indices, move_indexed
+from nbconv.cuda.contraction.conv import conv, conv_weight_gradient
+from nbconv.cuda.contraction.products import channel_sums, gemm, integer_gemm, reduce
+from nbconv.cuda.elementwise import combine
 from nbconv.cuda.lrn import lrn
-from nbconv.cuda.products import channel_sums, gemm, integer_gemm, reduce
-from nbconv.cuda.resample import argmax, col2im, im2col, resample
+from nbconv.cuda.resample.indexed import check_indices, move_indexed
+from nbconv.cuda.resample.separable import argmax, col2im, im2col, resample
+from nbconv.cuda.runtime.steps import Steps
 from nbconv.cuda.softmax import softmax
-from nbconv.cuda.steps import Steps
 
 
 class CudaProgram(Steps):
     conv = conv
-    conv_input_gradient = conv_input_gradient
     conv_weight_gradient = conv_weight_gradient
     channel_sums = channel_sums
     resample = resample
@@ -30,3 +29,6 @@ class CudaProgram(Steps):
 
     def conv_and_halve(self, *_: object) -> None:
         """No kernel here does both."""
+
+    def conv_phases(self, *_: object) -> bool:
+        return False

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from nbconv.cuda.combine import combine
-from nbconv.cuda.kernels import FLOATS, Elements, Index, Kernel, Variant, variants
-from nbconv.cuda.runtime import THREADS, cuda
+from nbconv.core.views import View
+from nbconv.cuda.elementwise import combine
+from nbconv.cuda.runtime.driver import THREADS, cuda
+from nbconv.cuda.runtime.kernels import FLOATS, Elements, Index, Kernel, Variant, variants
+from nbconv.cuda.runtime.steps import Steps
 from nbconv.cuda.staging import writable
-from nbconv.cuda.steps import Steps
-from nbconv.views import View
 
 
 class Job(NamedTuple):

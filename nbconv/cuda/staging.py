@@ -4,16 +4,24 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-from nbconv.cuda.combine import combine
-from nbconv.cuda.steps import Steps
-from nbconv.shapes import Shape
-from nbconv.views import DType, View
+from nbconv.core.shapes import Shape
+from nbconv.core.views import DType, View
+from nbconv.cuda.elementwise import combine
+from nbconv.cuda.runtime.steps import Steps
 
 _SLAB_BYTES = 64 << 20
 _LONGEST_STRETCH = 1 << 19
+
+
+def offsets(view: View | None, axis: int) -> Any:
+    """Of each position along an axis, in real numbers."""
+    if view is None:
+        return 0
+    return np.arange(view.shape[axis]) * (view.strides[axis] // view.part(False).dtype.itemsize)
 
 
 def is_native(view: View, dtype: DType) -> bool:
@@ -26,11 +34,6 @@ def has_flat_planes(view: View) -> bool:
     return all(outer == size * inner for (_, outer), (size, inner) in itertools.pairwise(axes))
 
 
-def is_channels_last(view: View) -> bool:
-    moving = [abs(stride) for size, stride in zip(view.shape[2:], view.strides[2:], strict=True) if size > 1]
-    return view.shape[1] > 1 and abs(view.strides[1]) < min(moving, default=math.inf)
-
-
 def temporary_like(steps: Steps, view: View, shape: Shape | None = None, dtype: DType | None = None) -> View:
     """With its axes in the same order in memory. A complex view gets complex numbers."""
     order = sorted(range(view.ndim), key=lambda axis: -abs(view.strides[axis]))
@@ -40,7 +43,7 @@ def temporary_like(steps: Steps, view: View, shape: Shape | None = None, dtype: 
 
 def _stand_in(steps: Steps, view: View, dtype: DType | None, flat: bool) -> View:
     if not view.is_complex and flat:
-        return steps.temporary(view.shape, channels_last=is_channels_last(view), dtype=dtype)
+        return steps.temporary(view.shape, channels_last=view.has_channels_innermost, dtype=dtype)
     return temporary_like(steps, view, dtype=None if view.is_complex else dtype)
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
-Operator = Callable[..., Any]
+from nbconv.dispatch.routes import Operator
+
 # An argument's name; and if that is a named tuple of weights, the field.
 Place = tuple[str, str | None]
 
@@ -33,7 +34,12 @@ def _as_tensor(array: Any) -> torch.Tensor | None:
 class _Bridge(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, operator: Operator, backward: Operator, others: dict[str, Any], places: list[Place], *tensors: Any
+        context: Any,
+        operator: Callable[..., Any],
+        backward: Callable[..., Any],
+        others: dict[str, Any],
+        places: list[Place],
+        *tensors: Any,
     ) -> Any:
         context.call = backward, others, places
         context.save_for_backward(*tensors)
@@ -58,11 +64,13 @@ class _Bridge(torch.autograd.Function):
         return None, None, None, None, *map(_as_tensor, gradients)
 
 
-def attached(operator: Operator, backward: Operator, arguments: dict[str, Any]) -> Any:
+def run(operator: Operator, arguments: dict[str, Any]) -> Any:
     """Run a forward operator, and record it in the graph."""
+    if operator.gradient is None:
+        return operator.function(**arguments)  # Its intake names the tensor that it refuses.
     if arguments.pop("out", None) is not None:
         raise TypeError("out cannot be used with a tensor that requires grad; leave it out, or use torch.no_grad()")
     tensors = dict(_tensors(arguments))
     # Tensors are kept only through `save_for_backward`, so that autograd frees them.
     others = _filled(arguments, list(tensors), [None] * len(tensors))
-    return _Bridge.apply(operator, backward, others, list(tensors), *tensors.values())
+    return _Bridge.apply(operator.function, operator.gradient, others, list(tensors), *tensors.values())

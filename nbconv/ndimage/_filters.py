@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from nbconv import libraries, options
-from nbconv.arrays import intake
-from nbconv.backend import Array
+from nbconv.core.program import Array
+from nbconv.core.shapes import MAX_RANK, Shape
+from nbconv.core.views import DType
+from nbconv.dispatch import libraries, options
+from nbconv.dispatch.arrays import intake
+from nbconv.dispatch.options import PerAxis
 from nbconv.ndimage._stencil import Stencil, apply
-from nbconv.options import PerAxis
-from nbconv.shapes import MAX_RANK, Shape
-from nbconv.views import DType
 
 # SciPy's name for each mode, and ours.
 _MODES = {"reflect": "symmetric", "constant": "zeros", "nearest": "replicate", "mirror": "reflect", "wrap": "circular"}

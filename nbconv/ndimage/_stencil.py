@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbconv.api import conv
-from nbconv.options import padding_modes
-from nbconv.shapes import MAX_RANK, ZEROS, Shape, ceil_div
-from nbconv.tables import border_source
-from nbconv.views import DType
+from nbconv.core.shapes import MAX_RANK, ZEROS, Shape, ceil_div
+from nbconv.core.tables import border_source
+from nbconv.core.views import DType
+from nbconv.dispatch.options import padding_modes
 
 _TILE_ELEMENTS = 1 << 18
 _SHORT_ROW = 16  # rows shorter than this waste the kernel's vectors

@@ -4,15 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from nbconv import arrays
-from nbconv.backend import Array, Program
-from nbconv.calls import call
-from nbconv.ops.convolver import gradient_for
+from nbconv.core.program import Array, Program
+from nbconv.core.shapes import Axis, Shape
+from nbconv.core.views import View
+from nbconv.dispatch import arrays
+from nbconv.dispatch.calls import call
+from nbconv.dispatch.options import Layout, Padding, PerAxis, integer, layout_named, per_axis, sizes_argument
 from nbconv.ops.separable import matching_parts, spatial_lengths
 from nbconv.ops.windows import Window
-from nbconv.options import Layout, Padding, PerAxis, integer, layout_named, per_axis, sizes_argument
-from nbconv.shapes import Axis, Shape
-from nbconv.views import View
 
 
 class _Unrolling(NamedTuple):
@@ -24,12 +23,14 @@ class _Unrolling(NamedTuple):
 
     @property
     def image_shape(self) -> Shape:
-        return self.layout.shape_out((self.batch, self.groups * self.channels, *(axis.length for axis in self.axes)))
+        return self.layout.shape_out(
+            (self.batch, self.groups * self.channels, *(axis.input_size for axis in self.axes))
+        )
 
     @property
     def columns_shape(self) -> Shape:
         height = self.groups * self.channels * math.prod(axis.kernel for axis in self.axes)
-        shape = (self.batch, height, *(axis.size for axis in self.axes))
+        shape = (self.batch, height, *(axis.output_size for axis in self.axes))
         return shape[1:] if self.layout.bare else self.layout.shape_out(shape)
 
     def image(self, view: View) -> View:
@@ -98,7 +99,7 @@ def _plan_im2col(program: Program, x: View, out: View | None, *options: Any) -> 
 
 def _plan_im2col_backward(program: Program, x: View, dy: View, *options: Any) -> list[View]:
     plan = _unrolling("x", x.shape, *options)
-    dy, dx = arrays.check_gradient("dy", dy, plan.columns_shape, arrays.result_type(x)), gradient_for(program, x)
+    dy, dx = arrays.check_gradient("dy", dy, plan.columns_shape, arrays.result_type(x)), arrays.gradient_for(program, x)
     plan.add_up(program, dy, dx)
     return [dx]
 
@@ -112,7 +113,10 @@ def _plan_col2im(program: Program, cols: View, out: View | None, *options: Any) 
 
 def _plan_col2im_backward(program: Program, cols: View, dy: View, *options: Any) -> list[View]:
     plan = _rolling(cols, *options)
-    dy, dcols = arrays.check_gradient("dy", dy, plan.image_shape, arrays.result_type(cols)), gradient_for(program, cols)
+    dy, dcols = (
+        arrays.check_gradient("dy", dy, plan.image_shape, arrays.result_type(cols)),
+        arrays.gradient_for(program, cols),
+    )
     plan.unroll(program, dy, dcols)
     return [dcols]
 

@@ -5,26 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from nbconv import libraries
-from nbconv.arrays import real_type
-from nbconv.backend import Array, Program
-from nbconv.calls import call
-from nbconv.shapes import Shape
-from nbconv.views import DType, View
+from nbconv.core.activation import NO_ACTIVATION, RELU, Activation
+from nbconv.core.program import Array, Program
+from nbconv.core.shapes import Shape
+from nbconv.core.views import DType, View
+from nbconv.dispatch.arrays import real_type
+from nbconv.dispatch.calls import call
 
 
-def _plan_copy(program: Program, x: View, plus: View | None, name: str | None, shape: Any, relu: bool) -> list[View]:
+def _plan_copy(
+    program: Program, x: View, plus: View | None, name: str | None, shape: Any, activation: Activation
+) -> list[View]:
     dtype = np.dtype(name or x.dtype).newbyteorder("=")
     y, program.real = program.result(x.shape if shape is None else shape, dtype), real_type(dtype)
-    program.combine(View.contiguous(y.slot, 0, x.shape, dtype), [(1, term) for term in (x, plus) if term], relu)
+    program.combine(View.contiguous(y.slot, 0, x.shape, dtype), [(1, term) for term in (x, plus) if term], activation)
     return [y]
 
 
 def copied(
-    x: Array, *, plus: Array | None = None, dtype: DType | None = None, shape: Shape | None = None, relu: bool = False
+    x: Array,
+    *,
+    plus: Array | None = None,
+    dtype: DType | None = None,
+    shape: Shape | None = None,
+    activation: Activation = NO_ACTIVATION,
 ) -> Array:
     """A C-ordered copy in the library of `x`, with each of the given changes."""
-    return call(_plan_copy, {"x": x, "plus": plus}, (None if dtype is None else dtype.str, shape, relu))[0]
+    return call(_plan_copy, {"x": x, "plus": plus}, (None if dtype is None else dtype.str, shape, activation))[0]
 
 
 def reshaped(x: Array, shape: Shape) -> Array:
@@ -32,10 +39,10 @@ def reshaped(x: Array, shape: Shape) -> Array:
 
 
 def relu(x: Array) -> Array:
-    return copied(x, relu=True) if libraries.is_on_gpu(x) else np.maximum(x, 0)
+    return copied(x, activation=Activation(RELU))
 
 
-def _plan_softmax(program: Any, x: View) -> list[View]:
+def _plan_softmax(program: Program, x: View) -> list[View]:
     x = x.moveaxis(-1, 1)
     y = program.result((x.shape[0], math.prod(x.shape[1:])), x.dtype)
     program.softmax(x, View.contiguous(y.slot, 0, x.shape, x.dtype))
@@ -44,8 +51,4 @@ def _plan_softmax(program: Any, x: View) -> list[View]:
 
 def softmax(x: Array) -> Array:
     """Over all but the batch axis of a floating, channels-last array. The result's columns are channels first."""
-    if libraries.is_on_gpu(x):
-        return call(_plan_softmax, {"x": x}, ())[0]
-    scores = np.moveaxis(x, -1, 1).reshape(len(x), math.prod(x.shape[1:]))
-    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
+    return call(_plan_softmax, {"x": x}, ())[0]

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbconv import arrays
-from nbconv.backend import Array, Program
-from nbconv.calls import call
-from nbconv.ops.convolver import gradient_for
-from nbconv.options import flag, is_finite, wanted_gradients
-from nbconv.shapes import Shape
-from nbconv.views import DType, View, any_complex
+from nbconv.core.program import Array, Program
+from nbconv.core.shapes import Shape
+from nbconv.core.views import DType, View, any_complex
+from nbconv.dispatch import arrays
+from nbconv.dispatch.calls import call
+from nbconv.dispatch.options import flag, is_finite, wanted_gradients
 
 
 class GemmGrads(NamedTuple):
@@ -137,7 +136,7 @@ def _plan_backward(
         )
 
     da, db, dc = (
-        gradient_for(program, view) if view and name in wanted else None
+        arrays.gradient_for(program, view) if view and name in wanted else None
         for name, view in zip("abc", (a, b, c), strict=True)
     )
     if da:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nbconv import arrays, tables
-from nbconv.backend import Array, Program
-from nbconv.calls import call
+from nbconv.core import lowering, tables
+from nbconv.core.program import Array, Program
+from nbconv.core.shapes import Shape
+from nbconv.core.tables import Taps
+from nbconv.core.views import View
+from nbconv.dispatch import arrays
+from nbconv.dispatch.calls import call
+from nbconv.dispatch.options import LARGEST_SIZE, PerAxis, choice, each_axis, flag, real_number, sizes_argument
 from nbconv.ops import separable
-from nbconv.options import LARGEST_SIZE, PerAxis, choice, each_axis, flag, real_number, sizes_argument
-from nbconv.shapes import Shape
-from nbconv.tables import Taps
-from nbconv.views import View
 
 NEAREST_MODES = ("nearest", "nearest-exact")
 _MODES = (*NEAREST_MODES, "linear", "bilinear", "trilinear", "cubic", "bicubic")
@@ -52,9 +53,7 @@ def resizing(lengths: Shape, size: Any, scale_factor: Any, mode: Any, align_corn
 def _plan_nearest(program: Program, x: View, out: View | None, layout: Any, *options: Any) -> list[View]:
     order, taps, shape = separable.fitted(x, layout, resizing, options)
     y = arrays.result_or_out(program, out, shape, x.dtype.newbyteorder("="))
-    for source, target in zip(order.view_in(x).exact_parts(), order.view_in(y).exact_parts(), strict=True):
-        # The maximum of one tap is an exact copy, even of -0.0.
-        program.resample(source, taps, target, take_max=True)
+    lowering.copy_picked(program, order.view_in(x), taps, order.view_in(y))
     return [y]
 
 

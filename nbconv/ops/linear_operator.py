@@ -7,14 +7,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from nbconv import arrays
-from nbconv.backend import Array
-from nbconv.ops.conv import Conv, conv_shape
-from nbconv.ops.conv_transpose import ConvTranspose
+from nbconv.core.program import Array
+from nbconv.core.shapes import Shape
+from nbconv.core.views import DType
+from nbconv.dispatch import arrays
+from nbconv.dispatch.options import Padding, PerAxis, layout_named
+from nbconv.ops.conv.plain import Conv, conv_shape
+from nbconv.ops.conv.transposed import ConvTranspose
 from nbconv.ops.windows import CONV_OPTIONS
-from nbconv.options import Padding, PerAxis, layout_named
-from nbconv.shapes import Shape
-from nbconv.views import DType
 
 
 def _multiply(layer: Callable[[Array], Array], shape: Shape, dtype: DType, vector: Array) -> Array:

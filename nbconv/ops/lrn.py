@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from nbconv import arrays
-from nbconv.backend import Array, Normalisation, Program
-from nbconv.calls import call
-from nbconv.ops.convolver import gradient_for
+from nbconv.core.program import Array, Normalisation, Program
+from nbconv.core.views import View
+from nbconv.dispatch import arrays
+from nbconv.dispatch.calls import call
+from nbconv.dispatch.options import Layout, integer, layout_named, real_number
 from nbconv.ops.separable import spatial_lengths
-from nbconv.options import Layout, integer, layout_named, real_number
-from nbconv.views import View
 
 
 def checked_lrn(x: View, size: Any, alpha: Any, beta: Any, k: Any, layout: Any) -> tuple[Normalisation, Layout]:
@@ -29,7 +28,7 @@ def _plan_forward(program: Program, x: View, out: View | None, *options: Any) ->
 
 def _plan_backward(program: Program, x: View, dy: View, *options: Any) -> list[View]:
     rule, order = checked_lrn(x, *options)
-    dy, dx = arrays.check_gradient("dy", dy, x.shape, arrays.result_type(x)), gradient_for(program, x)
+    dy, dx = arrays.check_gradient("dy", dy, x.shape, arrays.result_type(x)), arrays.gradient_for(program, x)
     program.lrn(rule, order.view_in(x), order.view_in(dy), order.view_in(dx))
     return [dx]
 

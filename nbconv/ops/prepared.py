@@ -3,10 +3,11 @@
 import operator
 from typing import Any
 
-from nbconv.arrays import host_copy
-from nbconv.backend import Array, Kept
-from nbconv.options import choice, is_sequence
-from nbconv.views import DType
+from nbconv.core.activation import NO_ACTIVATION, RELU, Activation
+from nbconv.core.program import Array, Kept
+from nbconv.core.views import DType
+from nbconv.dispatch.arrays import host_copy
+from nbconv.dispatch.options import choice, is_sequence
 
 _PICKLE_FORMAT = 1
 
@@ -16,10 +17,10 @@ def snapshot(name: str, weights: Array) -> Array:
     return host_copy(name, weights)
 
 
-def wants_relu(activation: str | None, result: DType) -> bool:
+def checked_activation(activation: str | None, result: DType) -> Activation:
     if activation and result.kind == "c":
         raise TypeError(f"activation {activation!r} needs a real result, but this one is {result}")
-    return activation == "relu"
+    return Activation(RELU) if activation else NO_ACTIVATION
 
 
 def _plain(option: Any) -> Any:

@@ -6,14 +6,13 @@ Such an operator is a `build(lengths, *options)` that checks its options and ret
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nbconv import arrays
-from nbconv.backend import Array, Program
-from nbconv.calls import call
-from nbconv.ops.convolver import gradient_for
-from nbconv.options import Layout, layout_named
-from nbconv.shapes import Shape
-from nbconv.tables import Taps
-from nbconv.views import View
+from nbconv.core.program import Array, Program
+from nbconv.core.shapes import Shape
+from nbconv.core.tables import Taps
+from nbconv.core.views import View
+from nbconv.dispatch import arrays
+from nbconv.dispatch.calls import call
+from nbconv.dispatch.options import Layout, layout_named
 
 Build = Callable[..., list[Taps]]
 
@@ -29,7 +28,7 @@ def fitted(x: View, layout: Any, build: Build, options: Sequence[Any]) -> tuple[
     """The layout, the maps, and the result's shape in that layout."""
     order = layout_named(layout)
     taps = build(spatial_lengths("x", x.shape, order), *options)
-    return order, taps, order.shape_out((*order.shape_in(x.shape)[:2], *(axis.size for axis in taps)))
+    return order, taps, order.shape_out((*order.shape_in(x.shape)[:2], *(axis.output_size for axis in taps)))
 
 
 def _plan_forward(program: Program, x: View, out: View | None, build: Build, layout: Any, *options: Any) -> list[View]:
@@ -41,7 +40,7 @@ def _plan_forward(program: Program, x: View, out: View | None, build: Build, lay
 
 def _plan_backward(program: Program, x: View, dy: View, build: Build, layout: Any, *options: Any) -> list[View]:
     order, taps, shape = fitted(x, layout, build, options)
-    dy, dx = arrays.check_gradient("dy", dy, shape, arrays.result_type(x)), gradient_for(program, x)
+    dy, dx = arrays.check_gradient("dy", dy, shape, arrays.result_type(x)), arrays.gradient_for(program, x)
     for source, target in matching_parts(program, order.view_in(dy), order.view_in(dx)):
         program.resample(source, [axis.transposed for axis in taps], target)
     return [dx]

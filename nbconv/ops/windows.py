@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from nbconv import options
-from nbconv.options import Layout, Pads
-from nbconv.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, is_winograd
+from nbconv.core.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, is_winograd
+from nbconv.dispatch import options
+from nbconv.dispatch.options import Layout, Pads
 
 CONV_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "layout", "algorithm")
 ALGORITHMS = ("auto", "direct", "im2col", "winograd", "fft")

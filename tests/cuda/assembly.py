@@ -18,14 +18,14 @@ from types import SimpleNamespace
 from unittest import mock
 
 import nbconv.cuda
-from nbconv.cuda import runtime
-from nbconv.cuda.kernels import Kernel, is_record
+from nbconv.cuda.runtime import driver
+from nbconv.cuda.runtime.kernels import Kernel, is_record
 
 ARCHITECTURES = {"sm_80": (8, 0, ""), "sm_90": (9, 0, "a")}  # as Numba names them for these devices
 
 
 def every_kernel():
-    modules = (importlib.import_module(f"nbconv.cuda.{m.name}") for m in pkgutil.iter_modules(nbconv.cuda.__path__))
+    modules = (importlib.import_module(m.name) for m in pkgutil.walk_packages(nbconv.cuda.__path__, "nbconv.cuda."))
     found = {value: None for module in modules for value in vars(module).values() if isinstance(value, Kernel)}
     return {kernel.build(kernel.variants[0]).__name__: kernel for kernel in found}
 
@@ -101,7 +101,7 @@ def launched_sizes(kernel, variant):
         mock.patch("numba.cuda.cudadrv.driver._to_core_stream"),
         warnings.catch_warnings(action="error"),
     ):
-        runtime.launch(kernel.compiled(variant), (1, 1), 0, None, job)
+        driver.launch(kernel.compiled(variant), (1, 1), 0, None, job)
     return [8 if isinstance(value, int) else ctypes.sizeof(value) for value in launch.call_args.args[3:]]
 
 

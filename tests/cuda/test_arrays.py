@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import nbconv
-from nbconv.cuda import runtime
+from nbconv.cuda.runtime import driver
 from tests import reference
 from tests.backends import backend_named
 from tests.cuda.test_kernels import ON_THE_GPU, SMALL, arguments_for, both_ways
@@ -33,7 +33,7 @@ class Exported:
         image = np.zeros(high - self._low + 8, np.uint8)
         self._in(image)[...] = view
         self._memory = backend_named("numba").place(image)
-        data = runtime.address_of(self._memory) + view.ctypes.data - self._low, False
+        data = driver.address_of(self._memory) + view.ctypes.data - self._low, False
         self.__cuda_array_interface__ = view.__array_interface__ | {"data": data, **extra}
 
     def _in(self, image):
@@ -106,7 +106,7 @@ def test_a_layer_uploads_its_snapshot_once(gpu, rng, monkeypatch):
     assert_close(gpu.wrap(layer)(x), want, "f4")
     assert_close(gpu.wrap(layer)(x.astype("f8")), want, "f8")
     assert_close(gpu.wrap(pickle.loads(pickle.dumps(layer)))(x), want, "f4")
-    monkeypatch.setattr(runtime, "upload", None)
+    monkeypatch.setattr(driver, "upload", None)
     assert_close(gpu.wrap(layer)(x), want, "f4")
 
 
@@ -123,7 +123,7 @@ def test_refusals(numba):
         (lambda: nbconv.Conv(host)(host, out=x), TypeError, "x is on the host"),
         (lambda: nbconv.lrn(x, 3, out=x), ValueError, "out overlaps x"),
         (lambda: nbconv.lrn(x, 3, out=w), ValueError, "out must have shape"),
-        (lambda: nbconv.lrn(x, 3, out=Exported(host, data=(runtime.address_of(w), True))), ValueError, "read-only"),
+        (lambda: nbconv.lrn(x, 3, out=Exported(host, data=(driver.address_of(w), True))), ValueError, "read-only"),
         (lambda: nbconv.lrn(Exported(host, mask=x), 3), TypeError, "has a mask"),
         (lambda: nbconv.lrn(Exported(host, typestr="|V8"), 3), TypeError, "x must hold"),
         (lambda: nbconv.conv(x, w, algorithm="fft"), ValueError, "only on the CPU"),

@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from nbconv import calls
 from nbconv.compat import cuda_convnet
-from nbconv.cuda import kernels, launches
+from nbconv.cuda.runtime import kernels, launches
+from nbconv.dispatch import calls
 from tests import reference
+from tests.api.test_octave import check as check_octave
+from tests.api.test_octave import layer
+from tests.cpu.test_conv_kernels import check
 from tests.helpers import assert_close, in_layout, normal
 from tests.operators import OPERATORS, each_array, leaves
-from tests.test_conv_kernels import check
-from tests.test_octave import check as check_octave
-from tests.test_octave import layer
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def launched(monkeypatch):
         launch(self, place)
 
     monkeypatch.setattr(launches.Launch, "__call__", spy)
-    monkeypatch.setattr("nbconv.calls._programs", {})
+    monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
     return found
 
 
@@ -73,7 +73,7 @@ def test_rows_that_fill_tiles_become_layers(gpu, rng, launched):
 
 
 def test_a_split_tile_keeps_its_epilogue(gpu, rng, launched, layout, monkeypatch):
-    monkeypatch.setattr("nbconv.cuda.tiled._LEAST_STEPS", 2)
+    monkeypatch.setattr("nbconv.cuda.contraction.tiled._LEAST_STEPS", 2)
     x_h, x_l, weights = layer(rng, "last", (5, 6), (5, 1), (9, 1), dtype="f4", batch=1)
 
     def run(x_h, x_l, weights, layout="channels_first"):
@@ -179,7 +179,7 @@ def test_long_indices_give_the_same_bits(gpu, rng, launched, operator, monkeypat
     want = both_ways(gpu, operator, arrays)
     assert {variant.index for _, variant, _ in launched} == {np.int32}
     monkeypatch.setattr(launches, "LARGEST_NARROW_INDEX", 0)
-    monkeypatch.setattr("nbconv.calls._programs", {})
+    monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
     launched.clear()
     np.testing.assert_equal(both_ways(gpu, operator, arrays), want)
     assert {variant.index for _, variant, _ in launched} == {np.int64}
@@ -210,7 +210,7 @@ def test_long_axes_are_cut(gpu, rng, operator, monkeypatch):
     arrays = operator.arrays(rng, "f8", (1, 2, 3, 7))
     wanted = both_ways(gpu, operator, arrays)
     monkeypatch.setattr("nbconv.cuda.staging._LONGEST_STRETCH", 3)
-    monkeypatch.setattr("nbconv.calls._programs", {})
+    monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
     for got, want in zip(both_ways(gpu, operator, arrays), wanted, strict=True):
         assert_close(got, want)
 
@@ -224,7 +224,7 @@ def test_the_stretches_of_a_signal_share_their_tables(gpu, rng, monkeypatch):
     assert short == long
 
 
-@pytest.mark.skipif(not launches.runtime.SIMULATED, reason="calls a device function from Python")
+@pytest.mark.skipif(not launches.driver.SIMULATED, reason="calls a device function from Python")
 @pytest.mark.parametrize("index", kernels.WIDTHS)
 def test_division_by_multiplying_is_exact(rng, index):
     divide, most = kernels.divider(kernels.Variant(None, index)), np.iinfo(index).max

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import nbconv
-from nbconv.cuda import libraries, runtime
+from nbconv.cuda.runtime import driver, libraries
 from tests import reference
 from tests.backends import ON_A_GPU, backend_named
 from tests.cuda import stand_ins
@@ -29,7 +29,7 @@ Y = reference.conv(X, W)
 def events(monkeypatch):
     """Each launch and wait, with its device and stream. Both must happen while that device is current."""
     backend_named("numba")
-    found, active, launch = [], [], runtime.launch
+    found, active, launch = [], [], driver.launch
 
     @contextmanager
     def activated(device):
@@ -47,12 +47,12 @@ def events(monkeypatch):
 
     def upload(values, device, stream):
         assert active[-1] == device
-        return runtime.cuda.to_device(values)
+        return driver.cuda.to_device(values)
 
-    monkeypatch.setattr(runtime, "activated", activated)
-    monkeypatch.setattr(runtime, "launch", launch_and_note)
-    monkeypatch.setattr(runtime, "upload", upload)
-    monkeypatch.setattr(runtime, "synchronize", lambda device, stream: note("wait", device, stream))
+    monkeypatch.setattr(driver, "activated", activated)
+    monkeypatch.setattr(driver, "launch", launch_and_note)
+    monkeypatch.setattr(driver, "upload", upload)
+    monkeypatch.setattr(driver, "synchronize", lambda device, stream: note("wait", device, stream))
     return found
 
 
@@ -88,7 +88,7 @@ def exported(values, stream):
     return SimpleNamespace(__cuda_array_interface__=stand_ins.interface(values, stream=stream))
 
 
-@pytest.mark.parametrize(("device", "stream"), [(0, runtime.LEGACY_STREAM), (1, 77)])
+@pytest.mark.parametrize(("device", "stream"), [(0, driver.LEGACY_STREAM), (1, 77)])
 def test_cupy(cupy, events, device, stream):
     y = nbconv.conv(cupy.ndarray(X, device), cupy.ndarray(W, device))
     assert (type(y), y.device.id) == (cupy.ndarray, device)
@@ -142,7 +142,7 @@ def test_jax(jax_array, events):
     y = nbconv.conv(x, jax_array(W))
     assert y.devices() == x.devices()
     assert_close(y.values, Y)
-    assert events == [("launch", 3, runtime.LEGACY_STREAM), ("wait", 3, runtime.LEGACY_STREAM)]
+    assert events == [("launch", 3, driver.LEGACY_STREAM), ("wait", 3, driver.LEGACY_STREAM)]
     with pytest.raises(ValueError, match="out is read-only"):
         nbconv.conv(x, jax_array(W), out=y)
 
@@ -166,7 +166,7 @@ def test_real_jax_lends_fresh_buffers_of_full_width(shape):
 
 def test_numba_arrays_keep_their_stream(events):
     stream = SimpleNamespace(handle=9)
-    x, w = (runtime.cuda.to_device(values.copy()).bind(stream) for values in (X, W))
+    x, w = (driver.cuda.to_device(values.copy()).bind(stream) for values in (X, W))
     y = nbconv.conv(x, w)
     assert y.stream is stream
     assert_close(y.copy_to_host(), Y)

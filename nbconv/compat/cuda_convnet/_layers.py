@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 import nbconv
-from nbconv.arrays import intake
-from nbconv.backend import Array
+from nbconv.core.program import Array
+from nbconv.core.shapes import Shape, ceil_div
+from nbconv.dispatch.arrays import intake
+from nbconv.dispatch.options import choice, integer, real_number
 from nbconv.ops import elementwise
-from nbconv.options import choice, integer, real_number
-from nbconv.shapes import Shape, ceil_div
 
 Layer = dict[str, Any]
 Translated = tuple[Callable[[Array], Array], Shape]

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from nbconv.arrays import floating, intake_anywhere, known_shape
-from nbconv.backend import Array
 from nbconv.compat.cuda_convnet._layers import TRANSLATORS, Layer, only
-from nbconv.libraries import is_on_gpu, like
+from nbconv.core.program import Array
+from nbconv.core.shapes import Shape
+from nbconv.dispatch.arrays import floating, intake_anywhere, known_shape
+from nbconv.dispatch.libraries import is_on_gpu, like
+from nbconv.dispatch.options import choice, integer
 from nbconv.ops.elementwise import copied
-from nbconv.options import choice, integer
-from nbconv.shapes import Shape
 
 
 class _Node(NamedTuple):

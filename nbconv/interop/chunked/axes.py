@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbconv import tables
+from nbconv.core import tables
+from nbconv.core.shapes import ZEROS, Axis, Shape, ceil_div
+from nbconv.core.tables import Taps
 from nbconv.interop.chunked.gather import Run, Runs, edges_of
-from nbconv.shapes import ZEROS, Axis, Shape, ceil_div
-from nbconv.tables import Taps
 
 
 class Block(NamedTuple):
@@ -69,7 +69,7 @@ def _under_windows(axis: Axis, block: range) -> tuple[list[range], Axis]:
     spans = [range(first, first + local.span)]
     if local.dilation < axis.dilation:
         spans = [range(start, start + reach) for start in range(first, first + axis.window, axis.dilation)]
-    return spans, local._replace(length=local.span)
+    return spans, local._replace(input_size=local.span)
 
 
 def _clip(span: range, low: int, high: int) -> range:
@@ -78,7 +78,7 @@ def _clip(span: range, low: int, high: int) -> range:
 
 def _border(positions: range, axis: Axis) -> Iterator[Run]:
     run = None
-    for source in (tables.border_source(position, axis.length, axis.mode) for position in positions):
+    for source in (tables.border_source(position, axis.input_size, axis.mode) for position in positions):
         if run and run.length == 1 and abs(source - run.start) <= 1:
             run = Run(run.start, 2, source - run.start)
         elif run and source == run.start + run.length * run.step:
@@ -92,8 +92,8 @@ def _border(positions: range, axis: Axis) -> Iterator[Run]:
 def _padded(span: range, axis: Axis) -> Runs:
     if axis.mode == ZEROS:
         return _runs([span])
-    before, after = _clip(span, span.start, 0), _clip(span, axis.length, span.stop)
-    return (*_border(before, axis), *_runs([_clip(span, 0, axis.length)]), *_border(after, axis))
+    before, after = _clip(span, span.start, 0), _clip(span, axis.input_size, span.stop)
+    return (*_border(before, axis), *_runs([_clip(span, 0, axis.input_size)]), *_border(after, axis))
 
 
 def sliding(axis: Axis, block: range) -> Block:
@@ -125,9 +125,9 @@ def pooling(axis: Axis, counted: tuple[int, int], block: range) -> Block:
     def count(low: int, high: int) -> int:
         return sum(len(_clip(span, low, high)) for span in spans)
 
-    local = local._replace(length=count(0, axis.length), before=count(-axis.before, 0))
-    counted_here = count(-counted[0], 0), count(axis.length, axis.length + counted[1])
-    inside = _runs(_clip(span, 0, axis.length) for span in spans)
+    local = local._replace(input_size=count(0, axis.input_size), before=count(-axis.before, 0))
+    counted_here = count(-counted[0], 0), count(axis.input_size, axis.input_size + counted[1])
+    inside = _runs(_clip(span, 0, axis.input_size) for span in spans)
     return Block(len(block), inside, Recipe(tables.window_means, (local, counted_here)))
 
 
@@ -159,9 +159,9 @@ def positions(runs: Sequence[Run]) -> np.ndarray:
 
 def in_two_stages(taps: Taps, chunks: Shape) -> tuple[Taps, Shape, Taps]:
     """Factor a table: one that reduces within each chunk, its result's chunks, and one that joins those results."""
-    outputs = np.repeat(np.arange(taps.size), np.diff(taps.starts))
+    outputs = np.repeat(np.arange(taps.output_size), np.diff(taps.starts))
     holders = np.searchsorted(edges_of(chunks), taps.sources, "right")
-    pairs, partials = np.unique(holders * taps.size + outputs, return_inverse=True)
-    within = Taps.from_entries(taps.length, len(pairs), partials, taps.sources, taps.weights)
-    joining = Taps.from_entries(len(pairs), taps.size, pairs % taps.size, np.arange(len(pairs)), 1)
-    return within, tuple(np.unique(pairs // taps.size, return_counts=True)[1].tolist()), joining
+    pairs, partials = np.unique(holders * taps.output_size + outputs, return_inverse=True)
+    within = Taps.from_entries(taps.input_size, len(pairs), partials, taps.sources, taps.weights)
+    joining = Taps.from_entries(len(pairs), taps.output_size, pairs % taps.output_size, np.arange(len(pairs)), 1)
+    return within, tuple(np.unique(pairs // taps.output_size, return_counts=True)[1].tolist()), joining

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from nbconv import arrays
-from nbconv.backend import Array
+from nbconv.core.program import Array
+from nbconv.dispatch import arrays
+from nbconv.dispatch.options import wanted_gradients
 from nbconv.interop.chunked.convolver import LazyConvolver, bias_gradient
 from nbconv.interop.chunked.grid import Builder
 from nbconv.interop.chunked.operands import lazy, lazy_or_stand_in, optional, view, views
-from nbconv.ops.conv import ConvGrads, checked_conv
-from nbconv.ops.conv_transpose import TRANSPOSE_OPTIONS, checked_transpose
-from nbconv.ops.prepared import wants_relu
+from nbconv.ops.conv.plain import ConvGrads, checked_conv
+from nbconv.ops.conv.transposed import TRANSPOSE_OPTIONS, checked_transpose
+from nbconv.ops.prepared import checked_activation
 from nbconv.ops.windows import CONV_OPTIONS
-from nbconv.options import wanted_gradients
 
 
 def _convolver(x: Array, w: Array, bias: Array | None, options: dict[str, Any]) -> LazyConvolver:
@@ -23,7 +23,7 @@ def _convolver(x: Array, w: Array, bias: Array | None, options: dict[str, Any]) 
 def conv(x: Any, w: Any, bias: Any, activation: str | None = None, **options: Any) -> Array:
     x, w, bias = lazy("x", x), optional("w", w), optional("bias", bias)
     convolver, dtype = _convolver(x, w, bias, options), arrays.result_type(view(x), *views(w, bias))
-    return convolver.forward(x, dtype, None, bias, wants_relu(activation, dtype))
+    return convolver.forward(x, dtype, None, bias, checked_activation(activation, dtype))
 
 
 def conv_backward(dy: Any, x: Any, w: Any, bias: Any, wrt: Any, **options: Any) -> ConvGrads:
@@ -51,4 +51,4 @@ def conv_transpose(x: Any, w: Any, bias: Any, activation: str | None = None, **o
     _, _, spec = checked_transpose(w_view, bias_view, [options[name] for name in TRANSPOSE_OPTIONS])
     builder, dtype = Builder(spec.layout, arrays.real_type(x.dtype)), arrays.result_type(view(x), w_view, bias_view)
     convolver = LazyConvolver(builder, w, spec.conv, spec.geometry(view(x).shape), conjugated=True)
-    return convolver.input_gradient(x, dtype, None, bias, wants_relu(activation, dtype))
+    return convolver.input_gradient(x, dtype, None, bias, checked_activation(activation, dtype))

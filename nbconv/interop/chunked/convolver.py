@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nbconv import arrays, tables
-from nbconv.backend import Array, Epilogue, Program
+from nbconv.core import lowering, tables
+from nbconv.core.activation import NO_ACTIVATION, Activation
+from nbconv.core.program import Array, Epilogue, Program
+from nbconv.core.shapes import ConvGeometry, Shape
+from nbconv.core.views import DType, View
+from nbconv.dispatch import arrays
 from nbconv.interop.chunked import axes
 from nbconv.interop.chunked.grid import Builder, Grid, Job, by_channel
 from nbconv.interop.chunked.resampling import Map, resampled, unchanged
-from nbconv.ops.convolver import Convolver
+from nbconv.ops.conv.convolver import Convolver
 from nbconv.ops.windows import ConvSpec
-from nbconv.shapes import Axis, ConvGeometry, Shape
-from nbconv.views import DType, View
 
 
 def _geometry(job: Job, x: View, y: View) -> ConvGeometry:
@@ -19,19 +21,19 @@ def _geometry(job: Job, x: View, y: View) -> ConvGeometry:
     return ConvGeometry(x.shape[0], groups, x.shape[1] // groups, y.shape[1] // groups, tuple(windows))
 
 
-def _epilogue(bias: View | None, relu: bool) -> Epilogue:
-    return Epilogue(bias[None] if bias and not bias.ndim else bias, None, relu)
+def _epilogue(bias: View | None, activation: Activation) -> Epilogue:
+    return Epilogue(bias[None] if bias and not bias.ndim else bias, None, activation)
 
 
 def _forward(program: Program, job: Job, y: View, x: View, w: View, bias: View | None) -> None:
-    (spec, relu), x, y = job.settings, job.layout.view_in(x), job.layout.view_in(y)
-    Convolver(program, w, spec).forward(_geometry(job, x, y), x, y, _epilogue(bias, relu))
+    (spec, activation), x, y = job.settings, job.layout.view_in(x), job.layout.view_in(y)
+    Convolver(program, w, spec).forward(_geometry(job, x, y), x, y, _epilogue(bias, activation))
 
 
 def _input_gradient(program: Program, job: Job, dx: View, dy: View, w: View, bias: View | None) -> None:
-    (spec, relu, conjugated), dy, dx = job.settings, job.layout.view_in(dy), job.layout.view_in(dx)
+    (spec, activation, conjugated), dy, dx = job.settings, job.layout.view_in(dy), job.layout.view_in(dx)
     convolver = Convolver(program, w, spec, conjugated=conjugated)
-    convolver.input_gradient(_geometry(job, dx, dy), dy, dx, _epilogue(bias, relu))
+    convolver.input_gradient(_geometry(job, dx, dy), dy, dx, _epilogue(bias, activation))
 
 
 def _weight_gradient(program: Program, job: Job, dw: View, x: View, dy: View) -> None:
@@ -40,12 +42,7 @@ def _weight_gradient(program: Program, job: Job, dw: View, x: View, dy: View) ->
 
 
 def _bias_gradient(program: Program, job: Job, gradient: View, dy: View) -> None:
-    flat, dy = gradient if gradient.ndim else gradient[None], job.layout.view_in(dy)
-    for imaginary in (False, True)[: 1 + flat.is_complex]:
-        if dy.size and (dy.is_complex or not imaginary):
-            program.channel_sums(dy.part(imaginary), flat.part(imaginary))
-        else:
-            program.combine(flat.part(imaginary), [])
+    lowering.bias_gradient(program, job.layout.view_in(dy), gradient)
 
 
 def bias_gradient(builder: Builder, bias: Array, dy: Array) -> Array:
@@ -71,7 +68,8 @@ class LazyConvolver(NamedTuple):
         geometry, (batch, channels, *inputs) = self.geometry, self.builder.chunks(x)
         groups = axes.scaled(channels, geometry.groups, over=geometry.channels)
         chunks = chunks or [
-            axes.scaled(along, axis.size, over=axis.stride) for along, axis in zip(inputs, geometry.axes, strict=True)
+            axes.scaled(along, axis.output_size, over=axis.stride)
+            for along, axis in zip(inputs, geometry.axes, strict=True)
         ]
         spatial = [
             [axes.sliding(axis, block) for block in axes.ranges(along)]
@@ -85,11 +83,11 @@ class LazyConvolver(NamedTuple):
         dtype: DType,
         chunks: Sequence[Shape] | None = None,
         bias: Array | None = None,
-        relu: bool = False,
+        activation: Activation = NO_ACTIVATION,
     ) -> Array:
         builder, grid = self.builder, self._forward_grid(x, chunks)
         inputs = builder.reading(x, grid), by_channel(self.w, _sizes(grid[1])), by_channel(bias, _sizes(grid[1]))
-        return builder.mapped("conv", builder.job(_forward, dtype, self.spec, relu), grid, *inputs)
+        return builder.mapped("conv", builder.job(_forward, dtype, self.spec, activation), grid, *inputs)
 
     def weight_gradient(self, x: Array, dy: Array) -> Array:
         builder, grid = self.builder, self._forward_grid(x)
@@ -103,16 +101,18 @@ class LazyConvolver(NamedTuple):
         dtype: DType,
         chunks: Sequence[Shape] | None = None,
         bias: Array | None = None,
-        relu: bool = False,
+        activation: Activation = NO_ACTIVATION,
     ) -> Array:
         builder, geometry, (batch, filters, *outputs) = self.builder, self.geometry, self.builder.chunks(dy)
         if chunks is None:
-            chunks = [axes.scaled(a, axis.length, axis.stride) for a, axis in zip(outputs, geometry.axes, strict=True)]
+            chunks = [
+                axes.scaled(a, axis.input_size, axis.stride) for a, axis in zip(outputs, geometry.axes, strict=True)
+            ]
         chunks = [axes.scaled(along, sum(along)) for along in chunks]
         if any(axis.reads_border for axis in geometry.axes):
-            is_last = bias is None and not relu
+            is_last = bias is None and not activation
             folded = self._folded(dy, dtype if is_last else builder.working(dtype), chunks)
-            return builder.added([folded], dtype, bias, relu)
+            return builder.added([folded], dtype, bias, activation)
         groups = axes.scaled(filters, geometry.groups, over=geometry.filters)
         spatial = [
             [axes.spreading(axis, block) for block in axes.ranges(along)]
@@ -120,16 +120,16 @@ class LazyConvolver(NamedTuple):
         ]
         grid = [axes.aligned(batch), axes.grouped(groups, geometry.filters, geometry.channels), *spatial]
         w = by_channel(self.w, tuple(count * geometry.filters for count in groups))
-        job = builder.job(_input_gradient, dtype, self.spec, relu, self.conjugated)
+        job = builder.job(_input_gradient, dtype, self.spec, activation, self.conjugated)
         return builder.mapped("transposed", job, grid, builder.reading(dy, grid), w, by_channel(bias, _sizes(grid[1])))
 
     def _folded(self, dy: Array, dtype: DType, chunks: Sequence[Shape]) -> Array:
         """Find the gradient of the padded input, and add its border to the elements that it copies."""
         windows, padded_chunks = list(self.geometry.axes), list(chunks)
-        folds: list[Map] = [unchanged(axis.length) for axis in windows]
+        folds: list[Map] = [unchanged(axis.input_size) for axis in windows]
         for number, axis in enumerate(self.geometry.axes):
             if axis.reads_border:
-                windows[number] = Axis(axis.span, axis.size, axis.kernel, axis.stride, axis.dilation)
+                windows[number] = axis.unpadded
                 padded_chunks[number] = axes.scaled((axis.before, *chunks[number]), axis.span)
                 folds[number] = tables.padding(axis).transposed
         unpadded = self._replace(geometry=self.geometry._replace(axes=tuple(windows)))

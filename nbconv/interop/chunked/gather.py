@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from nbconv.arrays import intake
-from nbconv.backend import Array
-from nbconv.shapes import Shape
-from nbconv.views import DType
+from nbconv.core.program import Array
+from nbconv.core.shapes import Shape
+from nbconv.core.views import DType
+from nbconv.dispatch.arrays import intake
 
 Graph = dict[Hashable, Any]
 

@@ -10,14 +10,15 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
-from nbconv.backend import Array, Program
-from nbconv.calls import Planner, call
-from nbconv.cpu.pool import pool
+from nbconv.core.activation import NO_ACTIVATION, Activation
+from nbconv.core.program import Array, Program
+from nbconv.core.shapes import Shape
+from nbconv.core.views import DType, View
+from nbconv.cpu.runtime.threads import pool
+from nbconv.dispatch.calls import Planner, call
+from nbconv.dispatch.options import Layout
 from nbconv.interop.chunked.axes import Block, aligned
 from nbconv.interop.chunked.gather import Graph, Reading, Run, Runs
-from nbconv.options import Layout
-from nbconv.shapes import Shape
-from nbconv.views import DType, View
 
 # The blocks along each of the axes `(N, C, *spatial)`.
 Grid = Sequence[Sequence[Block]]
@@ -132,14 +133,16 @@ class Builder(NamedTuple):
             graph[name, *place] = Task((name, *place), _run, adding._replace(dtype=job.dtype), *queue[taken:])
         return _array(name, graph, tuple(chunks), job.dtype, inputs)
 
-    def added(self, terms: Sequence[Array], dtype: DType, bias: Array | None = None, relu: bool = False) -> Array:
+    def added(
+        self, terms: Sequence[Array], dtype: DType, bias: Array | None = None, activation: Activation = NO_ACTIVATION
+    ) -> Array:
         """`sum(terms) + bias`, in the chunks of the first term."""
-        if len(terms) == 1 and terms[0].dtype == dtype and bias is None and not relu:
+        if len(terms) == 1 and terms[0].dtype == dtype and bias is None and not activation:
             return terms[0]
         chunks = self.chunks(terms[0])
         grid = [aligned(along) for along in chunks]
         inputs = by_channel(bias, chunks[1]), *(self.reading(term, grid) for term in terms)
-        return self.mapped("add", self.job(_add_bands, dtype, relu), grid, *inputs)
+        return self.mapped("add", self.job(_add_bands, dtype, activation), grid, *inputs)
 
     def chunked_like(self, array: Array, model: Array) -> Array:
         if array.chunks == model.chunks:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from nbconv import arrays
-from nbconv.backend import Array, Program
+from nbconv.core.program import Array, Program
+from nbconv.core.views import View
+from nbconv.dispatch import arrays
 from nbconv.interop.chunked import axes
 from nbconv.interop.chunked.gather import Run
 from nbconv.interop.chunked.grid import Builder, Job
 from nbconv.interop.chunked.operands import lazy, view
 from nbconv.ops.lrn import checked_lrn
-from nbconv.views import View
 
 
 def _normalise(program: Program, job: Job, y: View, x: View) -> None:

@@ -3,26 +3,36 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nbconv import arrays, tables
-from nbconv.backend import Array
+from nbconv.core.activation import Activation
+from nbconv.core.program import Array
+from nbconv.core.shapes import Axis, Shape, ceil_div
+from nbconv.core.tables import Taps
+from nbconv.dispatch import arrays
+from nbconv.dispatch.options import wanted_gradients
 from nbconv.interop.chunked import axes
 from nbconv.interop.chunked.convolver import LazyConvolver, bias_gradient
 from nbconv.interop.chunked.grid import Builder
 from nbconv.interop.chunked.operands import lazy, lazy_or_stand_in, optional, view, views
 from nbconv.interop.chunked.resampling import Pool, resampled
-from nbconv.ops.octave import OCTAVE_OPTIONS, OctaveGrads, OctaveWeights, checked_octave, named_weights
-from nbconv.ops.octave_plan import BANDS, HIGH, INPUTS, LOW, OUTPUTS, Path, fit
-from nbconv.ops.prepared import wants_relu
-from nbconv.options import wanted_gradients
-from nbconv.shapes import Axis, Shape, ceil_div
+from nbconv.ops.octave.graph import OctaveGraph
+from nbconv.ops.octave.layer import (
+    OCTAVE_OPTIONS,
+    OctaveGrads,
+    OctaveWeights,
+    checked_octave,
+    checked_pair,
+    named_weights,
+)
+from nbconv.ops.octave.plan import BANDS, HIGH, INPUTS, LOW, OUTPUTS, Path, fit
+from nbconv.ops.prepared import checked_activation
 
 
-class _Layer:
+class _Layer(OctaveGraph[Array]):
     """A checked layer, fitted to its inputs."""
 
     def __init__(self, x_h: Array, x_l: Array | None, weights: OctaveWeights, options: dict[str, Any]) -> None:
         spec, _ = checked_octave(views(*weights), [options[name] for name in OCTAVE_OPTIONS])
-        self.plan = fit(spec, *views(x_h, x_l))
+        super().__init__(fit(spec, *views(x_h, x_l)), {HIGH: x_h, LOW: x_l})
         self.dtype = arrays.result_type(view(x_h), *views(x_l, *weights))
         self.builder = Builder(spec.layout, arrays.real_type(x_h.dtype))
         self.convolvers = {
@@ -31,53 +41,47 @@ class _Layer:
             )
             for path in spec.paths
         }
-        self._pyramids = [[x_h], [x_l]]
 
-    def pooled(self, band: int, times: int) -> Array:
-        levels = self._pyramids[band]
-        while len(levels) <= times:
-            pools = [Pool(Axis(n, ceil_div(n, 2), 2, 2)) for n in map(sum, self.builder.chunks(levels[-1])[2:])]
-            levels.append(resampled(self.builder, levels[-1], pools, self.builder.working(levels[-1].dtype)))
-        return levels[times]
+    def halve(self, x: Array) -> Array:
+        pools = [Pool(Axis(n, ceil_div(n, 2), 2, 2)) for n in map(sum, self.builder.chunks(x)[2:])]
+        return resampled(self.builder, x, pools, self.builder.working(x.dtype))
 
-    def _spatial_chunks(self, band: int, times: int = 0) -> Sequence[Shape]:
-        return self.builder.chunks(self.pooled(band, times))[2:]
+    def _chunks(self, band: int, level: int, sizes: Sequence[int]) -> list[Shape]:
+        """For an array of these spatial sizes that goes with a level of a band's pyramid."""
+        return list(map(axes.scaled, self.builder.chunks(self.pooled(band, level))[2:], sizes))
 
-    def output(self, band: int, bias: Array | None, relu: bool) -> Array | None:
+    def resample(self, x: Array, taps: Sequence[Taps], band: int, level: int) -> Array:
+        chunks = self._chunks(band, level, [axis.output_size for axis in taps])
+        return resampled(self.builder, x, taps, self.builder.working(x.dtype), chunks)
+
+    def path_gradient(
+        self, path: Path, dy: Array, plus: tuple[Array, Sequence[Taps] | None] | None, is_last: bool
+    ) -> Array:
+        working, level = self.builder.working(self.pooled(path.source, 0).dtype), (path.source, path.poolings)
+        chunks = self._chunks(*level, self.plan.geometries[path.name].input_shape[2:])
+        terms = [self.convolvers[path.name].input_gradient(dy, working, chunks)]
+        if plus:
+            term, taps = plus
+            terms.append(self.resample(term, taps, *level) if taps else term)
+        return self.builder.added(terms, working)
+
+    def output(self, band: int, bias: Array | None, activation: Activation) -> Array | None:
         builder, working, shape = self.builder, self.builder.working(self.dtype), self.plan.output_shapes[band]
         if shape is None:
             return None
         paths = [path for path in self.plan.paths if path.target == band]
         leading = (HIGH, 0) if paths[0].upsampled else (paths[0].source, paths[0].poolings)
-        chunks = list(map(axes.scaled, self._spatial_chunks(*leading), shape[2:]))
+        chunks = self._chunks(*leading, shape[2:])
         terms = []
         for path in paths:
-            x, convolver = self.pooled(path.source, path.poolings), self.convolvers[path.name]
+            x, convolver = self.path_input(path), self.convolvers[path.name]
             term = convolver.forward(x, working, None if path.upsampled else chunks)
             terms.append(resampled(builder, term, self.plan.upsampling, working, chunks) if path.upsampled else term)
-        return builder.added(terms, self.dtype, bias, relu)
+        return builder.added(terms, self.dtype, bias, activation)
 
-    def arriving(self, path: Path, dy: Array) -> Array:
-        """The gradient of the path's convolution, from that of its band."""
-        if not path.upsampled:
-            return dy
-        maps = [taps.transposed for taps in self.plan.upsampling]
-        chunks = list(map(axes.scaled, self._spatial_chunks(LOW), (taps.size for taps in maps)))
-        return resampled(self.builder, dy, maps, self.builder.working(dy.dtype), chunks)
-
-    def input_gradient(self, band: int, arriving: dict[str, Array]) -> Array:
-        builder, x = self.builder, self.pooled(band, 0)
-        paths, working = [path for path in self.plan.paths if path.source == band], builder.working(x.dtype)
-        terms: list[Array] = []
-        for level in reversed(range(max(path.poolings for path in paths) + 1)):
-            chunks = [axes.scaled(along, sum(along)) for along in self._spatial_chunks(band, level)]
-            if terms:
-                unpooling = [tables.halving(sum(along)).transposed for along in chunks]
-                terms = [resampled(builder, builder.added(terms, working), unpooling, working, chunks)]
-            for path in paths:
-                if path.poolings == level:
-                    terms.append(self.convolvers[path.name].input_gradient(arriving[path.name], working, chunks))
-        return builder.chunked_like(builder.added(terms, arrays.floating(x.dtype)), x)
+    def band_gradient(self, band: int, arriving: dict[str, Array]) -> Array:
+        x, total = self.pooled(band, 0), self.input_gradient(band, arriving)
+        return self.builder.chunked_like(self.builder.added([total], arrays.floating(x.dtype)), x)
 
 
 def _lazy_weights(weights: Any) -> OctaveWeights:
@@ -87,34 +91,29 @@ def _lazy_weights(weights: Any) -> OctaveWeights:
 def octave_conv(x_h: Any, x_l: Any, weights: Any, activation: str | None = None, **options: Any) -> tuple[Array, Array]:
     weights = _lazy_weights(weights)
     layer = _Layer(lazy("x_h", x_h), optional("x_l", x_l), weights, options)
-    relu = wants_relu(activation, layer.dtype)
-    return layer.output(HIGH, weights.bias_h, relu), layer.output(LOW, weights.bias_l, relu)
+    applied = checked_activation(activation, layer.dtype)
+    return layer.output(HIGH, weights.bias_h, applied), layer.output(LOW, weights.bias_l, applied)
 
 
 def octave_conv_backward(dy: Any, x_h: Any, x_l: Any, weights: Any, wrt: Any, **options: Any) -> OctaveGrads:
     wanted = wanted_gradients(wrt, OctaveGrads._fields)
-    if not isinstance(dy, tuple | list) or len(dy) != 2:
-        raise TypeError("dy must be the pair (dy_h, dy_l), with None for a band that the layer does not return")
-    dys, weights = [optional(f"d{name}", band) for name, band in zip(OUTPUTS, dy, strict=True)], _lazy_weights(weights)
+    dys = [optional(f"d{name}", band) for name, band in zip(OUTPUTS, checked_pair(dy), strict=True)]
+    weights = _lazy_weights(weights)
     for name, x in zip(INPUTS, (x_h, x_l), strict=True):
         arrays.require_values(name, x, "weights", wanted)
     x_h = lazy_or_stand_in("x_h", x_h, *dys, *weights)
     x_l = None if x_l is None else lazy_or_stand_in("x_l", x_l, *dys, *weights)
     layer = _Layer(x_h, x_l, weights, options)
-    for name, given, shape in zip(OUTPUTS, views(*dys), layer.plan.output_shapes, strict=True):
-        if shape:
-            arrays.check_gradient(f"d{name}", given, layer.builder.layout.shape_out(shape), layer.dtype)
-        elif given:
-            raise ValueError(f"d{name} must be None, because the layer returns no {name}")
+    layer.plan.check_gradients(views(*dys), layer.dtype)
 
-    arriving = {path.name: layer.arriving(path, dys[path.target]) for path in layer.plan.paths}
-    dx_h = layer.input_gradient(HIGH, arriving) if "x_h" in wanted else None
-    dx_l = layer.input_gradient(LOW, arriving) if "x_l" in wanted and x_l is not None else None
+    arriving = {path.name: layer.arriving(path, dict(enumerate(dys))) for path in layer.plan.paths}
+    dx_h = layer.band_gradient(HIGH, arriving) if "x_h" in wanted else None
+    dx_l = layer.band_gradient(LOW, arriving) if "x_l" in wanted and x_l is not None else None
     if "weights" not in wanted:
         return OctaveGrads(dx_h, dx_l, None)
     kernels = {
-        name: layer.convolvers[name].weight_gradient(layer.pooled(source, poolings), arriving[name])
-        for name, source, _, poolings, _, _ in layer.plan.paths
+        path.name: layer.convolvers[path.name].weight_gradient(layer.path_input(path), arriving[path.name])
+        for path in layer.plan.paths
     }
     biases = (
         None if bias is None else bias_gradient(layer.builder, bias, band)

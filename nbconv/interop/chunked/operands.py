@@ -7,10 +7,10 @@ import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
 
-from nbconv import arrays
-from nbconv.backend import Array
+from nbconv.core.program import Array
+from nbconv.core.views import View
+from nbconv.dispatch import arrays
 from nbconv.interop.chunked.axes import scaled
-from nbconv.views import View
 
 
 def _holds_dask(value: Any) -> bool:

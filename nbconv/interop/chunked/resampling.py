@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbconv import arrays, tables
-from nbconv.backend import Array, Move, Program
+from nbconv.core import lowering, tables
+from nbconv.core.program import Array, Program
+from nbconv.core.shapes import Axis, Shape
+from nbconv.core.tables import Taps
+from nbconv.core.views import DType, View
+from nbconv.dispatch import arrays
+from nbconv.dispatch.options import flag, layout_named
 from nbconv.interop.chunked import axes
 from nbconv.interop.chunked.axes import Block
 from nbconv.interop.chunked.grid import Builder, Grid, Job
 from nbconv.interop.chunked.operands import lazy, view
 from nbconv.ops.interpolate import NEAREST_MODES, resizing
-from nbconv.ops.pool import adaptive_windows, pool_axis, pool_window, unpooling
+from nbconv.ops.pooling.average import adaptive_windows, pool_axis, pool_window, unpooling
 from nbconv.ops.separable import spatial_lengths
-from nbconv.options import flag, layout_named
-from nbconv.shapes import Axis, Shape
-from nbconv.tables import Taps
-from nbconv.views import DType, View
 
 _INDEX = np.dtype(np.int64)
 # A window that is longer than this many chunks is first reduced within each of them.
@@ -33,7 +34,7 @@ class Pool(NamedTuple):
 
     @property
     def most(self) -> int:
-        return min(self.axis.kernel, self.axis.length)
+        return min(self.axis.kernel, self.axis.input_size)
 
 
 Map = Taps | Pool
@@ -53,15 +54,8 @@ def _blend(program: Program, job: Job, y: View, x: View) -> None:
 
 def _maximum(program: Program, job: Job, y: View, x: View) -> None:
     x, y, windows = job.layout.view_in(x), job.layout.view_in(y), _tables(job)
-    parts = list(zip(x.exact_parts(), y.exact_parts(), strict=True))
-    if len(parts) == 1 or all(along.most == 1 for along in windows):
-        for source, target in parts:
-            program.resample(source, windows, target, take_max=True)
-        return
-    indices = program.temporary(y.shape, channels_last=job.layout.channels_last, dtype=_INDEX)
-    program.argmax(x, windows, indices)
-    for source, target in parts:
-        program.move_indexed(Move.TAKE, target, indices, source)
+    is_copy = all(along.most == 1 for along in windows)
+    (lowering.copy_picked if is_copy else lowering.maxima)(program, x, windows, y)
 
 
 def _argmax(program: Program, job: Job, indices: View, x: View) -> None:
@@ -78,8 +72,8 @@ def _renumbered(lengths: Shape, indices: np.ndarray, blocks: Sequence[Block]) ->
 
 def _result_chunks(along: Map, chunks: Shape) -> Shape:
     if isinstance(along, Pool):
-        return axes.scaled(chunks, along.axis.size, over=along.axis.stride)
-    return axes.scaled(chunks, along.size, along.size, along.length)
+        return axes.scaled(chunks, along.axis.output_size, over=along.axis.stride)
+    return axes.scaled(chunks, along.output_size, along.output_size, along.input_size)
 
 
 def _grid(builder: Builder, x: Array, maps: Sequence[Map], chunks: Sequence[Shape] | None = None) -> Grid:

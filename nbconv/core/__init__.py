@@ -1,0 +1,1 @@
+"""What operators and back ends share: geometry, views, tables, the `Program` protocol and its lowering."""

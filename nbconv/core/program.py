@@ -1,0 +1,145 @@
+"""What a back end must provide.
+
+A call is planned once for each combination of shapes, strides, types and options: an operator
+checks its arguments and adds steps to a `Program`, in terms of `View`s. Later calls only run that
+program. Back ends trust their arguments.
+
+Unless said otherwise, views are `(N, C, *spatial)`, in any memory order and of any element type.
+To a convolution, a complex view is a real one with twice the channels, real and imaginary parts
+alternating; its weights and bias are real.
+"""
+
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from nbconv.core.activation import NO_ACTIVATION, Activation
+from nbconv.core.phases import Phases
+from nbconv.core.shapes import Axis, ConvGeometry, Shape
+from nbconv.core.tables import Taps
+from nbconv.core.views import DType, View
+
+Array: TypeAlias = Any
+# A prepared layer's packed weights, which back ends fill in as they need them.
+Kept: TypeAlias = dict[Hashable, Array]
+
+
+class Filter(NamedTuple):
+    """Weights `(groups, filters, channels, *kernel)`. With a `key` they never change, so a packed form may be kept."""
+
+    weights: View
+    key: Hashable | None = None
+
+
+class Addend(NamedTuple):
+    """A channels-last temporary in working precision, resampled as it is added."""
+
+    view: View
+    taps: Sequence[Taps]
+
+
+class Epilogue(NamedTuple):
+    """What is done to a result, in this order, before it is stored."""
+
+    bias: View | None = None  # (M,)
+    addend: Addend | None = None
+    activation: Activation = NO_ACTIVATION
+
+
+NO_EPILOGUE = Epilogue()
+
+
+class Normalisation(NamedTuple):
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+
+class Move(IntEnum):
+    """What to do with each element of a pooled array, and the element of the full array that its index names."""
+
+    ADD = 0  # into the full array, which starts as zeros
+    PUT = 1  # likewise; of repeated indices, the last wins
+    TAKE = 2  # from the full array
+    TAKE_ONCE = 3  # likewise, but of repeated indices all but the last get zero
+
+
+class Program(Protocol):
+    """A list of steps. Once planned it does not change, and threads may run it at the same time."""
+
+    real: DType  # the type to compute in
+
+    def result(self, shape: Shape, dtype: DType) -> View:
+        """A C-ordered array that each run allocates."""
+
+    def temporary(
+        self, shape: Shape, is_complex: bool = False, channels_last: bool = False, dtype: DType | None = None
+    ) -> View:
+        """Space, by default in working precision, which lasts until the enclosing `scope` ends."""
+
+    def scope(self) -> AbstractContextManager[None]: ...
+
+    def conv(
+        self, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    ) -> None: ...
+
+    def conv_and_halve(
+        self, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    ) -> View | None:
+        """As `conv` on real views, and return a temporary: `x` under `tables.halving`. Or decline, and add no step."""
+
+    def conv_phases(self, phases: Phases, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str) -> bool:
+        """Do several phases of an input gradient in one pass. Or decline, and add no step."""
+
+    def conv_weight_gradient(self, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
+        """`out` is shaped as a `Filter`'s weights are."""
+
+    def channel_sums(self, x: View, out: View) -> None:
+        """Sum over all axes but the channels into `out`, `(C,)`."""
+
+    def resample(self, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
+        """Apply one map along each spatial axis; or take the maximum over its taps, keeping NaN."""
+
+    def argmax(self, x: View, windows: Sequence[Taps], indices: View) -> None:
+        """The flat index of each window's first maximum, into native int64."""
+
+    def check_indices(self, indices: View, count: int) -> None:
+        """Raise `ValueError` unless all are in `range(count)`."""
+
+    def move_indexed(self, move: Move, pooled: View, indices: View, full: View) -> None: ...
+
+    def lrn(self, rule: Normalisation, x: View, dy: View | None, out: View) -> None:
+        """The result; or with `dy`, the gradient."""
+
+    def im2col(self, axes: Sequence[Axis], x: View, columns: View) -> None:
+        """From real `(N, groups, channels, *lengths)` to `(N, groups, channels, *kernel, *sizes)`."""
+
+    def col2im(self, axes: Sequence[Axis], columns: View, x: View) -> None: ...
+
+    def gemm(self, a: View, b: View, c: View, out: View, alpha: float, beta: float) -> None:
+        """On real, non-empty stacks. Leading axes of `a` and `b` that `out` lacks come last, and are summed."""
+
+    def integer_gemm(self, a: View, b: View, c: View, out: View, alpha: int, beta: int) -> None:
+        """Exact, in the type of `out`. All four have the same leading axes."""
+
+    def reduce(self, out: View, x: View, factor: complex) -> None:
+        """`factor * x`, summed over the axes along which `out` broadcasts to it."""
+
+    def combine(self, out: View, terms: Sequence[tuple[complex, View]], activation: Activation = NO_ACTIVATION) -> None:
+        """`out = sum(factor * term)`, broadcast, for views of any rank; `out` may be a term. For small or rare work."""
+
+    def softmax(self, x: View, out: View) -> None:
+        """Over all axes but the batch, into a C-ordered `out`."""
+
+    def describe(self) -> list[str]:
+        """A line for each step and each choice, for people."""
+
+    def run(self, arguments: Sequence[Array | None], kept: Kept | None) -> list[Array]:
+        """Run on the arrays for the first slots. Returns the array in every slot."""
+
+
+class Backend(Protocol):
+    def __call__(self, arguments: int, real: DType) -> Program:
+        """Start a program whose first `arguments` slots are the caller's arrays."""

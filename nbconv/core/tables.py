@@ -1,0 +1,258 @@
+"""Linear maps along one axis, as sparse tables: pooling, upsampling, padding and their transposes."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from nbconv.core.shapes import CIRCULAR, REFLECT, REPLICATE, SYMMETRIC, Axis, ceil_div
+
+
+class Taps:
+    """Output `o` is the sum of `weights[t] * input[sources[t]]` for `t` in `range(starts[o], starts[o + 1])`.
+
+    No weight is zero, so a NaN reaches only the outputs that use it.
+    """
+
+    def __init__(self, length: int, starts: np.ndarray, sources: np.ndarray, weights: np.ndarray) -> None:
+        self.input_size, self.output_size = length, len(starts) - 1
+        self.starts, self.sources, self.weights = starts, sources, weights
+
+    @classmethod
+    def from_entries(cls, length: int, size: int, outputs: Any, sources: Any, weights: Any) -> "Taps":
+        """Build from three arrays that broadcast together, in any order."""
+        outputs, sources, weights = np.broadcast_arrays(outputs, sources, weights)
+        kept = weights != 0
+        outputs, sources, weights = outputs[kept], sources[kept], weights[kept]
+        order = np.argsort(outputs, kind="stable")
+        starts = np.searchsorted(outputs[order], np.arange(size + 1))
+        return Taps(length, starts.astype(np.int64), sources[order].astype(np.int64), weights[order].astype(np.float64))
+
+    @cached_property
+    def most(self) -> int:
+        """The largest number of taps that one output has."""
+        return int(np.diff(self.starts).max())
+
+    @cached_property
+    def transposed(self) -> "Taps":
+        outputs = np.repeat(np.arange(self.output_size), np.diff(self.starts))
+        return Taps.from_entries(self.output_size, self.input_size, self.sources, outputs, self.weights)
+
+    def section(self, outputs: slice) -> "Taps":
+        starts = self.starts[outputs.start : outputs.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return Taps(self.input_size, starts - starts[0], self.sources[entries], self.weights[entries])
+
+    def narrowed(self, outputs: slice) -> tuple["Taps", slice]:
+        """Some outputs, as a map from only the stretch of the input that they read; and that stretch."""
+        part = self.section(outputs)
+        first, last = (int(part.sources.min()), int(part.sources.max())) if len(part.sources) else (0, 0)
+        return Taps(last + 1 - first, part.starts, part.sources - first, part.weights), slice(first, last + 1)
+
+    def compacted(self) -> tuple["Taps", np.ndarray]:
+        """The same map from only the inputs that it uses, and those inputs' positions."""
+        used, sources = np.unique(self.sources, return_inverse=True)
+        return Taps(len(used), self.starts, sources.astype(np.int64), self.weights), used
+
+
+class Rule(Taps):
+    """Taps that are tabled only when first read, or a section at a time: an axis may be too long for one table.
+
+    `table` takes consecutive outputs. Output `o` reads within `reach` of `o * length / size`. Away from
+    the ends, the taps repeat after `period`: so many outputs, and so many inputs.
+    """
+
+    def __init__(
+        self, length: int, size: int, table: Callable[[np.ndarray], Taps], reach: int, period: tuple[int, int]
+    ) -> None:
+        self.input_size, self.output_size, self.table, self.reach, self.period = length, size, table, reach, period
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("starts", "sources", "weights"):
+            raise AttributeError(name)
+        self.__dict__.update(vars(self.section(slice(0, self.output_size))))
+        return self.__dict__[name]
+
+    @property
+    def margin(self) -> int:
+        """How many outputs at each end may be affected by it."""
+        return 2 * ceil_div((self.reach + 1) * self.output_size, self.input_size) + 2
+
+    def section(self, outputs: slice) -> Taps:
+        return self.table(np.arange(*outputs.indices(self.output_size)))
+
+    @cached_property
+    def transposed(self) -> Taps:
+        def table(inputs: np.ndarray) -> Taps:
+            first, last = int(inputs[0]), int(inputs[-1])
+            start = max((first - self.reach) * self.output_size // self.input_size, 0)
+            near = self.section(slice(start, ceil_div((last + self.reach) * self.output_size, self.input_size) + 1))
+            outputs = start + np.repeat(np.arange(near.output_size), np.diff(near.starts))
+            weights = near.weights * ((first <= near.sources) & (near.sources <= last))
+            return Taps.from_entries(self.output_size, len(inputs), near.sources - first, outputs, weights)
+
+        return Rule(self.output_size, self.input_size, table, self.margin // 2, self.period[::-1])
+
+
+def _scaling(length: int, size: int, table: Callable[[np.ndarray], Taps], align_corners: bool = False) -> Rule:
+    steps = max(size - align_corners, 1), max(length - align_corners, 1)
+    period = steps[0] // math.gcd(*steps), steps[1] // math.gcd(*steps)
+    return Rule(length, size, table, 3 * ceil_div(length, size) + 4, period)
+
+
+def _sliding(axis: Axis, table: Callable[[np.ndarray], Taps]) -> Rule:
+    reach = abs(axis.output_size * axis.stride - axis.input_size) + abs(axis.before) + axis.window
+    return Rule(axis.input_size, axis.output_size, table, reach, (1, axis.stride))
+
+
+def _by_column(length: int, sources: np.ndarray, weights: Any) -> Taps:
+    """Each output's taps are in a column of their own."""
+    return Taps.from_entries(length, sources.shape[-1], np.arange(sources.shape[-1]), sources, weights)
+
+
+_remembered = lru_cache(maxsize=64)
+
+
+@_remembered
+def identity(length: int) -> Taps:
+    return nearest(length, length, centred=False)
+
+
+@_remembered
+def halving(length: int) -> Taps:
+    """Averages of pairs; the last of an odd length stands alone."""
+    return window_means(Axis(length, ceil_div(length, 2), kernel=2, stride=2), (0, 0))
+
+
+def nearest_doubling(size: int) -> Taps:
+    return window_sums(Axis(size, ceil_div(size, 2), kernel=2, stride=2)).transposed
+
+
+def linear_doubling(size: int) -> Taps:
+    return interpolating(ceil_div(size, 2), size, cubic=False, align_corners=True)
+
+
+def border_source(position: int, length: int, mode: int) -> int:
+    """The element that a padded position stands for, or -1 for a zero. Kernels compile this too."""
+    if 0 <= position < length:
+        return position
+    if mode == CIRCULAR:
+        return position % length
+    if mode == REPLICATE:
+        return 0 if position < 0 else length - 1
+    if mode == SYMMETRIC:
+        position %= 2 * length
+        return min(position, 2 * length - 1 - position)
+    if mode == REFLECT:
+        position %= max(2 * length - 2, 1)
+        return min(position, 2 * length - 2 - position)
+    return -1
+
+
+@_remembered
+def padding(axis: Axis) -> Taps:
+    """From the input to the `axis.span` positions that the windows pass over."""
+    return _copying(np.arange(axis.span) - axis.before, axis)
+
+
+def _copying(positions: np.ndarray, axis: Axis) -> Taps:
+    sources, outside = positions.copy(), (positions < 0) | (positions >= axis.input_size)
+    sources[outside] = [border_source(position, axis.input_size, axis.mode) for position in positions[outside].tolist()]
+    return _by_column(axis.input_size, sources, sources >= 0)
+
+
+def _spread(length: int, firsts: np.ndarray, counts: np.ndarray, step: int, weights: Any) -> Taps:
+    """Output `o` has `counts[o]` taps of one weight, `step` apart from `firsts[o]` on."""
+    starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+    sources = np.repeat(firsts - starts[:-1] * step, counts) + np.arange(starts[-1]) * step
+    return Taps(
+        length, starts, sources.astype(np.int64), np.repeat(np.broadcast_to(np.float64(weights), counts.shape), counts)
+    )
+
+
+def _clipped(axis: Axis, outputs: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each window's first position in `range(low, high)`, and how many of its taps lie there."""
+    origins = outputs * axis.stride - axis.before
+    first_tap = np.maximum(-((origins - low) // axis.dilation), 0)
+    stop_tap = np.minimum(-((origins - high) // axis.dilation), axis.kernel)
+    return origins + first_tap * axis.dilation, np.maximum(stop_tap - first_tap, 0)
+
+
+def window_sums(axis: Axis) -> Taps:
+    def table(outputs: np.ndarray) -> Taps:
+        return _spread(axis.input_size, *_clipped(axis, outputs, 0, axis.input_size), axis.dilation, 1)
+
+    return _sliding(axis, table)
+
+
+def window_means(axis: Axis, counted: tuple[int, int]) -> Taps:
+    """`counted` is how much padding, before and after, counts in the divisor. No window may be empty."""
+
+    def table(outputs: np.ndarray) -> Taps:
+        divisors = _clipped(axis, outputs, -counted[0], axis.input_size + counted[1])[1]
+        return _spread(axis.input_size, *_clipped(axis, outputs, 0, axis.input_size), axis.dilation, 1 / divisors)
+
+    return _sliding(axis, table)
+
+
+def adaptive_means(length: int, size: int) -> Taps:
+    def table(outputs: np.ndarray) -> Taps:
+        firsts = outputs * length // size
+        counts = -(-(outputs + 1) * length // size) - firsts
+        return _spread(length, firsts, counts, 1, 1 / counts)
+
+    return _scaling(length, size, table)
+
+
+def unrolling(axis: Axis) -> Taps:
+    """Copies the element under each tap of each window to output `tap * axis.output_size + window`."""
+    positions = np.add.outer(np.arange(axis.kernel) * axis.dilation, np.arange(axis.output_size) * axis.stride)
+    return _copying(positions.ravel() - axis.before, axis)
+
+
+def nearest(length: int, size: int, centred: bool) -> Taps:
+    return _scaling(length, size, lambda outputs: _by_column(length, (2 * outputs + centred) * length // (2 * size), 1))
+
+
+def _triangle(distance: np.ndarray) -> Any:
+    return np.maximum(1 - distance, 0)
+
+
+def _keys(distance: np.ndarray, slope: float) -> Any:
+    """The cubic of R. Keys (1981), whose derivative at distance 1 is `slope`."""
+    near = ((slope + 2) * distance - (slope + 3)) * distance**2 + 1
+    return np.where(distance <= 1, near, slope * (distance - 1) * np.maximum(2 - distance, 0) ** 2)
+
+
+def interpolating(length: int, size: int, cubic: bool, align_corners: bool) -> Taps:
+    """Coordinates are exact fractions, so a tap that should weigh nothing does."""
+
+    def table(outputs: np.ndarray) -> Taps:
+        if align_corners:
+            numerators, denominator = outputs * (length - 1), max(size - 1, 1)
+        else:
+            numerators, denominator = (2 * outputs + 1) * length - size, 2 * size
+        if not cubic:
+            numerators = numerators.clip(0, (length - 1) * denominator)
+        sources = numerators // denominator + np.arange(-int(cubic), 2 + cubic)[:, None]
+        distances = np.abs(sources * denominator - numerators) / denominator
+        weights = _keys(distances, -0.75) if cubic else _triangle(distances)
+        return _by_column(length, sources.clip(0, length - 1), weights)
+
+    return _scaling(length, size, table, align_corners)
+
+
+def antialiasing(length: int, size: int, cubic: bool) -> Taps:
+    """The filter widens with the reduction, and is cut off and rescaled at the borders."""
+    radius = ceil_div(length, size) * (1 + cubic)
+
+    def table(outputs: np.ndarray) -> Taps:
+        centres = (2 * outputs + 1) * length
+        sources = centres // (2 * size) + np.arange(-radius, radius + 1)[:, None]
+        distances = np.abs((2 * sources + 1) * size - centres) / (2 * max(length, size))
+        weights = (_keys(distances, -0.5) if cubic else _triangle(distances)) * ((sources >= 0) & (sources < length))
+        return _by_column(length, sources, weights / weights.sum(axis=0))
+
+    return _scaling(length, size, table)

@@ -1,0 +1,1 @@
+"""Convolution: its algorithms, and the choice among them."""

@@ -1,0 +1,279 @@
+"""Depthwise convolution with channels last, and so with vectors across the channels.
+
+It is bound by memory, so it works on the caller's arrays where it can, through a table of each pixel's address.
+"""
+
+import math
+
+import numpy as np
+
+from nbconv.core.program import Epilogue, Filter
+from nbconv.core.shapes import ConvGeometry, Shape, round_up
+from nbconv.core.views import DType, View
+from nbconv.cpu.conv.algorithm import Problem
+from nbconv.cpu.conv.epilogue import Output, activated, output
+from nbconv.cpu.conv.split import Round, partition_count, rounds
+from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
+from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
+from nbconv.cpu.jit.simd import lane_count, load, prefetch, store
+from nbconv.cpu.microkernels.dense import block_pitch, lanes_of
+from nbconv.cpu.microkernels.sliding import MOST_TAPS, OUTPUTS, lanewise_tile, tap_runs
+from nbconv.cpu.runtime.steps import Steps
+from nbconv.cpu.runtime.tasks import Regions, Workload
+from nbconv.cpu.staging.boxes import (
+    Footprint,
+    Grid,
+    Tiling,
+    box_axes,
+    choose_extents,
+    gather,
+    list_pixels,
+    outer_sum,
+    reach,
+    reach_length,
+    scatter,
+    shape_number,
+)
+from nbconv.cpu.staging.convert import IN
+from nbconv.cpu.staging.operands import Operand, Place, address_in, operand, place, reals_in
+from nbconv.cpu.staging.transfer import clear, transfer
+from nbconv.cpu.tuning import CACHE_LINE, TUNING, VECTOR_BYTES, WANTED_TASKS
+
+_MOST_PIXELS = 2048
+_TILES_AHEAD = 2
+_TILE_REALS = OUTPUTS * VECTOR_BYTES // 4
+
+
+class Box(Record):
+    """A footprint of pitch 1 is used where it lies. Any other is copied through a block."""
+
+    source: Footprint
+    result: Footprint
+    starts: Ints  # where each tile's inputs begin, in the table of addresses
+    step: int
+    columns: Ints  # where each tap lies from there
+    run_count: int
+    runs: Ints
+
+
+class Plan(Record):
+    """Scratch starts with rows of `pitch` reals: two for pixels outside the arrays, the bias, and one for each tap."""
+
+    grid: Grid
+    boxes: tuple[Box, ...]
+    channels: int
+    pitch: int
+    taps: int
+    source_at: int
+    result_at: int
+    table_at: int
+
+
+class ForwardJob(Record):
+    plan: Plan
+    x: Operand
+    w: Operand
+    out: Output
+    tap_offsets: Ints
+    tap_slots: Ints
+
+
+class GradientJob(Record):
+    plan: Plan
+    x: Operand
+    dy: Operand
+    partials: Place  # `[partition, tap, channel]`, where the last vector of channels overlaps the one before it
+    partitions: int
+    round: Round
+
+
+def applies(problem: Problem) -> bool:
+    geometry = problem.geometry
+    is_depthwise = geometry.channels == geometry.filters == 1 and geometry.groups >= lanes_of(problem.real)
+    return is_depthwise and geometry.taps <= MOST_TAPS and problem.channels_last
+
+
+@kernel
+def _list_addresses(
+    array: Operand, footprint: Footprint, box: int, block: Reals, outside: Reals, table: Ints, thread: Thread
+) -> None:
+    is_copied = footprint.pitch > 1
+    for p in range(footprint.pixels):
+        table[p] = address_value(block + p * footprint.pitch if is_copied else outside)
+    if not is_copied:
+        for p in range(list_pixels(array, footprint, box, thread.ints)):
+            table[thread.ints[footprint.pixels + p]] = address_in(thread, array.place) + thread.ints[p]
+
+
+@kernel
+def _list_inputs(
+    array: Operand, footprint: Footprint, box: int, channels: int, block: Reals, table: Ints, thread: Thread
+) -> None:
+    _list_addresses(array, footprint, box, block, thread.reals, table, thread)
+    if footprint.pitch > 1:
+        gather(array, footprint, box, 0, channels, block, thread)
+
+
+@inlined
+def _fetch_ahead(box: Box, taps: int, tile: int, offset: int, inputs: Ints, outputs: Ints) -> None:
+    """The processor does not foresee this order. All but a tile's last taps were read for earlier tiles."""
+    later = min(tile + _TILES_AHEAD, box.result.pixels // OUTPUTS - 1)
+    if offset % CACHE_LINE == 0:
+        for j in range(OUTPUTS):
+            prefetch(inputs[box.starts[later] + box.columns[taps - 1] + j * box.step] + offset)
+            prefetch(outputs[later * OUTPUTS + j] + offset)
+
+
+@Worker
+def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
+    plan, out, nothing, lanes = job.plan, job.out, thread.reals, lane_count(thread.reals)
+    box, channels, pitch = plan.boxes[shape_number(plan.grid, task)], plan.channels, plan.pitch
+    discarded, bias, weights, result = (
+        nothing + pitch,
+        nothing + 2 * pitch,
+        nothing + 3 * pitch,
+        nothing + plan.result_at,
+    )
+    if thread.staged[0] < 0:
+        thread.staged[0], address = 0, address_in(thread, job.w.place)
+        clear(nothing, 3 * pitch)
+        transfer(IN, job.w, address, 0, channels, weights, job.tap_offsets, job.tap_slots, plan.taps, thread.ints)
+        if is_set(out.bias):
+            address = address_in(thread, out.bias[0].place)
+            transfer(IN, out.bias[0], address, 0, channels, bias, job.tap_slots, job.tap_slots, 1, thread.ints)
+
+    inputs, outputs = thread.ints + plan.table_at, thread.ints + (plan.table_at + box.source.pixels)
+    _list_inputs(job.x, box.source, task, channels, nothing + plan.source_at, inputs, thread)
+    _list_addresses(out.array, box.result, task, result, discarded, outputs, thread)
+    for tile in range(box.result.pixels // OUTPUTS):
+        for first in range(0, channels, lanes):
+            _fetch_ahead(box, plan.taps, tile, first * item_size(bias), inputs, outputs)
+            c = min(first, channels - lanes)
+            sums = lanewise_tile(inputs + box.starts[tile], box.step, c, box.runs, box.run_count, weights + c, pitch)
+            shift = load(bias + c)
+            for j in range(OUTPUTS):
+                store(pointer_at(outputs[tile * OUTPUTS + j], bias) + c, activated(out, sums[j] + shift))
+    if box.result.pitch > 1:
+        scatter(out.array, box.result, task, 0, channels, result, thread)
+
+
+@kernel
+def _add_box_gradient(plan: Plan, box: Box, inputs: Ints, outputs: Ints, sums: Reals) -> None:
+    lanes, dy = lane_count(sums), on_the_stack(_TILE_REALS, sums)
+    for tile in range(box.result.pixels // OUTPUTS):
+        for first in range(0, plan.channels, lanes):
+            _fetch_ahead(box, plan.taps, tile, first * item_size(sums), inputs, outputs)
+            c = min(first, plan.channels - lanes)
+            for j in range(OUTPUTS):
+                store(dy + j * lanes, load(pointer_at(outputs[tile * OUTPUTS + j], sums) + c))
+            for tap in range(plan.taps):
+                window, target = inputs + (box.starts[tile] + box.columns[tap]), sums + (tap * plan.pitch + first)
+                total = load(target)
+                for j in range(OUTPUTS):
+                    total += load(dy + j * lanes) * load(pointer_at(window[j * box.step], sums) + c)
+                store(target, total)
+
+
+@Worker
+def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
+    plan, nothing, size = job.plan, thread.reals, job.plan.taps * job.plan.pitch
+    sums, partial = nothing + 3 * plan.pitch, reals_in(thread, job.partials) + task * size
+    first, stop = plan.grid.boxes * task // job.partitions, plan.grid.boxes * (task + 1) // job.partitions
+    for number in range(first + job.round.start, min(first + job.round.stop, stop)):
+        box = plan.boxes[shape_number(plan.grid, number)]
+        inputs, outputs = thread.ints + plan.table_at, thread.ints + (plan.table_at + box.source.pixels)
+        clear(nothing, 3 * plan.pitch + size)
+        _list_inputs(job.x, box.source, number, plan.channels, nothing + plan.source_at, inputs, thread)
+        _list_inputs(job.dy, box.result, number, plan.channels, nothing + plan.result_at, outputs, thread)
+        _add_box_gradient(plan, box, inputs, outputs, sums)
+        for i in range(0, size, lane_count(sums)):
+            store(partial + i, load(sums + i) + load(partial + i) if number > first else load(sums + i))
+
+
+def _plan(geometry: ConvGeometry, real: DType, x: Operand, y: Operand) -> tuple[Plan, Workload]:
+    axes, channels, pitch = box_axes(geometry), geometry.groups, block_pitch(geometry.groups, real)
+    pitches = [1 if array.native and array.channel_stride == real.itemsize else pitch for array in (x, y)]
+    for_balance = math.prod(axis.output_size for axis in axes) // WANTED_TASKS
+    most_pixels = min(max(for_balance, 64), _MOST_PIXELS)
+
+    def fits(extents: Shape) -> bool:
+        """Even if both arrays are copied, so that their form has no say in how sums are rounded."""
+        inputs = math.prod(map(reach_length, axes, extents))
+        return math.prod(extents) <= most_pixels and inputs * pitch * real.itemsize <= TUNING.depthwise_bytes
+
+    tiling = Tiling(axes, choose_extents(axes, [1] * (len(axes) - 1) + [OUTPUTS], fits))
+
+    def box(shape: Shape) -> Box:
+        shape = (*shape[:-1], round_up(shape[-1], OUTPUTS))
+        reaches = list(map(reach, axes, shape))
+        along = list(zip(axes, shape, reaches, tiling.input_footprint(reaches, 1).steps, strict=True))
+        starts = outer_sum(np.arange(extent) * part.output_step * step for _, extent, part, step in along)
+        columns = outer_sum(np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along)
+        runs = tap_runs(columns, axes[-1].kernel, reaches[-1].output_step == reaches[-1].tap_step)
+        source, result = tiling.input_footprint(reaches, pitches[0]), tiling.output_footprint(shape, pitches[1])
+        return Box(
+            source=source,
+            result=result,
+            starts=starts[::OUTPUTS].copy(),
+            step=reaches[-1].output_step,
+            columns=columns,
+            run_count=len(runs),
+            runs=runs,
+        )
+
+    boxes, regions = tuple(map(box, tiling.shapes)), Regions()
+    largest = boxes[0].source, boxes[0].result
+    regions.reserve((3 + geometry.taps) * pitch)
+    source_at, result_at = (regions.reserve(block.pixels * block.pitch) for block in largest)
+    table_at = max(block.list_space for block in largest)
+    cycles = largest[1].pixels * channels / lanes_of(real) * (geometry.taps / 2 + 4)
+    plan = Plan(
+        grid=tiling.grid,
+        boxes=boxes,
+        channels=channels,
+        pitch=pitch,
+        taps=geometry.taps,
+        source_at=source_at,
+        result_at=result_at,
+        table_at=table_at,
+    )
+    return plan, Workload(tiling.grid.boxes, cycles, regions.size, 2 * table_at)
+
+
+def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
+    """For real arrays, and with no addend."""
+    source, target, kernels = operand(x, steps.real), output(out, epilogue, steps.real), w.weights[None, :, 0, 0]
+    plan, load = _plan(geometry, steps.real, source, target.array)
+    offsets = outer_sum(np.arange(n) * step for n, step in zip(kernels.shape[2:], kernels.strides[2:], strict=True))
+    slots = np.arange(geometry.taps, dtype=np.int64) * plan.pitch
+    steps.launch(
+        _forward,
+        ForwardJob(
+            plan=plan, x=source, w=operand(kernels, steps.real), out=target, tap_offsets=offsets, tap_slots=slots
+        ),
+        load,
+    )
+
+
+def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+    """Raises the alarm if the result is not finite: outputs past the end are zeros, which multiply real inputs."""
+    inputs, gradients, lanes = operand(x, steps.real), operand(dy, steps.real), lanes_of(steps.real)
+    plan, load = _plan(geometry, steps.real, inputs, gradients)
+    partitions = partition_count(geometry, steps.real, load.tasks, 1)
+    partials = steps.temporary((partitions, plan.taps, plan.pitch))
+    whole = load._replace(tasks=partitions, cycles=load.cycles * load.tasks / partitions)
+    for boxes, share in rounds(whole, load.tasks, partitions):
+        job = GradientJob(
+            plan=plan, x=inputs, dy=gradients, partials=place(partials), partitions=partitions, round=boxes
+        )
+        steps.launch(_weight_gradient, job, share)
+    columns = np.arange(plan.channels)
+    columns[plan.channels // lanes * lanes :] += -plan.channels % lanes
+
+    def add_up(partials: np.ndarray, out: np.ndarray) -> bool:
+        with np.errstate(all="ignore"):
+            total = partials.sum(axis=0, dtype=np.float64)[:, columns]
+            out[...] = total.T.reshape(out.shape)
+        return not np.isfinite(total).all()
+
+    steps.on_host(add_up, partials, out)

@@ -1,0 +1,23 @@
+"""Direct convolution with vectors across the filters, or across the channels for a last few filters."""
+
+from functools import partial
+
+from nbconv.cpu.conv.algorithm import Algorithm
+from nbconv.cpu.conv.direct import dot_products, kernels, plan
+
+PANELS = Algorithm(
+    name="direct",
+    family="direct",
+    applies=lambda problem: True,
+    cost=lambda problem: plan.cycles(problem.geometry, problem.real, False, problem.phases),
+    forward=kernels.forward,
+    weight_gradient=kernels.weight_gradient,
+    interleaved=kernels.interleaved,
+)
+DOT_PRODUCTS = PANELS._replace(
+    name="direct, with dot products",
+    applies=lambda problem: problem.is_forward and dot_products.applies(problem.geometry, problem.real),
+    cost=lambda problem: plan.cycles(problem.geometry, problem.real, True, problem.phases),
+    forward=partial(kernels.forward, has_dots=True),
+    interleaved=partial(kernels.interleaved, has_dots=True),
+)

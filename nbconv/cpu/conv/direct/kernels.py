@@ -1,0 +1,220 @@
+"""The kernels and their launches: gather a box, and multiply through offset tables."""
+
+from collections.abc import Sequence
+
+from nbconv.core.program import Epilogue, Filter
+from nbconv.core.shapes import ConvGeometry, Shape, ceil_div
+from nbconv.core.views import View
+from nbconv.cpu.conv import packing
+from nbconv.cpu.conv.direct.dot_products import multiply_by_dots
+from nbconv.cpu.conv.direct.plan import (
+    Box,
+    Interleaving,
+    Plan,
+    Variant,
+    bundle_size,
+    forward_plan,
+    gradient_plan,
+    pitch_in_place,
+    strides_in_place,
+)
+from nbconv.cpu.conv.epilogue import Output, finish, output
+from nbconv.cpu.conv.split import (
+    Round,
+    expect_forward,
+    expect_gradient,
+    needs_staging,
+    partial_sums,
+    partition_boxes,
+    rounds,
+    task_channels,
+    task_filters,
+    task_partition,
+)
+from nbconv.cpu.jit.compiler import Thread, Worker, inlined
+from nbconv.cpu.jit.records import Ints, Reals, Record, is_set, pointer_at
+from nbconv.cpu.microkernels.dense import multiply, panel_width
+from nbconv.cpu.runtime.steps import Steps
+from nbconv.cpu.staging.boxes import corner_offset, gather, shape_number
+from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, ints_in, operand, place, reals_in
+from nbconv.cpu.staging.prefetch import fetch
+from nbconv.cpu.tuning import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES
+
+_PANEL_LINES = ceil_div(TILE_VECTORS * VECTOR_BYTES, CACHE_LINE)
+
+
+class ForwardJob(Record):
+    plan: Plan
+    x: Operand
+    packed: tuple[Place, ...]  # for each set and part
+    packed_for_dots: tuple[Place, ...]
+    out: Output
+    only: tuple[Place, ...]  # if there is one, a flag for each task that is to be done
+
+
+class GradientJob(Record):
+    plan: Plan
+    x: Operand
+    dy: Operand
+    partials: Place
+    round: Round
+
+
+@inlined
+def _multiply_parts(
+    job: ForwardJob, box: Box, task: int, source: Reals, rows: Ints, pixels: int, result: Reals, thread: Thread
+) -> None:
+    plan, split, panel, pitch = job.plan, job.plan.split, panel_width(source), box.result.pitch
+    (_, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
+    wide, step = min(filters, plan.wide_filters - first_filter), plan.parts * pitch
+    for filter_set in range(plan.sets):
+        columns = box.columns
+        for member in range(plan.bundle):
+            first = (group * plan.bundle + member) * plan.wide_filters + first_filter
+            for part in range(plan.parts):
+                depth, which = plan.channels * plan.taps[part], filter_set * plan.parts + part
+                target = result + ((filter_set * pixels * plan.parts + part) * pitch + member * plan.filters)
+                for m in range(0, wide, panel):
+                    right = reals_in(thread, job.packed[which]) + (first + m) * depth
+                    fetch(thread, plan.strip * _PANEL_LINES)
+                    multiply(source, rows, pixels, columns, depth, right, target + m, step, False, thread.ahead)
+                if is_set(box.terms) and wide < filters:
+                    terms, rest = box.terms[part], filters - wide
+                    weights = reals_in(thread, job.packed_for_dots[which]) + group * terms.group_step
+                    multiply_by_dots(source, rows, pixels, terms, weights, rest, target + wide, step, thread)
+                columns += depth
+
+
+@Worker
+def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
+    if is_set(job.only) and not ints_in(thread, job.only[0])[task]:
+        return
+    plan, split, source, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
+    number, group = task_partition(split, task)
+    first_filter, filters = task_filters(split, task)
+    box = plan.boxes[shape_number(split.grid, number)]
+    result, pixels = source + plan.result_at, box.result.pixels // (plan.sets * plan.parts)
+
+    if job.out.in_place:
+        corner = corner_offset(job.out.array, box.result, number)
+        result = pointer_at(address_in(thread, job.out.array.place) + corner, source) + (
+            group * split.filters + first_filter
+        )
+    if plan.in_place:
+        corner = corner_offset(job.x, box.source, number) + channel_offset(job.x, group * split.channels)
+        source = pointer_at(address_in(thread, job.x.place) + corner, source)
+    elif needs_staging(split, task, thread):
+        gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
+    expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
+    if plan.strip:
+        # Stores set the pace here. In strips they follow the order of memory, and so of its prefetching.
+        fetch(thread, plan.strip * filters // panel * _PANEL_LINES)
+    for first in range(0, pixels, plan.strip or pixels):
+        count = min(plan.strip or pixels, pixels - first)
+        _multiply_parts(job, box, task, source, box.rows + first, count, result + first * box.result.pitch, thread)
+    finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
+
+
+@Worker
+def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
+    plan, split, source, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
+    partition, group = task_partition(split, task)
+    first_channel, channels = task_channels(split, task)
+    first_filter, filters = task_filters(split, task)
+    first_box, last_box = partition_boxes(split, partition)
+    dy, taps, depth = source + plan.result_at, plan.taps[0], split.channels * plan.taps[0]
+    partial = (
+        reals_in(thread, job.partials)
+        + ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
+    )
+    partial += first_channel * taps * panel
+    first_dy = group * split.filters + first_filter
+
+    for number in range(first_box + job.round.start, min(first_box + job.round.stop, last_box)):
+        box = plan.boxes[shape_number(split.grid, number)]
+        gather(job.x, box.source, number, group * split.channels + first_channel, channels, source, thread)
+        first, pixels = plan.boxes[0], box.result.pixels
+        expect_gradient(split, task, number + 1, job.x, first.source, job.dy, first.result, thread)
+        for m in range(0, filters, panel):
+            gather(job.dy, box.result, number, first_dy + m, min(panel, filters - m), dy, thread)
+            sums, add = partial + m * depth, number > first_box
+            multiply(source, box.columns, channels * taps, box.rows, pixels, dy, sums, panel, add, thread.ahead)
+
+
+def _launch(
+    steps: Steps,
+    geometry: ConvGeometry,
+    x: View,
+    filters: Sequence[Filter],
+    out: View,
+    epilogue: Epilogue,
+    variant: Variant,
+    only: Sequence[View] = (),
+) -> None:
+    strides = strides_in_place(geometry, x, steps.real, variant.has_dots)
+    plan, load = forward_plan(geometry, steps.real, variant._replace(strides=strides))
+    wide = min(plan.wide_filters, geometry.filters)
+
+    def packed(w: Filter, taken: slice, channel_axis: int) -> Place:
+        weights = w.weights[:, taken].moveaxis(2, channel_axis)
+        return place(packing.pack(steps, Filter(weights, w.key and (w.key, taken.start))))
+
+    # `im2col_gemm` has one tap, and counts those of its weights as channels.
+    panelled = tuple(packed(w, slice(0, wide), -1 if geometry.taps > 1 else 2) for w in filters if wide)
+    rest = tuple(packed(w, slice(wide, None), 1) for w in filters if variant.has_dots)
+    target = output(out, epilogue, steps.real, variant.out_pitch > 0)
+    job = ForwardJob(
+        plan=plan,
+        x=operand(x, steps.real),
+        packed=panelled,
+        packed_for_dots=rest,
+        out=target,
+        only=tuple(map(place, only)),
+    )
+    steps.launch(_forward, job, load)
+    steps.add_to_note(
+        {
+            "reading in place": bool(strides),
+            "writing in place": variant.out_pitch > 0,
+            f"{variant.bundle} groups at a time": variant.bundle > 1,
+        }
+    )
+
+
+def forward(
+    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, has_dots: bool = False
+) -> None:
+    pitch = 0 if epilogue.addend else pitch_in_place(geometry, out, steps.real)
+    bundle = 1 if has_dots else bundle_size(geometry, out.has_channels_innermost, steps.real)
+    _launch(steps, geometry, x, [w], out, epilogue, Variant(has_dots, out_pitch=pitch, bundle=bundle))
+
+
+def redo(
+    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, extents: Shape, flags: View
+) -> None:
+    """Do the flagged tasks of another algorithm, whose boxes have these extents."""
+    _launch(steps, geometry, x, [w], out, epilogue, Variant(extents=extents), [flags])
+
+
+def interleaved(
+    steps: Steps,
+    geometry: ConvGeometry,
+    x: View,
+    filters: Sequence[Filter],
+    out: View,
+    epilogue: Epilogue,
+    interleaving: Interleaving,
+    has_dots: bool = False,
+) -> None:
+    """The input is gathered once for all filters, and the result is stored in whole rows."""
+    _launch(steps, geometry, x, filters, out, epilogue, Variant(has_dots, interleaving))
+
+
+def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+    plan, load = gradient_plan(geometry, steps.real)
+    partials = partial_sums(steps, plan.split, geometry.channels * geometry.taps)
+    inputs, gradients = operand(x, steps.real), operand(dy, steps.real)
+    for boxes, share in rounds(load, plan.split.grid.boxes, plan.split.partitions):
+        job = GradientJob(plan=plan, x=inputs, dy=gradients, partials=place(partials), round=boxes)
+        steps.launch(_weight_gradient, job, share)
+    packing.sum_and_unpack(steps, partials, packing.describe(out, steps.real))

@@ -1,0 +1,275 @@
+"""The cost of direct convolution, and its boxes and tables."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nbconv.core.shapes import ConvGeometry, Shape, ceil_div, even_chunk, round_up
+from nbconv.core.views import DType, View
+from nbconv.cpu.conv.direct import dot_products
+from nbconv.cpu.conv.direct.dot_products import Terms
+from nbconv.cpu.conv.epilogue import SPARE
+from nbconv.cpu.conv.split import Split, filter_chunk, forward_split, gradient_split
+from nbconv.cpu.jit.records import Ints, Record
+from nbconv.cpu.microkernels.dense import block_pitch, lanes_of, multiply_cycles, panel_of
+from nbconv.cpu.microkernels.few_filters import TILE_WIDTHS
+from nbconv.cpu.runtime.tasks import Regions, Workload
+from nbconv.cpu.staging.boxes import (
+    Footprint,
+    Tiling,
+    box_axes,
+    choose_extents,
+    copy_cycles,
+    inputs_per_output,
+    make_footprint,
+    outer_sum,
+    reach,
+    reach_length,
+    whole_span,
+    widened,
+)
+from nbconv.cpu.staging.operands import element_strides
+from nbconv.cpu.tuning import COSTS, TUNING, WANTED_TASKS
+
+_LEAST_PIXELS = 96  # or the weights are read too often
+_MOST_PIXELS = 1024
+_GRADIENT_CHANNELS = 128
+_SHALLOW = 128
+_STRIP, _STRIP_DEPTH = 12, 12
+_MOST_SHALLOW_FILTERS = 256
+
+
+class Interleaving(NamedTuple):
+    """Several filters whose results alternate along the last axis, which has `length` elements in all.
+
+    Each uses its own `taps` of the last axis' window. The output may have more axes before its batch,
+    of sizes `sets`: then there is such a set of filters for each place along them.
+    """
+
+    length: int
+    taps: tuple[range, ...]
+    sets: Shape = ()
+
+
+class Variant(NamedTuple):
+    """How a forward pass departs from the plain one."""
+
+    has_dots: bool = False  # whether dot products do the filters that fill no panel
+    interleaving: Interleaving | None = None
+    extents: Shape | None = None  # of another algorithm's boxes; the tasks are then the same as its own
+    strides: Shape | None = None  # of the input, in elements, if it is read where it lies
+    out_pitch: int = 0  # from pixel to pixel, if results go straight into the output
+    bundle: int = 1  # groups that a task takes together; its `Split` counts them as one
+
+
+class Box(Record):
+    source: Footprint
+    result: Footprint
+    rows: Ints  # where each output's window starts in the source
+    columns: Ints  # where each term lies in a window: `[group, part, tap, channel]`; for a gradient `[channel, tap]`
+    terms: tuple[Terms, ...]  # the same for each part's dot products, if there are any
+
+
+class Plan(Record):
+    split: Split
+    boxes: tuple[Box, ...]
+    parts: int  # interleaved filters
+    taps: Ints  # of each
+    sets: int
+    bundle: int
+    channels: int  # in each group of a bundle
+    filters: int
+    wide_filters: int
+    strip: int  # pixels to finish at a time, or 0 for all
+    in_place: bool
+    result_at: int
+
+
+def wide_filters(filters: int, real: DType, has_dots: bool) -> int:
+    """How many filters the microkernel takes, counting a last panel's empty places."""
+    return filters // panel_of(real) * panel_of(real) if has_dots else round_up(filters, panel_of(real))
+
+
+def _pixel_cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: int) -> float:
+    _, _, channels, filters, axes = geometry
+    wide = wide_filters(filters, real, has_dots)
+    products = multiply_cycles(channels * geometry.taps, wide, real)
+    if filters > wide:
+        products += dot_products.cycles(channels, geometry.taps, filters - wide, real)
+    # A pointwise layer is mostly read where it lies.
+    gathers = inputs_per_output(axes) * (COSTS.gather_in_place if geometry.taps == 1 and not has_dots else 1) / parts
+    return products + gathers * copy_cycles(channels, real) + copy_cycles(filters, real)
+
+
+def cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: int) -> float:
+    """The estimated time of one group, for one of so many interleaved `parts`."""
+    pixels = geometry.batch * math.prod(axis.output_size for axis in geometry.axes)
+    weights = COSTS.weight_rows * multiply_cycles(geometry.channels * geometry.taps, geometry.filters, real)
+    return pixels * _pixel_cycles(geometry, real, has_dots, parts) + weights
+
+
+def strides_in_place(geometry: ConvGeometry, x: View, real: DType, has_dots: bool) -> Shape | None:
+    """`Variant.strides`. A pointwise layer reads each input too few times to repay a copy."""
+    is_inside = all(axis.before <= 0 and axis.span - axis.before <= axis.input_size for axis in geometry.axes)
+    if not (geometry.taps == 1 and is_inside):
+        return None
+    if x.strides[1] == real.itemsize:
+        suits = not has_dots or geometry.channels % lanes_of(real) == 0  # Dot products read whole vectors.
+    else:
+        # Far-apart channels are slow to read, most of all if they compete for the same cache sets.
+        is_dense = x.strides[-1] * geometry.axes[-1].stride == real.itemsize
+        suits = is_dense and not has_dots and geometry.filters <= 2 * panel_of(real) and x.strides[1] % 1024 > 0
+    return element_strides(x, real) if suits else None
+
+
+def pitch_in_place(geometry: ConvGeometry, out: View, real: DType) -> int:
+    """`Variant.out_pitch`. Copying a shallow sum would take as long as making it.
+
+    A box's pixels are then evenly spaced, because `choose_extents` cuts the batch before it cuts a row.
+    """
+    strides = element_strides(out.moveaxis(1, 0), real)
+    pixels = out.moveaxis(1, 0).flattened(1)
+    is_pointwise = geometry.taps == 1 and len(geometry.axes) == 1 and geometry.channels <= _SHALLOW
+    if strides and pixels and is_pointwise and strides[0] == 1 and geometry.filters % panel_of(real) == 0:
+        return max(pixels.strides[1] // real.itemsize, 0)
+    return 0
+
+
+def bundle_size(geometry: ConvGeometry, channels_last: bool, real: DType) -> int:
+    """`Variant.bundle`. With channels last, one small group would store only a sliver of each pixel."""
+    if geometry.channels * geometry.taps > _SHALLOW or geometry.filters < panel_of(real) or not channels_last:
+        return 1
+    sizes = range(1, _MOST_SHALLOW_FILTERS // geometry.filters + 1)
+    return max((size for size in sizes if geometry.groups % size == 0), default=1)
+
+
+def _source_pitch(channels: int, real: DType) -> int:
+    """The microkernel reads inputs one by one, so a few channels can lie close."""
+    return channels if channels < lanes_of(real) else block_pitch(channels, real)
+
+
+def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int) -> Tiling:
+    axes = box_axes(geometry)
+    all_pixels = math.prod(axis.output_size for axis in axes)
+    for_balance = all_pixels * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
+    most_pixels = min(_MOST_PIXELS, max(2 * _LEAST_PIXELS, for_balance))
+
+    def fits(extents: Shape) -> bool:
+        pixels = math.prod(extents)
+        inputs = math.prod(reach_length(axis, extent) for axis, extent in zip(axes, extents, strict=True))
+        size = (inputs * _source_pitch(channels, real) + pixels * filters) * real.itemsize
+        return pixels <= most_pixels and size <= TUNING.block_bytes * (16 if pixels < 2 * _LEAST_PIXELS else 1)
+
+    return Tiling(axes, choose_extents(axes, [1] * len(axes), fits))
+
+
+def _source(tiling: Tiling, shape: Shape, channels: int, real: DType) -> tuple[Footprint, np.ndarray, list[np.ndarray]]:
+    """A box's block, where its windows start there, and where each axis' taps lie in a window."""
+    reaches = [reach(axis, extent) for axis, extent in zip(tiling.axes, shape, strict=True)]
+    source = tiling.input_footprint(reaches, _source_pitch(channels, real))
+    along = list(zip(tiling.axes, shape, reaches, source.steps, strict=True))
+    rows = outer_sum(np.arange(extent) * part.output_step * step for _, extent, part, step in along)
+    return source, rows, [np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along]
+
+
+def _plan(
+    geometry: ConvGeometry, real: DType, split: Split, boxes: tuple[Box, ...], variant: Variant
+) -> tuple[Plan, Workload]:
+    source, result, regions = boxes[0].source, boxes[0].result, Regions()
+    _, line_taps, sets = _interleaving(geometry, variant)
+    regions.reserve(0 if variant.strides else source.pixels * source.pitch + lanes_of(real))
+    taps = tuple(geometry.taps // geometry.axes[-1].kernel * len(used) for used in line_taps)
+    result_at = regions.reserve(0 if variant.out_pitch else result.pixels * result.pitch + SPARE)
+    wide = wide_filters(geometry.filters, real, variant.has_dots)
+    strip = _STRIP if variant.out_pitch and geometry.channels <= _STRIP_DEPTH else 0
+    plan = Plan(
+        split=split,
+        boxes=boxes,
+        parts=len(taps),
+        taps=taps,
+        sets=math.prod(sets),
+        bundle=variant.bundle,
+        channels=geometry.channels,
+        filters=geometry.filters,
+        wide_filters=wide,
+        strip=strip,
+        in_place=bool(variant.strides),
+        result_at=result_at,
+    )
+    chunk = geometry._replace(
+        channels=split.channel_chunk // variant.bundle, filters=min(split.filter_chunk, geometry.filters)
+    )
+    box_cycles = variant.bundle * result.pixels * _pixel_cycles(chunk, real, variant.has_dots, len(taps))
+    ints = max(source.list_space, result.list_space, SPARE)
+    return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
+
+
+def _interleaving(geometry: ConvGeometry, variant: Variant) -> Interleaving:
+    return variant.interleaving or Interleaving(geometry.axes[-1].output_size, (range(geometry.axes[-1].kernel),))
+
+
+@lru_cache(maxsize=256)
+def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple[Plan, Workload]:
+    (length, line_taps, sets), channels = _interleaving(geometry, variant), geometry.channels
+    # Shallow sums are quickly made, so their time goes to the stores, which are faster for whole pixels.
+    is_shallow = channels * geometry.taps <= _SHALLOW and not (variant.extents or variant.interleaving)
+    bundle = variant.bundle
+    bundled = geometry._replace(
+        groups=geometry.groups // bundle, channels=channels * bundle, filters=geometry.filters * bundle
+    )
+    chunk = filter_chunk(bundled, real, _MOST_SHALLOW_FILTERS) if is_shallow else filter_chunk(bundled, real)
+    if variant.extents:
+        tiling = Tiling(box_axes(geometry), variant.extents)
+    else:
+        tiling = _tiling(bundled, real, bundled.channels, chunk * len(line_taps) * math.prod(sets))
+    # A bundled group's last panel runs into the next group's place, which is written after it.
+    overrun = -geometry.filters % panel_of(real) if bundle > 1 else 0
+    pitch = variant.out_pitch or block_pitch(
+        min(geometry.filters, chunk) if variant.has_dots else chunk + overrun, real
+    )
+
+    def box(shape: Shape) -> Box:
+        (source, rows, (*outer_taps, taps)), channel_step = _source(tiling, shape, bundled.channels, real), 1
+        if variant.strides:
+            sample_step, channel_step, *steps = variant.strides
+            along = zip(tiling.axes, shape, (sample_step, *steps), strict=True)
+            rows = outer_sum(np.arange(extent) * axis.stride * step for axis, extent, step in along)
+        windows = [outer_sum([*outer_taps, taps[used]]) for used in line_taps]
+        columns = outer_sum(
+            [np.arange(bundle) * channels * channel_step, np.concatenate(windows), np.arange(channels) * channel_step]
+        )
+        terms: tuple[Terms, ...] = ()
+        if variant.has_dots:
+            terms = tuple(
+                dot_products.list_terms(channels, window, geometry.filters % panel_of(real), real) for window in windows
+            )
+            rows = np.pad(rows, (0, max(TILE_WIDTHS)))
+        *spans, last = *map(whole_span, sets), *tiling.output_footprint(shape, 1).spans
+        result = make_footprint([*spans, widened(last, len(line_taps), length)], pitch)
+        return Box(source=source, result=result, rows=rows, columns=columns, terms=terms)
+
+    split = forward_split(bundled, real, tiling.grid, chunk)
+    return _plan(geometry, real, split, tuple(map(box, tiling.shapes)), variant)
+
+
+@lru_cache(maxsize=256)
+def gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]:
+    """A block of `dy` is one panel wide."""
+    channels = even_chunk(geometry.channels, _GRADIENT_CHANNELS * (2 if geometry.taps == 1 else 1), lanes_of(real))
+    filters = filter_chunk(geometry, real, _GRADIENT_CHANNELS)
+    tiling = _tiling(geometry, real, channels, filters)
+
+    def box(shape: Shape) -> Box:
+        source, rows, taps = _source(tiling, shape, channels, real)
+        return Box(
+            source=source,
+            result=tiling.output_footprint(shape, panel_of(real)),
+            rows=rows,
+            columns=outer_sum([np.arange(channels), *taps]),
+            terms=(),
+        )
+
+    split = gradient_split(geometry, real, tiling.grid, channels, filters, geometry.taps)
+    return _plan(geometry, real, split, tuple(map(box, tiling.shapes)), Variant())

@@ -1,0 +1,94 @@
+"""The program's convolution steps: state the problem, run the algorithm that is chosen, and redo what it spoils."""
+
+import math
+from typing import cast
+
+from nbconv.core import lowering
+from nbconv.core.phases import Phases
+from nbconv.core.program import NO_EPILOGUE, Epilogue, Filter, Program
+from nbconv.core.shapes import Axis, ConvGeometry
+from nbconv.core.views import View, any_complex
+from nbconv.cpu.conv import interleaving
+from nbconv.cpu.conv.algorithm import Problem
+from nbconv.cpu.conv.direct import PANELS
+from nbconv.cpu.conv.select import select
+from nbconv.cpu.runtime.steps import Steps
+
+_ALL = slice(None)
+
+
+def _problem(steps: Steps, geometry: ConvGeometry, x: View, y: View, epilogue: Epilogue = NO_EPILOGUE) -> Problem:
+    return Problem(
+        geometry,
+        steps.real,
+        is_complex=any_complex(x, y),
+        has_addend=epilogue.addend is not None,
+        channels_last=y.has_channels_innermost,
+    )
+
+
+def _as_one_row(geometry: ConvGeometry) -> ConvGeometry:
+    """A pointwise layer's pixels need no rows, and one long row is cheaper to copy than many short ones."""
+    if any(
+        axis._replace(dilation=1) != Axis(axis.output_size, axis.output_size, mode=axis.mode) for axis in geometry.axes
+    ):
+        return geometry
+    pixels = math.prod(axis.output_size for axis in geometry.axes)
+    return geometry._replace(axes=(Axis(pixels, pixels),))
+
+
+def conv(
+    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+) -> None:
+    # Chosen for one row even if the views cannot be, so that they get the same bits as their copies.
+    flat = geometry if epilogue.addend or algorithm == "fft" else _as_one_row(geometry)
+    choice = select(_problem(steps, flat, x, out, epilogue), algorithm)
+    if flat != geometry and (x_row := x.flattened(2)) and (out_row := out.flattened(2)):
+        w = w._replace(weights=w.weights[(_ALL, _ALL, _ALL, *[0] * (x.ndim - 3))])
+        geometry, x, out = flat, x_row, out_row
+    with steps.scope():
+        if epilogue.addend and not choice.algorithm.fuses_addend:
+            sums = steps.temporary(out.shape, out.is_complex, channels_last=True)
+            conv(steps, geometry, x, w, sums, NO_EPILOGUE, algorithm)
+            lowering.finish(cast(Program, steps), [sums], epilogue, out)
+            return
+        steps.note(str(choice))
+        choice.algorithm.forward(steps, geometry, x, w, out, epilogue)
+        if choice.algorithm.family != "direct":
+            steps.on_alarm(lambda again: conv(again, geometry, x, w, out, epilogue, "direct"))
+
+
+def conv_and_halve(
+    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+) -> View | None:
+    choice = select(_problem(steps, geometry, x, out, epilogue), algorithm)
+    both = choice.algorithm.forward_and_halve
+    halved = both(steps, geometry, x, w, out, epilogue) if both else None
+    if halved:
+        steps.note(f"{choice}; that pass also halves its input")
+    return halved
+
+
+def conv_phases(
+    steps: Steps, phases: Phases, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+) -> bool:
+    if algorithm == "im2col" or not interleaving.suits(phases):
+        return False
+    problem = _problem(steps, phases.dense([along[0] for along in phases.by_axis]), dy, out, epilogue)
+    choice = select(problem._replace(phases=len(phases.by_axis[-1])), algorithm)
+    if choice.algorithm.interleaved is None:
+        return False
+    steps.note(f"{choice}; {len(phases.combinations())} such phases share one pass")
+    geometry, filters, rows, order = interleaving.shared_pass(phases, w, out)
+    with steps.scope():
+        choice.algorithm.interleaved(steps, geometry, dy, filters, rows, epilogue, order)
+    return True
+
+
+def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
+    choice = select(_problem(steps, geometry, x, dy)._replace(is_forward=False), algorithm)
+    steps.note(str(choice))
+    with steps.scope():
+        choice.algorithm.weight_gradient(steps, geometry, x, dy, out)
+        if choice.algorithm is not PANELS:
+            steps.on_alarm(lambda again: PANELS.weight_gradient(again, geometry, x, dy, out))

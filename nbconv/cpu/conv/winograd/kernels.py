@@ -1,0 +1,302 @@
+"""Winograd convolution and its weight gradient, fused box by box so that transformed data stay in cache."""
+
+import numpy as np
+
+from nbconv.core.program import Epilogue, Filter
+from nbconv.core.shapes import ConvGeometry, ceil_div
+from nbconv.core.views import DType, View
+from nbconv.cpu.conv import halving
+from nbconv.cpu.conv.direct import kernels as direct
+from nbconv.cpu.conv.epilogue import Output, finish, output
+from nbconv.cpu.conv.halving import Halving, halve
+from nbconv.cpu.conv.packing import Weights, describe, move_panel, sum_and_unpack
+from nbconv.cpu.conv.split import (
+    Round,
+    expect_forward,
+    expect_gradient,
+    needs_staging,
+    partial_sums,
+    partition_boxes,
+    rounds,
+    task_channels,
+    task_filters,
+    task_partition,
+)
+from nbconv.cpu.conv.winograd.plan import (
+    Plan,
+    Planned,
+    Tiles,
+    forward_plan,
+    gradient_plan,
+    packs_in_tasks,
+    piece_tile,
+    scheme_for,
+)
+from nbconv.cpu.conv.winograd.transforms import MOST_POINTS, Tile, evaluate, restore, transform_input
+from nbconv.cpu.jit.compiler import Thread, Worker, kernel, routine
+from nbconv.cpu.jit.records import Reals, Record, is_set
+from nbconv.cpu.jit.simd import any_nan, lane_count, load, store, zeros
+from nbconv.cpu.microkernels.dense import multiply, panel_of, panel_width
+from nbconv.cpu.runtime.steps import Steps
+from nbconv.cpu.runtime.tasks import Workload, raise_alarm
+from nbconv.cpu.staging.boxes import gather, shape_number
+from nbconv.cpu.staging.convert import IN
+from nbconv.cpu.staging.operands import Operand, Place, ints_in, operand, place, reals_in
+from nbconv.cpu.staging.transfer import clear
+
+# The way back from transformed sums magnifies their rounding error, so they are not left to grow long.
+_BOXES_PER_SUM = 32
+
+
+class Packing(Record):
+    """A plain panel is `[piece, channel, *tap, filter]`, and a packed one `[point, piece, channel, filter]`."""
+
+    weights: Weights
+    taps: Tile
+    points: int
+    depth: int
+    point_step: int  # an odd number of rows, so that the points fall into different cache sets
+
+
+class PackJob(Record):
+    packing: Packing
+    packed: Place
+
+
+class ForwardJob(Record):
+    plan: Plan
+    x: Operand
+    packing: Packing
+    packed: tuple[Place, ...]  # if there is none, each task packs what it needs
+    out: Output
+    spoiled: Place  # a flag for each task
+    halvings: tuple[Halving, ...]  # one for each shape of box, or none
+
+
+class GradientJob(Record):
+    plan: Plan
+    x: Operand
+    dy: Operand
+    taps: Tile
+    partials: Place
+    round: Round
+
+
+@routine
+def _pack_panel(packing: Packing, number: int, plain: Reals, packed: Reals, thread: Thread) -> None:
+    spare, panel, taps = thread.reals, panel_width(plain), packing.taps
+    move_panel(IN, packing.weights, number, plain, thread)
+    for k in range(packing.depth):
+        source, target = plain + k * taps.rows * taps.columns * panel, packed + k * panel
+        for m in range(0, panel, lane_count(spare)):
+            evaluate(True, taps, source + m, target + m, packing.point_step, spare)
+
+
+@Worker
+def _pack(job: PackJob, thread: Thread, task: int) -> None:
+    panel = panel_width(thread.reals)
+    packed = reals_in(thread, job.packed) + task * job.packing.points * job.packing.point_step
+    _pack_panel(job.packing, task, thread.reals + MOST_POINTS * panel, packed, thread)
+
+
+@kernel
+def _transform_inputs(plan: Plan, tiles: Tiles, channels: int, spare: Reals) -> None:
+    block = spare + plan.block_at
+    for tile in range(tiles.count):
+        source, target = block + tiles.corners[tile], spare + (plan.inputs_at + tile * plan.input_pitch)
+        for c in range(0, channels, lane_count(spare)):
+            transform_input(tiles.shape, source + c, target + c, plan.input_point_step, spare)
+
+
+@Worker
+def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
+    plan, split, spare, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
+    number, group = task_partition(split, task)
+    first_filter, filters = task_filters(split, task)
+    shape = shape_number(split.grid, number)
+    box = plan.boxes[shape]
+    block, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
+    tiles, point_size = box.result_tiles, job.packing.point_step
+
+    if needs_staging(split, task, thread):
+        gather(job.x, box.source, number, group * split.channels, split.channels, block, thread)
+        if is_set(job.halvings):  # Threads that share a box store the same values.
+            halve(job.halvings[shape], number, group * split.channels, split.channels, block, inputs, thread)
+        _transform_inputs(plan, box.source_tiles, split.channels, spare)
+    if plan.boxes[0].source.rank < 4:  # Boxes of more axes are too large for the cache as it is.
+        expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
+    check = zeros(spare)
+    for m in range(0, filters, panel):
+        panel_number, weights = group * split.panels + (first_filter + m) // panel, spare + plan.panels_at
+        if is_set(job.packed):
+            weights = reals_in(thread, job.packed[0]) + panel_number * plan.points * point_size
+        else:
+            _pack_panel(job.packing, panel_number, weights + plan.points * point_size, weights, thread)
+        for point in range(plan.points):
+            multiply(
+                inputs + point * plan.input_point_step,
+                box.rows,
+                tiles.count,
+                box.columns + plan.starts[point],
+                plan.depths[point],
+                weights + (point * point_size + plan.starts[point] * panel),
+                products + point * plan.product_point_step,
+                panel,
+                False,
+                thread.ahead,
+            )
+        for tile in range(tiles.count):
+            target, source = block + (tiles.corners[tile] + m), products + tile * panel
+            for j in range(0, min(panel, filters - m), lane_count(spare)):
+                check += restore(False, tiles.shape, target + j, source + j, plan.product_point_step, spare)
+    ints_in(thread, job.spoiled)[task] = any_nan(check)
+    if any_nan(check):
+        raise_alarm(thread)
+    else:
+        finish(job.out, box.result, number, group * split.filters + first_filter, filters, block, thread)
+
+
+@kernel
+def _add_restored(
+    job: GradientJob, sums: Reals, point_step: int, channels: int, width: int, partial: Reals, add: bool, spare: Reals
+) -> bool:
+    """Turn one panel's transformed sums into the gradients of taps. Returns whether any is not finite."""
+    split, panel, check = job.plan.split, panel_width(spare), zeros(spare)
+    restored, size = spare + MOST_POINTS * panel, job.taps.rows * job.taps.columns * panel
+    for piece in range(job.plan.pieces):
+        for channel in range(channels):
+            source = sums + (piece * split.channel_chunk + channel) * panel
+            target = partial + (piece * split.channels + channel) * size
+            for j in range(0, width, lane_count(spare)):
+                check += restore(True, job.taps, (restored if add else target) + j, source + j, point_step, spare)
+                if add:
+                    for i in range(j, size, panel):
+                        store(target + i, load(target + i) + load(restored + i))
+    return bool(any_nan(check))
+
+
+@Worker
+def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
+    plan, split, spare, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
+    partition, group = task_partition(split, task)
+    first_channel, channels = task_channels(split, task)
+    first_filter, filters = task_filters(split, task)
+    first_box, last_box = partition_boxes(split, partition)
+    block, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
+    rows, taps = split.channel_chunk * plan.pieces, job.taps.rows * job.taps.columns
+    depth, point_step = split.channels * plan.pieces * taps, (rows | 1) * panel
+    partial = reals_in(thread, job.partials) + first_channel * taps * panel
+    partial += ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
+
+    for number in range(first_box + job.round.start, min(first_box + job.round.stop, last_box)):
+        box = plan.boxes[shape_number(split.grid, number)]
+        tiles, summed = box.result_tiles, (number - first_box) % _BOXES_PER_SUM
+        gather(job.x, box.source, number, group * split.channels + first_channel, channels, block, thread)
+        _transform_inputs(plan, box.source_tiles, channels, spare)
+        gather(job.dy, box.result, number, group * split.filters + first_filter, filters, block, thread)
+        first = plan.boxes[0]
+        expect_gradient(split, task, number + 1, job.x, first.source, job.dy, first.result, thread)
+        for m in range(0, filters, panel):
+            width = min(panel, filters - m)
+            # After a lone box nothing is carried over, so all panels can share one place in the cache.
+            sums = spare + plan.panels_at + (m // panel * plan.points * point_step if last_box - first_box > 1 else 0)
+            for tile in range(tiles.count):
+                source, target = block + (tiles.corners[tile] + m), products + tile * panel
+                for j in range(0, width, lane_count(spare)):
+                    evaluate(False, tiles.shape, source + j, target + j, plan.product_point_step, spare)
+            for point in range(plan.points):
+                if summed == 0 and plan.depths[point] < rows:
+                    clear(sums + point * point_step, rows * panel)
+                # A short last chunk of channels leaves rows of junk, which are never restored.
+                multiply(
+                    inputs + point * plan.input_point_step,
+                    box.columns + plan.starts[point],
+                    plan.depths[point],
+                    box.rows,
+                    tiles.count,
+                    products + point * plan.product_point_step,
+                    sums + (point * point_step + plan.starts[point] * panel),
+                    panel,
+                    summed > 0,
+                    thread.ahead,
+                )
+            if summed == _BOXES_PER_SUM - 1 or number == last_box - 1:
+                add = number - first_box >= _BOXES_PER_SUM
+                if _add_restored(job, sums, point_step, channels, width, partial + m * depth, add, spare):
+                    raise_alarm(thread)
+
+
+def _packing(geometry: ConvGeometry, real: DType, weights: View) -> Packing:
+    scheme = scheme_for(geometry, real)
+    depth = scheme.pieces * geometry.channels
+    described = describe(weights, real, scheme.tap_places(geometry.channels), depth * scheme.piece_taps)
+    return Packing(
+        weights=described,
+        taps=piece_tile(scheme, real),
+        points=scheme.points,
+        depth=depth,
+        point_step=(depth | 1) * panel_of(real),
+    )
+
+
+def _packed(steps: Steps, geometry: ConvGeometry, packing: Packing, w: Filter) -> View:
+    weights, panel = packing.weights, panel_of(steps.real)
+    count, size = geometry.groups * weights.panels, packing.points * packing.point_step
+
+    def fill(packed: View) -> None:
+        load = Workload(count, size, (MOST_POINTS + weights.depth) * panel, weights.count)
+        steps.launch(_pack, PackJob(packing=packing, packed=place(packed)), load)
+
+    key = w.key and (w.key, "winograd", scheme_for(geometry, steps.real).chosen)
+    return steps.computed_once(key, (count, size), fill)
+
+
+def _forward_plan(steps: Steps, geometry: ConvGeometry, w: Filter) -> tuple[bool, Planned]:
+    packs = w.key is None and packs_in_tasks(geometry, steps.real)
+    return packs, forward_plan(geometry, steps.real, packs)
+
+
+def forward_and_halve(
+    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue
+) -> View | None:
+    if not halving.suits(_forward_plan(steps, geometry, w)[1].tiling):
+        return None
+    halved = steps.temporary((*x.shape[:2], *(ceil_div(size, 2) for size in x.shape[2:])), channels_last=True)
+    with steps.scope():
+        forward(steps, geometry, x, w, out, epilogue, halved)
+    return halved
+
+
+def forward(
+    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, halved: View | None = None
+) -> None:
+    """`halved` gets the averages of pairs of `x`."""
+    packs, (plan, load, tiling) = _forward_plan(steps, geometry, w)
+    packing, blocks = _packing(geometry, steps.real, w.weights), zip(tiling.shapes, plan.boxes, strict=True)
+    halvings = tuple(
+        halving.plan_halving(tiling, shape, box.source, halved, steps.real) for shape, box in blocks if halved
+    )
+    packed = () if packs else (place(_packed(steps, geometry, packing, w)),)
+    spoiled, target = steps.temporary((load.tasks,), dtype=np.dtype(np.int64)), output(out, epilogue, steps.real)
+    job = ForwardJob(
+        plan=plan,
+        x=operand(x, steps.real),
+        packing=packing,
+        packed=packed,
+        out=target,
+        spoiled=place(spoiled),
+        halvings=halvings,
+    )
+    steps.launch(_forward, job, load._replace(ints=max(load.ints, packs * packing.weights.count)))
+    # The transforms spread a NaN or inf over its tile; done again directly, it stays in its windows.
+    steps.on_alarm(lambda again: direct.redo(again, geometry, x, w, out, epilogue, tiling.extents, spoiled))
+
+
+def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+    (plan, load, _), packing = gradient_plan(geometry, steps.real), _packing(geometry, steps.real, out)
+    partials = partial_sums(steps, plan.split, packing.weights.depth)
+    inputs, gradients = operand(x, steps.real), operand(dy, steps.real)
+    for boxes, share in rounds(load, plan.split.grid.boxes, plan.split.partitions, _BOXES_PER_SUM):
+        job = GradientJob(plan=plan, x=inputs, dy=gradients, taps=packing.taps, partials=place(partials), round=boxes)
+        steps.launch(_weight_gradient, job, share)
+    sum_and_unpack(steps, partials, packing.weights)

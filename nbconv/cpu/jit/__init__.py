@@ -1,0 +1,1 @@
+"""How Python becomes machine code: the target, vectors, records, compiling and the disk cache."""

@@ -1,0 +1,1 @@
+"""The innermost loops, which keep a tile of sums in registers."""

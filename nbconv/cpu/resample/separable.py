@@ -1,0 +1,287 @@
+"""Separable resampling by tap tables: pooling, unpooling, interpolation, and folding padding back.
+
+An output row is made in two steps. The input rows that it depends on are blended into one, with
+vectors along the row. Then the taps of the last axis are applied, with vectors across the channels;
+or, where channels are not contiguous, across a bundle of rows, transposed.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from nbconv.core.shapes import ceil_div, round_up
+from nbconv.core.tables import Taps, identity
+from nbconv.core.views import View
+from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
+from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, pointer_at
+from nbconv.cpu.jit.simd import lane_count, load, store, transpose, zeros
+from nbconv.cpu.microkernels.blend import BLEND_VECTORS, AxisTaps, axis_taps, blend, extend_taps, merge
+from nbconv.cpu.microkernels.dense import lanes_of
+from nbconv.cpu.resample.along_rows import Stretch, plan_stretch, stretch_row
+from nbconv.cpu.resample.long_axes import in_pieces
+from nbconv.cpu.runtime.steps import Steps
+from nbconv.cpu.runtime.tasks import Regions, Workload
+from nbconv.cpu.staging.convert import IN, OUT, convert_run
+from nbconv.cpu.staging.operands import Operand, address_in, operand, read_element, write_element
+from nbconv.cpu.tuning import CACHE_LINE, TUNING
+
+_TASK_ELEMENTS = 32768
+
+
+class Rows(Record):
+    """An array as rows of pixels, each of `Job.depth` channels."""
+
+    array: Operand
+    pixel_stride: int
+    contiguous: bool  # a row is one run of elements
+
+
+class Job(Record):
+    source: Rows
+    target: Rows
+    take_max: bool
+    outer_rank: int
+    outer: tuple[AxisTaps, ...]  # the axes that number the rows
+    line: AxisTaps
+    depth: int  # 1 if each channel has rows of its own
+    rows: int
+    task_rows: int
+    bundle: int
+    most_taps: int
+    segment: int
+    segments: int
+    segment_starts: Ints  # the pixels that each segment of a row reads
+    segment_stops: Ints
+    pitch: int
+    blended_at: int
+    columns_at: int
+    results_at: int
+    streams: bool  # whether the result is too large to be worth caching, and its pixels are whole cache lines
+    stretch: tuple[Stretch, ...]  # if there is one, it takes the place of `line`
+
+
+@inlined
+def _is_dense(rows: Rows) -> bool:
+    """Whether vectors can be loaded and stored along a row."""
+    return rows.contiguous and rows.array.native
+
+
+@kernel
+def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
+    """As `blend`, and with the same rounding, for a source that must first be copied."""
+    array, row, length = job.source.array, blended + (job.results_at - job.blended_at), pixels * job.depth
+    for i in range(0, length, lane_count(row)):
+        store(blended + i, zeros(row) - math.inf if job.take_max else zeros(row))
+    for tap in range(taps):
+        if job.source.contiguous:
+            convert_run(IN, array, offsets[tap], length, row)
+        else:
+            for channel in range(job.depth):
+                for pixel in range(pixels):
+                    address = offsets[tap] + pixel * job.source.pixel_stride + channel * array.channel_stride
+                    row[pixel * job.depth + channel] = (
+                        pointer_at(address, row)[0] if array.native else read_element(array, address)
+                    )
+        for i in range(0, length, lane_count(row)):
+            store(blended + i, merge(job.take_max, load(blended + i), weights[tap], load(row + i)))
+
+
+@kernel
+def _blend_rows(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
+    if not _is_dense(job.source):
+        _blend_elements(job, offsets, weights, taps, pixels, blended)
+    elif job.take_max:
+        blend(True, 0, offsets, weights, taps, pixels * job.depth, blended)
+    else:
+        blend(False, 0, offsets, weights, taps, pixels * job.depth, blended)
+
+
+@kernel
+def _apply_line(job: Job, start: int, stop: int, first_pixel: int, depth: int, source: Reals, target: Reals) -> None:
+    """Both buffers hold pixels of `depth` reals. If that is less than a vector, they need a spare one."""
+    line, address = job.line, address_value(source) - first_pixel * depth * item_size(source)
+    streams = job.streams and address_value(target) % CACHE_LINE == 0
+    for position in range(start, stop):
+        first = line.starts[position]
+        offsets, weights, taps = line.offsets + first, line.weights + first, line.starts[position + 1] - first
+        if job.take_max:
+            blend(True, address, offsets, weights, taps, depth, target)
+        elif streams:
+            blend(False, address, offsets, weights, taps, depth, target, True)
+        else:
+            blend(False, address, offsets, weights, taps, depth, target)
+        target += depth
+
+
+@kernel
+def _store_row(job: Job, address: int, pixels: int, row: Reals, pixel_step: int, spent: Reals) -> None:
+    array = job.target.array
+    if job.target.contiguous and not array.native:
+        if pixel_step > job.depth:  # The blended rows are spent, so one of them can take this row.
+            for pixel in range(pixels):
+                spent[pixel] = row[pixel * pixel_step]
+        convert_run(OUT, array, address, pixels * job.depth, spent if pixel_step > job.depth else row)
+        return
+    for pixel in range(pixels):
+        for channel in range(job.depth):
+            place, value = (
+                address + pixel * job.target.pixel_stride + channel * array.channel_stride,
+                row[pixel * pixel_step + channel],
+            )
+            if array.native:
+                pointer_at(place, row)[0] = value
+            else:
+                write_element(array, place, value)
+
+
+@kernel
+def _finish_rows(
+    job: Job, thread: Thread, addresses: Ints, members: int, start: int, stop: int, first_pixel: int, pixels: int
+) -> None:
+    """Apply the last axis' taps to the blended rows, and store them at `addresses`."""
+    blended, columns, results = (
+        thread.reals + job.blended_at,
+        thread.reals + job.columns_at,
+        thread.reals + job.results_at,
+    )
+    lanes, count, depth = lane_count(blended), stop - start, job.depth * job.bundle
+    in_place = _is_dense(job.target) and job.bundle == 1 and depth >= lanes
+    if job.bundle > 1:
+        for member in range(0, members, lanes):
+            for i in range(0, pixels, lanes):
+                transpose(blended + (member * job.pitch + i), job.pitch, columns + (i * depth + member), depth)
+    source = columns if job.bundle > 1 else blended
+    _apply_line(
+        job, start, stop, first_pixel, depth, source, pointer_at(addresses[0], results) if in_place else results
+    )
+    if in_place:
+        return
+    squares = members // lanes * lanes if _is_dense(job.target) and count >= lanes else 0
+    first_row, rows = pointer_at(addresses[0], results), addresses + job.bundle
+    for member in range(squares):
+        rows[member] = (addresses[member] - addresses[0]) // item_size(results)
+    for member in range(0, squares, lanes):
+        for i in range(0, count, lanes):
+            pixel = min(i, count - lanes)
+            transpose(results + (pixel * depth + member), depth, first_row + pixel, rows + member)
+    for member in range(squares, members):
+        _store_row(job, addresses[member], count, results + member, depth, blended)
+
+
+@Worker
+def _resample(job: Job, thread: Thread, task: int) -> None:
+    weights, addresses = thread.reals, thread.ints
+    offsets, last = addresses + 2 * job.bundle, job.outer[job.outer_rank - 1]
+    start = task % job.segments * job.segment
+    stop = min(start + job.segment, job.line.size)
+    first_pixel = job.segment_starts[task % job.segments]
+    pixels = job.segment_stops[task % job.segments] - first_pixel
+    first_row = task // job.segments * job.task_rows
+    last_row = min(first_row + job.task_rows, job.rows)
+
+    members = plane = plane_taps = 0
+    position = first_row % last.size
+    for row in range(first_row, last_row):
+        if position == 0 or row == first_row:
+            # The taps along all outer axes but the last serve a whole plane of rows.
+            offsets[0] = address_in(thread, job.source.array.place) + first_pixel * job.source.pixel_stride
+            plane = address_in(thread, job.target.array.place) + start * job.target.pixel_stride
+            weights[0], plane_taps, rest = 1, 1, row // last.size
+            for axis in range(job.outer_rank - 2, -1, -1):
+                along = job.outer[axis]
+                plane += rest % along.size * job.target.array.strides[axis]
+                plane_taps = extend_taps(along, rest % along.size, offsets, weights, 0, plane_taps, 0)
+                rest //= along.size
+        taps = extend_taps(last, position, offsets, weights, 0, plane_taps, job.most_taps)
+        blended = thread.reals + (job.blended_at + members * job.pitch)
+        _blend_rows(job, offsets + job.most_taps, weights + job.most_taps, taps, pixels, blended)
+        addresses[members] = plane + position * job.target.array.strides[job.outer_rank - 1]
+        position = position + 1 if position + 1 < last.size else 0
+        if is_set(job.stretch):
+            target = pointer_at(addresses[0], blended)
+            stretch_row(job.stretch[0], job.take_max, blended + -first_pixel, target)
+            continue
+        members += 1
+        if members == job.bundle or row == last_row - 1:
+            _finish_rows(job, thread, addresses, members, start, stop, first_pixel, pixels)
+            members = 0
+
+
+def _rows(view: View, steps: Steps) -> Rows:
+    array, depth = operand(view, steps.real), view.shape[1]
+    contiguous = view.strides[-1] == depth * array.size and (depth == 1 or array.channel_stride == array.size)
+    return Rows(array=array, pixel_stride=view.strides[-1], contiguous=contiguous)
+
+
+def _segment_reads(line: Taps, segment: int) -> tuple[np.ndarray, np.ndarray]:
+    edges = line.starts[[*range(0, line.output_size, segment), line.output_size]]
+    reads = [line.sources[first:stop] for first, stop in pairwise(edges)]
+    bounds = np.array([(part.min(), part.max() + 1) if len(part) else (0, 0) for part in reads], np.int64)
+    return bounds[:, 0].copy(), bounds[:, 1].copy()
+
+
+def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
+    if x.is_complex:
+        for imaginary in (False, True):
+            resample(steps, x.part(imaginary), taps, out.part(imaginary))
+    elif out.size:
+        in_pieces(partial(_launch, take_max), steps, [x], taps, out)
+
+
+def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence[Taps], out: View) -> None:
+    (x,) = inputs
+    real, lanes = steps.real, lanes_of(steps.real)
+    if not x.has_channels_innermost:
+        x, out, taps = x[:, None], out[:, None], [identity(x.shape[1]), *taps]
+    *outer, line = identity(x.shape[0]), *taps
+    depth, rows = x.shape[1], math.prod(axis.output_size for axis in outer)
+    source, target = _rows(x, steps), _rows(out, steps)
+    can_stretch = depth == 1 and _is_dense(target) and max(line.input_size, line.output_size) <= TUNING.row_elements
+    stretch = plan_stretch(line, real, take_max) if can_stretch else ()
+    bundle = BLEND_VECTORS * lanes if depth == 1 and rows > 1 and not stretch else 1
+
+    segments = min(
+        line.output_size, ceil_div(max(line.input_size, line.output_size) * depth * bundle, TUNING.row_elements)
+    )
+    segment = ceil_div(line.output_size, segments)
+    starts, stops = _segment_reads(line, segment)
+    widest, most_taps = max(segment, int((stops - starts).max())), math.prod(max(axis.most, 1) for axis in outer)
+    pitch, regions = round_up(widest * depth, lanes) + lanes, Regions()
+    regions.reserve(2 * most_taps)
+    row_elements = widest * depth * (most_taps + 1)
+    task_rows = min(round_up(ceil_div(_TASK_ELEMENTS, row_elements), bundle), rows)
+
+    strides = (x.strides[0], *x.strides[2:-1])
+    outer_taps = tuple(axis_taps(axis, stride, real) for axis, stride in zip(outer, strides, strict=True))
+    line_taps = axis_taps(line, depth * bundle * real.itemsize, real)
+    streams = (
+        _is_dense(target) and depth % (BLEND_VECTORS * lanes) == 0 and out.size * real.itemsize > TUNING.streamed_bytes
+    )
+    job = Job(
+        source=source,
+        target=target,
+        take_max=take_max,
+        outer_rank=len(outer),
+        outer=outer_taps,
+        line=line_taps,
+        depth=depth,
+        rows=rows,
+        task_rows=task_rows,
+        bundle=bundle,
+        most_taps=most_taps,
+        segment=segment,
+        segments=len(starts),
+        segment_starts=starts,
+        segment_stops=stops,
+        pitch=pitch,
+        blended_at=regions.reserve(bundle * pitch),
+        columns_at=regions.reserve(bundle * pitch * (bundle > 1)),
+        results_at=regions.reserve(bundle * pitch),
+        streams=streams,
+        stretch=stretch,
+    )
+    tasks = ceil_div(rows, task_rows) * len(starts)
+    steps.launch(_resample, job, Workload(tasks, task_rows * row_elements / 2, regions.size, 2 * (bundle + most_taps)))

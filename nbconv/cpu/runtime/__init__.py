@@ -1,0 +1,1 @@
+"""How kernels are run: threads, tasks, scratch and a program's steps."""

@@ -1,0 +1,1 @@
+"""Copying boxes of any array to and from scratch, with padding, conversion and prefetching."""

@@ -1,0 +1,209 @@
+"""The caller's arrays as kernels see them: any strides, element type, byte order and alignment.
+
+Elements are converted as they are copied to or from scratch, so no converted copy of a whole array
+is ever made. A complex array counts as a real one with twice the channels.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from nbconv.core.shapes import Shape
+from nbconv.core.views import DType, View
+from nbconv.cpu.jit.compiler import Thread, inlined, kernel
+from nbconv.cpu.jit.records import WORD, Ints, Reals, Record, pointer_at
+from nbconv.cpu.tuning import TUNING
+
+FLOAT, SIGNED, UNSIGNED, BOOL = range(4)
+_INT64_SIGN = -(1 << 63)
+_KINDS = {"f": FLOAT, "c": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": BOOL}
+
+
+class Place(Record):
+    slot: int
+    offset: int
+
+
+def place(view: View) -> Place:
+    return Place(slot=view.slot, offset=view.offset)
+
+
+@inlined
+def address_in(thread: Thread, place: Place) -> int:
+    return int(thread.buffers[place.slot] + place.offset)
+
+
+@inlined
+def reals_in(thread: Thread, place: Place) -> Reals:
+    return pointer_at(address_in(thread, place), thread.reals)
+
+
+@inlined
+def ints_in(thread: Thread, place: Place) -> Ints:
+    return pointer_at(address_in(thread, place), thread.ints)
+
+
+class Operand(Record):
+    place: Place
+    strides: Ints  # in bytes, for every axis but the channels
+    channel_stride: int
+    native: bool  # holds the kernel's own type, so vector loads and stores work
+    paired: bool  # real and imaginary parts alternate, and `channel_stride` leads to the next pair
+    kind: int
+    size: int
+    swapped: bool
+    is_large: bool  # too large to be in a core's own caches
+
+
+def operand(view: View, real: DType) -> Operand:
+    """Describe a view whose axis 1 holds the channels."""
+    dtype, strides = view.dtype, view.strides
+    size, channel_stride, paired = dtype.itemsize, strides[1], dtype.kind == "c"
+    if paired:
+        size //= 2
+        if channel_stride == dtype.itemsize:
+            channel_stride, paired = size, False
+    kind = _KINDS[dtype.kind]
+    native = kind == FLOAT and size == real.itemsize and dtype.isnative and view.aligned and not paired
+    is_large = view.size * dtype.itemsize > TUNING.cached_bytes
+    return Operand(
+        place=place(view),
+        strides=strides[:1] + strides[2:],
+        channel_stride=channel_stride,
+        native=native,
+        paired=paired,
+        kind=kind,
+        size=size,
+        swapped=not dtype.isnative,
+        is_large=is_large,
+    )
+
+
+def element_strides(view: View, real: DType) -> Shape | None:
+    """The strides in reals, if kernels can use the view where it lies."""
+    return tuple(stride // real.itemsize for stride in view.strides) if view.dtype == real and view.aligned else None
+
+
+@inlined
+def channel_offset(array: Operand, channel: int) -> int:
+    if array.paired:
+        return (channel >> 1) * array.channel_stride + (channel & 1) * array.size
+    return channel * array.channel_stride
+
+
+def _each_size(builder: Any, address: Any, size: Any) -> Any:
+    """Emit one branch for each element size, yielding the address as a pointer to such an integer."""
+    for count in (1, 2, 4, 8):
+        with builder.if_then(builder.icmp_signed("==", size, WORD(count))):
+            yield ir.IntType(8 * count), builder.inttoptr(address, ir.IntType(8 * count).as_pointer())
+
+
+def _in_order(builder: Any, bits: Any, swapped: Any) -> Any:
+    return bits if bits.type.width == 8 else builder.select(swapped, builder.bswap(bits), bits)
+
+
+@intrinsic
+def _read_bits(_: Any, address: Any, size: Any, swapped: Any) -> Any:
+    """An element's bits, sign-extended."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        result = cgutils.alloca_once_value(builder, WORD(0))
+        for _, pointer in _each_size(builder, args[0], args[1]):
+            builder.store(builder.sext(_in_order(builder, builder.load(pointer, align=1), args[2]), WORD), result)
+        return builder.load(result)
+
+    return types.int64(types.int64, types.int64, types.boolean), emit
+
+
+@intrinsic
+def _write_bits(_: Any, address: Any, size: Any, swapped: Any, bits: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        for integer, pointer in _each_size(builder, args[0], args[1]):
+            builder.store(_in_order(builder, builder.trunc(args[3], integer), args[2]), pointer, align=1)
+
+    return types.void(types.int64, types.int64, types.boolean, types.int64), emit
+
+
+# Numba has no float16 on the CPU.
+_HALF_INFINITY, _HALF_NAN, _HALF_SIGN = 0x7C00, 0x7E00, 0x8000
+_HALF_REBIAS = (1023 - 15) << 10
+_HALF_SHIFT = 52 - 10
+
+
+@inlined
+def _from_half(bits: int) -> float:
+    magnitude = bits & (_HALF_SIGN - 1)
+    if magnitude >= _HALF_INFINITY:
+        value = math.inf if magnitude == _HALF_INFINITY else math.nan
+    elif magnitude < 1 << 10:
+        value = magnitude * 2.0**-24
+    else:
+        value = float(np.int64((magnitude + _HALF_REBIAS) << _HALF_SHIFT).view(np.float64))
+    return -value if bits & _HALF_SIGN else value
+
+
+@inlined
+def _to_half(value: float) -> int:
+    """Round to nearest, ties to even."""
+    sign = _HALF_SIGN if np.float64(value).view(np.int64) < 0 else 0
+    magnitude = abs(value)
+    if not magnitude < 65520.0:
+        return sign | (_HALF_INFINITY if magnitude >= 65520.0 else _HALF_NAN)
+    if magnitude < 2.0**-14:
+        # Next to 2**28, a float64's last bit is worth a subnormal half's.
+        return sign | int(np.float64(magnitude + 2.0**28).view(np.int64)) & 0x7FF
+    bits = int(np.float64(magnitude).view(np.int64))
+    bits += (1 << _HALF_SHIFT - 1) - 1 + (bits >> _HALF_SHIFT & 1)
+    return sign | (bits >> _HALF_SHIFT) - _HALF_REBIAS
+
+
+@inlined
+def read_bits(array: Operand, address: int) -> int:
+    """An element's bits; for an integer that fits in int64, its value."""
+    bits = int(_read_bits(address, array.size, array.swapped))
+    return bits & (1 << 8 * array.size) - 1 if array.kind == UNSIGNED and array.size < 8 else bits
+
+
+@kernel
+def read_element(array: Operand, address: int) -> float:
+    bits = read_bits(array, address)
+    if array.kind == SIGNED:
+        return float(bits)
+    if array.kind == UNSIGNED:
+        return float(np.uint64(bits))
+    if array.kind == BOOL:
+        return 1.0 if bits else 0.0
+    if array.size == 8:
+        return float(np.int64(bits).view(np.float64))
+    if array.size == 4:
+        return float(np.int32(bits).view(np.float32))
+    return _from_half(bits)
+
+
+@kernel
+def read_rank(array: Operand, address: int) -> int:
+    """An integer that orders as the element does, exactly, with NaN above all."""
+    if array.kind in (SIGNED, UNSIGNED):
+        return read_bits(array, address) ^ (_INT64_SIGN if array.kind == UNSIGNED else 0)
+    value = read_element(array, address)
+    magnitude = ~_INT64_SIGN if value != value else int(np.float64(abs(value)).view(np.int64))
+    return -magnitude if value < 0 else magnitude
+
+
+@kernel
+def write_element(array: Operand, address: int, value: float) -> None:
+    """For an array of integers, the value must be one that it can hold."""
+    if array.kind != FLOAT:
+        bits = int(value)
+    elif array.size == 8:
+        bits = int(np.float64(value).view(np.int64))
+    elif array.size == 4:
+        bits = int(np.float32(value).view(np.int32))
+    else:
+        bits = _to_half(np.float64(value))
+    _write_bits(address, array.size, array.swapped, bits)

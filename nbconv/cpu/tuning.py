@@ -1,0 +1,94 @@
+"""All that depends on the processor: what Numba compiles for, and a row of sizes and costs for each kind.
+
+Limits that only bound memory or rounding error stand beside the code that they bound.
+"""
+
+import os
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from numba.core.registry import cpu_target
+
+TRIPLE, CPU_NAME, FEATURES = cpu_target.target_context.codegen().magic_tuple()
+CACHE_LINE = 64
+_FEATURES = set(FEATURES.split(","))
+_IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+
+
+@dataclass
+class Costs:
+    """The terms of the algorithms' estimates, in cycles. `python -m bench.fit_costs` fits them."""
+
+    copied_pixel: float = 6
+    copied_byte: float = 0.32
+    copied_element: float = 3.5  # where the channels fill no vector
+    gather_in_place: float = 0.6  # the share of a copy that a pointwise layer pays
+    weight_rows: float = 16  # packing weights, or reading them from memory, is like multiplying so many rows by them
+    dot_term: float = 0.6  # for each filter
+    dot_load: float = 0.2
+    dot_total: float = 5
+    spatial_term: float = 0.46  # for each filter
+    spatial_load: float = 0.55
+    spatial_input: float = 11  # for each vector, and once more for each row
+    spatial_strided_input: float = 13
+    spatial_output: float = 10
+    spatial_output_row: float = 5
+    winograd_input_point: float = 6
+    winograd_output_point: float = 1.5
+    winograd_copy: float = 0.85  # as a share of direct convolution's
+    winograd_sum_terms: float = 6  # starting and storing a short sum takes as long as so many terms
+    fft_element: float = 4  # in a transform, besides its butterflies
+    fft_block: float = 400_000  # spent in Python
+
+
+class Tuning(NamedTuple):
+    vector_bytes: int
+    # The microkernel's sums, one row of its right operand and a broadcast must all stay in registers.
+    tile_rows: int
+    tile_vectors: int = 2
+    piece_depth: int = 144  # terms summed at a time, so that the right operand stays in the first cache
+    block_bytes: int = 256 << 10  # a box's input and output, to stay in the second cache
+    cached_bytes: int = 512 << 10  # a larger array is prefetched
+    transformed_bytes: int = 768 << 10  # a Winograd box's transformed inputs, read again for every panel
+    cached_weight_bytes: int = 4 << 20
+    depthwise_bytes: int = 2 << 20  # a depthwise box's input
+    streamed_bytes: int = 16 << 20  # a larger result is not worth caching
+    row_elements: int = 8192  # of a resampled row, whose copies stay in the first cache
+    fft_elements: int = 1 << 18  # in one channel of a block
+    gemm_block: tuple[int, int, int] = (192, 512, 256)  # rows, columns and depth
+    parallel_cycles: int = 40_000  # below this, waking the other threads costs more than they save
+    costs: Costs = Costs()
+
+
+# Sizes and costs were measured on AVX2 (Zen 3).
+ROWS = {
+    "sse": Tuning(vector_bytes=16, tile_rows=6),
+    "avx2": Tuning(vector_bytes=32, tile_rows=6),
+    "avx512": Tuning(vector_bytes=64, tile_rows=8),
+    "neon": Tuning(vector_bytes=16, tile_rows=8),
+}
+
+
+def _kind() -> str:
+    by_width = {"16": "neon" if _IS_ARM else "sse", "32": "avx2", "64": "avx512"}
+    own = "64" if "+avx512f" in _FEATURES else "32" if "+avx" in _FEATURES else "16"
+    width = os.environ.get("NBCONV_VECTOR_BYTES") or own
+    if width not in by_width:
+        raise ValueError(f"NBCONV_VECTOR_BYTES must be 16, 32 or 64, got {width!r}")
+    return by_width[width]
+
+
+KIND = _kind()
+TUNING = ROWS[KIND]
+COSTS = TUNING.costs
+# Kernels read these as constants.
+VECTOR_BYTES, TILE_ROWS, TILE_VECTORS = TUNING.vector_bytes, TUNING.tile_rows, TUNING.tile_vectors
+PIECE_DEPTH = TUNING.piece_depth
+# A few tasks for each of the machine's cores, however many of them are in use.
+WANTED_TASKS = 4 * (os.cpu_count() or 1)
+
+# Between float16 and float32. Elsewhere LLVM would call a library function that a JIT may not find.
+CONVERTS_HALVES = _IS_ARM or "+f16c" in _FEATURES
+# LLVM has no portable instruction that shuffles by lane numbers known only at run time.
+_PERMUTATIONS = {"avx2": ("+avx2", "llvm.x86.avx2.permps"), "avx512": ("+avx512f", "llvm.x86.avx512.permvar.sf.512")}
+PERMUTATION = _PERMUTATIONS[KIND][1] if KIND in _PERMUTATIONS and _PERMUTATIONS[KIND][0] in _FEATURES else None

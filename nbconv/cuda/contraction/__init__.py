@@ -1,0 +1,1 @@
+"""Sums of products: convolution, its gradients and GEMM."""

@@ -1,0 +1,162 @@
+"""Convolution and its two gradients, as contractions."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from nbconv.core import tables
+from nbconv.core.program import Addend, Epilogue, Filter
+from nbconv.core.shapes import Axis, ConvGeometry, narrowed
+from nbconv.core.tables import Taps
+from nbconv.core.views import View
+from nbconv.cuda.contraction.dimensions import PADDING_BITS, Contraction, Finish, dimension
+from nbconv.cuda.contraction.products import contract
+from nbconv.cuda.resample.separable import narrowed_to, resample
+from nbconv.cuda.runtime.steps import Steps
+from nbconv.cuda.staging import offsets, readable, slabs, stretches, temporary_like, writable
+
+_ALL = slice(None)
+
+
+def _check(steps: Steps, algorithm: str) -> None:
+    if algorithm in ("winograd", "fft"):
+        raise ValueError(f"algorithm {algorithm!r} runs only on the CPU; for CUDA arrays use 'auto'")
+    steps.note("cuda: convolution by direct, the only algorithm on a GPU")
+
+
+def _channels(view: View | None, groups: int, axis: int = 1) -> tuple[Any, Any]:
+    """The offsets of the groups, and of the real channels within one."""
+    if view is None:
+        return 0, 0
+    channels = np.add.outer(offsets(view, axis), np.arange(1 + view.is_complex)).reshape(groups, -1)
+    return channels[:, 0], channels[0]
+
+
+def _overhanging(axis: Axis) -> np.ndarray:
+    """The taps that some window puts outside the input."""
+    firsts = np.arange(axis.kernel) * axis.dilation - axis.before
+    return np.flatnonzero((firsts < 0) | (firsts + (axis.output_size - 1) * axis.stride >= axis.input_size))
+
+
+def _needs_padded_copy(axes: Sequence[Axis]) -> bool:
+    return any(axis.reads_border for axis in axes) or sum(len(_overhanging(axis)) for axis in axes) > PADDING_BITS
+
+
+def _padded_size(geometry: ConvGeometry) -> int:
+    """The reals in one sample's padded copy, if it needs one."""
+    size = geometry.groups * geometry.channels * math.prod(axis.span for axis in geometry.axes)
+    return size if _needs_padded_copy(geometry.axes) else 0
+
+
+def _resampled(steps: Steps, view: View, taps: Sequence[Taps]) -> View:
+    target = temporary_like(steps, view, (*view.shape[:2], *(axis.output_size for axis in taps)))
+    resample(steps, view, taps, target)
+    return target
+
+
+def _windows(steps: Steps, axes: Sequence[Axis], x: View) -> tuple[View, list[dict[str, Any]], list[dict[str, Any]]]:
+    """The view to read; and for each axis, what the pixels' and the taps' dimensions hold for it."""
+    if _needs_padded_copy(axes):
+        x, axes = _resampled(steps, x, [tables.padding(axis) for axis in axes]), [axis.unpadded for axis in axes]
+    pixels, taps, bits = [], [], (1 << bit for bit in itertools.count())
+    for axis, stride in zip(axes, x.strides[2:], strict=True):
+        origins, reaches = (
+            np.arange(axis.output_size) * axis.stride - axis.before,
+            np.arange(axis.kernel) * axis.dilation,
+        )
+        outside, tap_bits = np.zeros_like(origins), np.zeros_like(reaches)
+        for tap, bit in zip(_overhanging(axis), bits, strict=False):
+            tap_bits[tap] = bit
+            outside[(origins + reaches[tap] < 0) | (origins + reaches[tap] >= axis.input_size)] |= bit
+        pixels.append({"size": axis.output_size, "a": origins * (stride // steps.real.itemsize), "outside": outside})
+        taps.append({"size": axis.kernel, "a": reaches * (stride // steps.real.itemsize), "tap": tap_bits})
+    return x, pixels, taps
+
+
+def _fusable(steps: Steps, addend: Addend) -> tuple[View, list[Any], float]:
+    """The addend as a view, the positions read along each axis, and a factor. Most upsamplings need no more."""
+    view, taps = addend
+    if all((np.diff(axis.starts) == 1).all() and np.ptp(axis.weights) == 0 for axis in taps):
+        return view, [axis.sources for axis in taps], math.prod(float(axis.weights[0]) for axis in taps)
+    return _resampled(steps, view, taps), [_ALL] * len(taps), 1
+
+
+def _boxes(axes: Sequence[Axis], x: View, y: View) -> Iterator[tuple[Sequence[slice], tuple[Axis, ...], View, View]]:
+    """Each box of the outputs, with its own axes and its parts of both arrays."""
+    for box in stretches(y.shape[2:]):
+        local, read = zip(*map(narrowed, axes, box), strict=True)
+        yield box, local, x[(_ALL, _ALL, *read)], y[(_ALL, _ALL, *box)]
+
+
+def _correlate(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> None:
+    """On native views, with weights `(groups, filters, channels, *kernel)`."""
+    for box, axes, source, target in _boxes(geometry.axes, x, out):
+        addend = epilogue.addend and Addend(*narrowed_to(box, *epilogue.addend))
+        _correlate_box(steps, geometry._replace(axes=axes), source, w, target, epilogue._replace(addend=addend))
+
+
+def _correlate_box(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> None:
+    _, groups, channels, filters, axes = geometry
+    with steps.scope():
+        x, pixels, taps = _windows(steps, axes, x)
+        addend, read, beta = _fusable(steps, epilogue.addend) if epilogue.addend else (None, [], 0)
+        by_group, within = zip(
+            *(_channels(view, groups) for view in (x, out, addend)), _channels(epilogue.bias, groups, 0), strict=True
+        )
+        layers = [dimension(groups, by_group[0], offsets(w, 0), 0, 0, *by_group[1:])]
+        columns = dimension(filters, 0, offsets(w, 1), 0, 0, *within[1:])
+        rows = [dimension(x.shape[0], offsets(x, 0), out=offsets(out, 0), addend=offsets(addend, 0))]
+        depth = [dimension(channels, within[0], offsets(w, 2))]
+        for number in range(len(axes)):
+            added = offsets(addend, 2 + number)[read[number]] if addend else 0
+            rows.append(dimension(**pixels[number], out=offsets(out, 2 + number), addend=added))
+            depth.append(dimension(**taps[number], b=offsets(w, 3 + number)))
+        finish = Finish(1, beta, epilogue.bias is not None, epilogue.activation.kind)
+        contract(steps, Contraction(layers, rows, columns, depth, x, w, out, addend, epilogue.bias, finish))
+
+
+def _of_samples(steps: Steps, epilogue: Epilogue, samples: slice) -> Epilogue:
+    bias, addend, activation = epilogue
+    return Epilogue(bias and readable(steps, bias), addend and Addend(addend.view[samples], addend.taps), activation)
+
+
+def conv(
+    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+) -> None:
+    _check(steps, algorithm)
+    with steps.scope():
+        weights = readable(steps, w.weights)
+        for samples in slabs(steps, x, out, extra=_padded_size(geometry)):
+            with writable(steps, out[samples]) as y:
+                _correlate(
+                    steps, geometry, readable(steps, x[samples]), weights, y, _of_samples(steps, epilogue, samples)
+                )
+
+
+def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
+    """The taps are the rows, and the pixels the depth. Each box of each slab adds to those before it."""
+    _check(steps, algorithm)
+    _, groups, channels, filters, axes = geometry
+    with writable(steps, out) as dw:
+
+        def into(axis: int) -> dict[str, Any]:
+            return {"out": offsets(dw, axis), "addend": offsets(dw, axis)}
+
+        every_slab = slabs(steps, x, dy, extra=_padded_size(geometry))
+        pieces = (piece for samples in every_slab for piece in _boxes(axes, x[samples], dy[samples]))
+        for number, (_, local, inputs, gradients) in enumerate(pieces):
+            with steps.scope():
+                (a, pixels, taps), b = _windows(steps, local, readable(steps, inputs)), readable(steps, gradients)
+                (a_groups, a_channels), (b_groups, b_channels) = _channels(a, groups), _channels(b, groups)
+                layers = [dimension(groups, a_groups, b_groups, **into(0))]
+                columns = dimension(filters, b=b_channels, **into(1))
+                rows = [dimension(channels, a_channels, **into(2))]
+                rows += [dimension(**along, **into(axis)) for axis, along in enumerate(taps, 3)]
+                depth = [dimension(a.shape[0], offsets(a, 0), offsets(b, 0))]
+                depth += [dimension(**along, b=offsets(b, axis)) for axis, along in enumerate(pixels, 2)]
+                contract(
+                    steps, Contraction(layers, rows, columns, depth, a, b, dw, dw, None, Finish(beta=int(number > 0)))
+                )

@@ -1,0 +1,1 @@
+"""Pooling, unpooling, interpolation, columns and indices."""

@@ -1,0 +1,122 @@
+"""Per-axis maps, maxima's indices, im2col and col2im, as gathers."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nbconv.core import tables
+from nbconv.core.shapes import Axis
+from nbconv.core.tables import Taps
+from nbconv.core.views import View
+from nbconv.cuda.resample.gather import ARGMAX, MAX, SUM, Line, gather
+from nbconv.cuda.runtime.steps import Steps
+from nbconv.cuda.staging import offsets, readable, slabs, stretches, temporary_like, writable
+
+_LONG_WINDOW = 256
+_LONG = np.dtype(np.int64)
+
+
+def _planes(x: View, out: View, leading: int) -> np.ndarray:
+    """Each plane's source and target, in `out`'s order, parted into those outside and inside its pixels."""
+    pixel = min(
+        (abs(stride) for size, stride in zip(out.shape[leading:], out.strides[leading:], strict=True) if size > 1),
+        default=math.inf,
+    )
+    order = sorted(range(leading), key=lambda axis: -abs(out.strides[axis]))
+    inner = math.prod(out.shape[axis] for axis in order if abs(out.strides[axis]) < pixel)
+    parts = np.arange(1 + x.is_complex)
+    pairs = [reduce(np.add.outer, [*(offsets(view, axis) for axis in order), parts]) for view in (x, out)]
+    return np.stack(pairs, -1).reshape(-1, inner * len(parts), 2)
+
+
+def _line(taps: Taps, sources: Any, targets: Any, label_step: int = 0) -> Line:
+    return Line(taps.starts, targets, sources[taps.sources], taps.weights, taps.sources * label_step)
+
+
+def _apply(steps: Steps, mode: str, x: View, taps: Sequence[Taps], out: View) -> None:
+    lines = [
+        _line(along, offsets(x, axis), offsets(out, axis), math.prod(x.shape[axis + 1 :]))
+        for axis, along in enumerate(taps, 2)
+    ]
+    gather(steps, mode, x, out, _planes(x, out, 2), lines)
+
+
+def _in_two_passes(taps: Taps) -> tuple[Taps, Taps]:
+    """The first deals each window's taps out among several outputs, and the second joins those."""
+    shares, counts = math.isqrt(taps.most), np.diff(taps.starts)
+    owners = np.repeat(np.arange(taps.output_size), counts)
+    outputs = owners * shares + (np.arange(len(owners)) - taps.starts[owners]) % shares
+    used = np.unique(outputs)
+    return (
+        Taps.from_entries(taps.input_size, taps.output_size * shares, outputs, taps.sources, taps.weights),
+        Taps.from_entries(taps.output_size * shares, taps.output_size, used // shares, used, 1),
+    )
+
+
+def _resample(steps: Steps, mode: str, x: View, taps: Sequence[Taps], out: View) -> None:
+    """A few long windows, as in global pooling, would leave a few threads all the work, and lose precision."""
+    shares = math.prod(math.isqrt(axis.most) for axis in taps)
+    if math.prod(axis.most for axis in taps) > _LONG_WINDOW and 1 < shares <= x.size // (4 * out.size):
+        dealing, joining = zip(*map(_in_two_passes, taps), strict=True)
+        dealt = temporary_like(steps, x, (*x.shape[:2], *(axis.output_size for axis in dealing)))
+        _apply(steps, mode, x, dealing, dealt)
+        _resample(steps, mode, dealt, joining, out)
+    else:
+        _apply(steps, mode, x, taps, out)
+
+
+def narrowed_to(box: Sequence[slice], x: View, taps: Sequence[Taps]) -> tuple[View, Sequence[Taps]]:
+    """The part of `x` that a box of outputs reads, and the maps from there."""
+    pairs = [
+        (axis, slice(None)) if part == slice(0, axis.output_size) else axis.narrowed(part)
+        for axis, part in zip(taps, box, strict=True)
+    ]
+    local, read = zip(*pairs, strict=True)
+    return x[(slice(None), slice(None), *read)], local
+
+
+def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
+    for box in stretches(out.shape[2:]):
+        (source, local), target = narrowed_to(box, x, taps), out[(slice(None), slice(None), *box)]
+        for samples in slabs(steps, source, target):
+            with writable(steps, target[samples]) as y:
+                _resample(steps, MAX if take_max else SUM, readable(steps, source[samples]), local, y)
+
+
+def argmax(steps: Steps, x: View, windows: Sequence[Taps], indices: View) -> None:
+    # Only 64-bit integers could tie in working precision when they differ.
+    exact = x.dtype.newbyteorder("=") if len(x.exact_parts()) > 1 else steps.real
+    for samples in slabs(steps, x):
+        with writable(steps, indices[samples], _LONG) as found:
+            _apply(steps, ARGMAX, readable(steps, x[samples], exact), windows, found)
+
+
+def _unrolled(axes: Sequence[Axis], x: View, columns: View) -> list[tuple[Taps, Any, Any]]:
+    """For each axis: the map from the image to the columns, and the offsets in both."""
+    return [
+        (
+            tables.unrolling(along),
+            offsets(x, axis),
+            np.add.outer(offsets(columns, axis), offsets(columns, axis + len(axes))).ravel(),
+        )
+        for axis, along in enumerate(axes, 3)
+    ]
+
+
+def im2col(steps: Steps, axes: Sequence[Axis], x: View, columns: View) -> None:
+    for samples in slabs(steps, x, columns):
+        with writable(steps, columns[samples]) as out:
+            image = readable(steps, x[samples])
+            lines = [_line(*along) for along in _unrolled(axes, image, out)]
+            gather(steps, SUM, image, out, _planes(image, out, 3), lines)
+
+
+def col2im(steps: Steps, axes: Sequence[Axis], columns: View, x: View) -> None:
+    for samples in slabs(steps, x, columns):
+        with writable(steps, x[samples]) as out:
+            source = readable(steps, columns[samples])
+            lines = [_line(taps.transposed, there, here) for taps, here, there in _unrolled(axes, out, source)]
+            gather(steps, SUM, source, out, _planes(source, out, 3), lines)

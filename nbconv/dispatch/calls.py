@@ -1,0 +1,127 @@
+"""Runs an operator: picks the back end, and plans the call unless its like has been seen before."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FunctionType
+from typing import Any, cast
+
+import numpy as np
+
+from nbconv.core.activation import Activation
+from nbconv.core.program import Array, Backend, Kept, Program
+from nbconv.core.views import View
+from nbconv.dispatch import libraries
+from nbconv.dispatch.arrays import StandIn, check_no_overlap, intake, intake_out, real_type
+from nbconv.dispatch.placement import on_one_gpu
+
+# `planner(program, *a view or None for each array, *options)` checks all of that, and returns its results' views.
+Planner = Callable[..., Sequence[View | None]]
+
+_MOST_PROGRAMS = 256
+_programs: dict[Hashable, tuple[Program, list[int | None]]] = {}
+_PLAIN = {int, str, type(None), FunctionType, Activation}
+_unrun: ContextVar[list[Program] | None] = ContextVar("unrun", default=None)
+
+
+@contextmanager
+def planning_only() -> Iterator[list[Program]]:
+    """Calls made in this block add their programs to the list, and give None for each result."""
+    programs: list[Program] = []
+    token = _unrun.set(programs)
+    try:
+        yield programs
+    finally:
+        _unrun.reset(token)
+
+
+def _run(
+    program: Program, slots: Sequence[int | None], arguments: Sequence[Any], out: Array, kept: Kept | None
+) -> list[Array]:
+    if (unrun := _unrun.get()) is not None:
+        unrun.append(program)
+        return [None] * len(slots)
+    buffers = program.run(arguments, kept)
+    if out is not None:
+        libraries.note_written(out)
+    return [None if slot is None else out if slot < len(arguments) else buffers[slot] for slot in slots]
+
+
+def _host_backend() -> Backend:
+    # Imported late, so that `import nbconv` does not wait for Numba.
+    from nbconv.cpu.program import CpuProgram
+
+    return CpuProgram
+
+
+def _frozen(value: Any) -> Hashable:
+    """A key for an option. Equality alone would let 1.0 and True pass for 1."""
+    if type(value) in _PLAIN:
+        return cast(Hashable, value)
+    if isinstance(value, np.ndarray | np.generic):
+        return type(value).__name__, value.dtype.str, _frozen(value.tolist())
+    if type(value) in (list, tuple, range):
+        return "sequence", *map(_frozen, value)
+    return (type(value), value) if type(value) in (bool, float, complex) else object()
+
+
+def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None = None) -> list[Array]:
+    """Precision and array type follow the first of `arrays`. Any other may be None, and one named "out" is written."""
+    arguments: list[Array] = []
+    key: list[Hashable] = [planner]
+    converted = False
+    for name, value in arrays.items():
+        if value is None and arguments:
+            key.append(None)
+        else:
+            if type(value) is not np.ndarray:
+                if libraries.is_on_gpu(value):
+                    return _call_on_gpu(planner, arrays, options, kept)
+                value, converted = intake_out(value) if name == "out" else intake(name, value), True
+            key.append((value.shape, value.strides, value.dtype, value.flags.aligned))
+        arguments.append(value)
+    key += [option if type(option) in _PLAIN else _frozen(option) for option in options]
+
+    program, slots = _programs.get(tuple(key)) or _plan(
+        tuple(key), _host_backend(), planner, views_of(dict(zip(arrays, arguments, strict=True))), options
+    )
+    out = arrays.get("out")
+    if out is not None:
+        check_no_overlap(dict(zip(arrays, arguments, strict=True)))
+    results = _run(program, slots, arguments, out, kept)
+    if not converted:
+        return results
+    model = next((array for array in arrays.values() if not isinstance(array, StandIn | None)), None)
+    return [result if result is None or result is out else libraries.like(model, result) for result in results]
+
+
+def _call_on_gpu(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None) -> list[Array]:
+    placed, views = on_one_gpu(arrays, kept)
+    from nbconv.cuda.program import CudaProgram
+
+    key = CudaProgram, planner, *views, *map(_frozen, options)
+    program, slots = _programs.get(key) or _plan(key, CudaProgram, planner, views, options)
+    out = arrays.get("out")
+    if out is not None:
+        check_no_overlap({name: array and array.outline() for name, array in placed.items()})
+    return _run(program, slots, list(placed.values()), out, kept)
+
+
+def views_of(arrays: dict[str, Array | None]) -> list[View | None]:
+    checked = [None if array is None else intake(name, array) for name, array in arrays.items()]
+    return [
+        None if a is None else View(slot, 0, a.shape, a.strides, a.dtype, a.flags.aligned)
+        for slot, a in enumerate(checked)
+    ]
+
+
+def _plan(
+    key: Hashable, backend: Backend, planner: Planner, views: Sequence[View | None], options: Sequence[Any]
+) -> tuple[Program, list[int | None]]:
+    program = backend(len(views), real_type(cast(View, views[0]).dtype))
+    planned = program, [None if view is None else view.slot for view in planner(program, *views, *options)]
+    _programs[key] = planned
+    # Each of these steps is atomic, so threads need no lock, which a fork could leave taken.
+    for oldest in list(_programs)[:-_MOST_PROGRAMS]:
+        _programs.pop(oldest, None)
+    return planned

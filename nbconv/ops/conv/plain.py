@@ -1,0 +1,178 @@
+"""Convolution: the function, its gradients, its shape rule and its prepared layer."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from nbconv.core.program import Array, Epilogue, Program
+from nbconv.core.views import View
+from nbconv.dispatch import arrays
+from nbconv.dispatch.calls import call, views_of
+from nbconv.dispatch.options import Padding, PerAxis, wanted_gradients
+from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
+from nbconv.ops.prepared import PreparedLayer, checked_activation, snapshot
+from nbconv.ops.windows import CONV_OPTIONS, ConvSpec
+
+
+class ConvGrads(NamedTuple):
+    """The gradient of each argument; None for an absent bias, or for one left out of `wrt`."""
+
+    x: Array | None
+    w: Array | None
+    bias: Array | None
+
+
+def checked_conv(w: View | None, bias: View | None, options: Sequence[Any]) -> tuple[View, View | None, ConvSpec]:
+    w = arrays.required("w", w)
+    spec = ConvSpec.parse("w", w.shape, *options)
+    return w, checked_bias("bias", bias, spec.filters, spec.layout), spec
+
+
+def _plan_forward(
+    program: Program,
+    x: View,
+    w: View,
+    bias: View | None,
+    out: View | None,
+    prepared: bool,
+    activation: str | None,
+    *options: Any,
+) -> list[View]:
+    w, bias, spec = checked_conv(w, bias, options)
+    geometry, layout, dtype = spec.geometry("x", x.shape), spec.layout, arrays.result_type(x, w, bias)
+    epilogue = Epilogue(bias, None, checked_activation(activation, dtype))
+    y = arrays.result_or_out(program, out, layout.shape_out(geometry.output_shape), dtype)
+    Convolver(program, w, spec, prepared).forward(geometry, layout.view_in(x), layout.view_in(y), epilogue)
+    return [y]
+
+
+def _plan_backward(
+    program: Program, x: View, dy: View, w: View, bias: View | None, wanted: Sequence[str], *options: Any
+) -> list[View | None]:
+    w, _, spec = checked_conv(w, bias, options)
+    geometry, layout, convolver = spec.geometry("x", x.shape), spec.layout, Convolver(program, w, spec)
+    dy = arrays.check_gradient("dy", dy, layout.shape_out(geometry.output_shape), arrays.result_type(x, w, bias))
+    dy = layout.view_in(dy)
+    dx = dw = None
+    if "x" in wanted:
+        dx = arrays.gradient_for(program, x)
+        convolver.input_gradient(geometry, dy, layout.view_in(dx))
+    if "w" in wanted:
+        dw = arrays.gradient_for(program, w)
+        convolver.weight_gradient(geometry, layout.view_in(x), dy, layout.view_in(dw))
+    return [dx, dw, bias_gradient(program, bias, dy) if bias and "bias" in wanted else None]
+
+
+def conv(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+    out: Array | None = None,
+) -> Array:
+    """Cross-correlate `x`, `(N, C, *spatial)`, with `w`, `(M, C / groups, *kernel)`, over 1 to 5 axes.
+
+    Args:
+        bias: One value for each of the `M` output channels.
+        stride, dilation: One integer, or one for each spatial axis.
+        padding: An integer; one entry for each axis, an integer or `(before, after)`; or "valid", "same" or "full".
+        groups: The number of independent groups that the channels are divided into.
+        padding_mode: "zeros", "reflect", "symmetric", "replicate" or "circular"; one, or one for each axis.
+        layout: "channels_first"; "channels_last", which moves axis 1 of `x`, `w` and the result to the end;
+            or "spatial", for a bare image and kernel.
+        algorithm: "auto", "direct", "im2col", "winograd" or "fft". The last two, and so "auto", spread rounding
+            error over a block: use "direct" for data with fill values or a huge range.
+        out: Where to write the result.
+
+    Returns:
+        `(N, M, *sizes)`, in the precision of `x`.
+    """
+    options = (False, None, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    return call(_plan_forward, {"x": x, "w": w, "bias": bias, "out": out}, options)[0]
+
+
+def conv_backward(
+    dy: Array,
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+    wrt: str | Iterable[str] = ("x", "w", "bias"),
+) -> ConvGrads:
+    """The gradients of `conv`, given the gradient `dy` of its result and the same arguments.
+
+    `wrt` names the gradients to compute. If "w" is not among them, `x` may be a shape tuple.
+    """
+    wanted = wanted_gradients(wrt, ConvGrads._fields)
+    arrays.require_values("x", x, "w", wanted)
+    operands = {"x": arrays.array_or_stand_in("x", x, dy, w), "dy": dy, "w": w, "bias": bias}
+    options = (wanted, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    return ConvGrads(*call(_plan_backward, operands, options))
+
+
+def conv_shape(
+    x_shape: Sequence[int | None],
+    w_shape: Sequence[int],
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> tuple[int | None, ...]:
+    """The shape of `conv`'s result, or the error that it would raise. An unknown batch or size is None."""
+    known = arrays.known_shape("w_shape", w_shape)
+    spec = ConvSpec.parse("w", known, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    shape = arrays.partial_shape("x_shape", x_shape)
+    spec.check_input("x", shape, spec.groups * spec.group_channels)
+    batch, _, *lengths = spec.layout.shape_in(shape)
+    sizes = (
+        None if length is None else spec.window.axis("x", i, length).output_size for i, length in enumerate(lengths)
+    )
+    return spec.layout.shape_out((batch, spec.filters, *sizes))
+
+
+class Conv(PreparedLayer):
+    """`conv` with fixed weights, which are copied now and packed once. Call it as `layer(x, out=None)`.
+
+    `activation="relu"` is applied as the result is stored. A layer takes inputs of any size, can be
+    pickled, and can be shared between threads.
+    """
+
+    def __init__(
+        self,
+        w: Array,
+        bias: Array | None = None,
+        *,
+        activation: str | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        padding_mode: str | Sequence[str] = "zeros",
+        layout: str = "channels_first",
+        algorithm: str = "auto",
+    ) -> None:
+        self._weights = {"w": snapshot("w", w), "bias": None if bias is None else snapshot("bias", bias)}
+        options = (stride, padding, dilation, groups, padding_mode, layout, algorithm)
+        w_view, bias_view = views_of(self._weights)
+        checked_conv(w_view, bias_view, options)
+        super().__init__(self._weights, activation, dict(zip(CONV_OPTIONS, options, strict=True)))
+
+    def __call__(self, x: Array, out: Array | None = None) -> Array:
+        return call(_plan_forward, {"x": x, **self._weights, "out": out}, (True, *self._settings), self._kept)[0]

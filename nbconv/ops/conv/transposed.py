@@ -1,0 +1,212 @@
+"""Transposed convolution: the input gradient of the convolution that leads from its result back to its input."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from nbconv.core.program import Array, Epilogue, Program
+from nbconv.core.shapes import ZEROS, Axis, ConvGeometry, Shape
+from nbconv.core.views import View
+from nbconv.dispatch import arrays
+from nbconv.dispatch.calls import call, views_of
+from nbconv.dispatch.options import Padding, PerAxis, per_axis, wanted_gradients
+from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
+from nbconv.ops.conv.plain import ConvGrads
+from nbconv.ops.prepared import PreparedLayer, checked_activation, snapshot
+from nbconv.ops.windows import CONV_OPTIONS, ConvSpec
+
+TRANSPOSE_OPTIONS = ("output_padding", "output_size", *CONV_OPTIONS)
+
+
+class _Spec:
+    """`conv` describes the convolution that this is the transpose of."""
+
+    def __init__(self, w_shape: Shape, output_padding: Any, output_size: Any, *options: Any) -> None:
+        self.conv = ConvSpec.parse("w", w_shape, *options)
+        self.layout, self.filters = self.conv.layout, self.conv.groups * self.conv.group_channels
+        window, rank = self.conv.window, len(self.conv.window.kernel)
+        self.extra = per_axis("output_padding", output_padding, rank, least=0)
+        self.sizes = None if output_size is None else per_axis("output_size", output_size, rank, most=None)
+        if any(self.extra) and (self.sizes or window.padding == "same"):
+            raise ValueError('output_padding cannot be given with output_size or padding="same", which decide it')
+        # With a border mode, a longer result would be read by a further window.
+        self.limits = [
+            max(stride, dilation) if mode == ZEROS else stride
+            for stride, dilation, mode in zip(window.stride, window.dilation, window.modes, strict=True)
+        ]
+        if any(extra >= limit for extra, limit in zip(self.extra, self.limits, strict=True)):
+            raise ValueError(
+                f"output_padding must be below {tuple(self.limits)}: the stride, or under zero padding the larger "
+                f"of stride and dilation; got {self.extra}"
+            )
+
+    def axis(self, number: int, length: int) -> Axis:
+        window = self.conv.window
+        least = window.transposed_size(number, length)
+        if window.padding == "same":
+            allowed, default = range(least - window.stride[number] + 1, least + 1), least
+        else:
+            allowed, default = range(least, least + self.limits[number]), least + self.extra[number]
+        return window.transposed_axis(number, length, self.sizes[number] if self.sizes else default, allowed)
+
+    def geometry(self, shape: Shape) -> ConvGeometry:
+        conv = self.conv
+        conv.check_input("x", shape, conv.filters)
+        batch, _, *lengths = self.layout.shape_in(shape)
+        axes = tuple(self.axis(number, length) for number, length in enumerate(lengths))
+        return ConvGeometry(batch, conv.groups, conv.group_channels, conv.filters // conv.groups, axes)
+
+
+def checked_transpose(w: View | None, bias: View | None, options: Sequence[Any]) -> tuple[View, View | None, _Spec]:
+    w = arrays.required("w", w)
+    spec = _Spec(w.shape, *options)
+    return w, checked_bias("bias", bias, spec.filters, spec.layout), spec
+
+
+def _plan_forward(
+    program: Program,
+    x: View,
+    w: View,
+    bias: View | None,
+    out: View | None,
+    prepared: bool,
+    activation: str | None,
+    *options: Any,
+) -> list[View]:
+    w, bias, spec = checked_transpose(w, bias, options)
+    geometry, layout, dtype = spec.geometry(x.shape), spec.layout, arrays.result_type(x, w, bias)
+    epilogue = Epilogue(bias, None, checked_activation(activation, dtype))
+    y = arrays.result_or_out(program, out, layout.shape_out(geometry.input_shape), dtype)
+    convolver = Convolver(program, w, spec.conv, prepared, conjugated=True)
+    convolver.input_gradient(geometry, layout.view_in(x), layout.view_in(y), epilogue)
+    return [y]
+
+
+def _plan_backward(
+    program: Program, x: View, dy: View, w: View, bias: View | None, wanted: Sequence[str], *options: Any
+) -> list[View | None]:
+    w, _, spec = checked_transpose(w, bias, options)
+    geometry, layout, convolver = spec.geometry(x.shape), spec.layout, Convolver(program, w, spec.conv, conjugated=True)
+    dy = arrays.check_gradient("dy", dy, layout.shape_out(geometry.input_shape), arrays.result_type(x, w, bias))
+    dy, dx, dw = layout.view_in(dy), None, None
+    if "x" in wanted:
+        dx = arrays.gradient_for(program, x)
+        convolver.forward(geometry, dy, layout.view_in(dx))
+    if "w" in wanted:
+        dw = arrays.gradient_for(program, w)
+        convolver.weight_gradient(geometry, dy, layout.view_in(x), layout.view_in(dw))
+    return [dx, dw, bias_gradient(program, bias, dy) if bias and "bias" in wanted else None]
+
+
+def conv_transpose(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    output_padding: PerAxis = 0,
+    output_size: PerAxis | None = None,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+    out: Array | None = None,
+) -> Array:
+    """The transpose of `conv` with the same options. `w` is `(C, M / groups, *kernel)`.
+
+    The size is `stride * (L - 1) + dilation * (k - 1) + 1 - before - after + output_padding`, or
+    `L * stride` with `padding="same"`. `output_size` asks for a spatial size, instead of `output_padding`.
+    """
+    options = (
+        False,
+        None,
+        output_padding,
+        output_size,
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        layout,
+        algorithm,
+    )
+    return call(_plan_forward, {"x": x, "w": w, "bias": bias, "out": out}, options)[0]
+
+
+def conv_transpose_backward(
+    dy: Array,
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    output_padding: PerAxis = 0,
+    output_size: PerAxis | None = None,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+    wrt: str | Iterable[str] = ("x", "w", "bias"),
+) -> ConvGrads:
+    """The gradients of `conv_transpose`. If "w" is not in `wrt`, `x` may be a shape tuple."""
+    wanted = wanted_gradients(wrt, ConvGrads._fields)
+    arrays.require_values("x", x, "w", wanted)
+    operands = {"x": arrays.array_or_stand_in("x", x, dy, w), "dy": dy, "w": w, "bias": bias}
+    options = (wanted, output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    return ConvGrads(*call(_plan_backward, operands, options))
+
+
+def conv_transpose_shape(
+    x_shape: Sequence[int | None],
+    w_shape: Sequence[int],
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    output_padding: PerAxis = 0,
+    output_size: PerAxis | None = None,
+    padding_mode: str | Sequence[str] = "zeros",
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> tuple[int | None, ...]:
+    """The shape of `conv_transpose`'s result, or the error that it would raise. An unknown batch or size is None."""
+    options = (output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    spec, shape = _Spec(arrays.known_shape("w_shape", w_shape), *options), arrays.partial_shape("x_shape", x_shape)
+    spec.conv.check_input("x", shape, spec.conv.filters)
+    batch, _, *lengths = spec.layout.shape_in(shape)
+    asked = spec.sizes or [None] * len(lengths)
+    sizes = (asked[i] if length is None else spec.axis(i, length).input_size for i, length in enumerate(lengths))
+    return spec.layout.shape_out((batch, spec.filters, *sizes))
+
+
+class ConvTranspose(PreparedLayer):
+    """`conv_transpose` with fixed weights, prepared as `Conv` prepares them. Call it as `layer(x, out=None)`."""
+
+    def __init__(
+        self,
+        w: Array,
+        bias: Array | None = None,
+        *,
+        activation: str | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        output_padding: PerAxis = 0,
+        output_size: PerAxis | None = None,
+        padding_mode: str | Sequence[str] = "zeros",
+        layout: str = "channels_first",
+        algorithm: str = "auto",
+    ) -> None:
+        self._weights = {"w": snapshot("w", w), "bias": None if bias is None else snapshot("bias", bias)}
+        options = (output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+        w_view, bias_view = views_of(self._weights)
+        checked_transpose(w_view, bias_view, options)
+        super().__init__(self._weights, activation, dict(zip(TRANSPOSE_OPTIONS, options, strict=True)))
+
+    def __call__(self, x: Array, out: Array | None = None) -> Array:
+        return call(_plan_forward, {"x": x, **self._weights, "out": out}, (True, *self._settings), self._kept)[0]

@@ -1,0 +1,288 @@
+"""Octave convolution: its arguments, their checks, and its prepared layer."""
+
+import numbers
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbconv.core.devices import DeviceArray
+from nbconv.core.program import Array, Program
+from nbconv.core.views import View
+from nbconv.dispatch import arrays, libraries, options
+from nbconv.dispatch.calls import call, views_of
+from nbconv.dispatch.options import Padding, PerAxis
+from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
+from nbconv.ops.elementwise import copied
+from nbconv.ops.octave.passes import Bands, OctavePass
+from nbconv.ops.octave.plan import BANDS, INPUTS, OUTPUTS, OctaveSpec, fit
+from nbconv.ops.prepared import PreparedLayer, checked_activation, snapshot
+
+OCTAVE_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "upsample", "layout", "algorithm")
+
+
+class OctaveWeights(NamedTuple):
+    """The kernels of an octave layer's four paths (`hl` leads from high to low), and its two biases."""
+
+    hh: Array | None
+    hl: Array | None = None
+    lh: Array | None = None
+    ll: Array | None = None
+    bias_h: Array | None = None
+    bias_l: Array | None = None
+
+    @classmethod
+    def split(
+        cls,
+        w: Array,
+        bias: Array | None = None,
+        *,
+        alpha_in: float = 0.5,
+        alpha_out: float = 0.5,
+        layout: str = "channels_first",
+    ) -> "OctaveWeights":
+        """Copy one ungrouped kernel into four. The low band gets the last `int(alpha * channels)` channels."""
+        order, w = options.layout_named(layout), arrays.sliceable("w", w)
+        order.rank_of("w", w.shape)
+        filters, channels = order.shape_in(tuple(w.shape))[:2]
+        inputs, outputs = _bands("alpha_in", alpha_in, channels), _bands("alpha_out", alpha_out, filters)
+        if alpha_in == 1:
+            raise ValueError("alpha_in must be below 1: an octave layer always has a high-frequency input")
+        if bias is not None:
+            bias = arrays.sliceable("bias", bias)
+            checked_bias("bias", View.contiguous(0, 0, tuple(bias.shape), np.dtype(bool)), filters, order)
+            bias = bias if bias.ndim else bias[None]
+
+        def kernel(source: int, target: int) -> Array | None:
+            rows, columns = outputs[target], inputs[source]
+            if rows.start == rows.stop or columns.start == columns.stop:
+                return None
+            whole = [slice(None)] * (w.ndim - 2)
+            return w if order.bare else w[order.shape_out((rows, columns, *whole))]
+
+        biases = (None if bias is None or band.start == band.stop else bias[band] for band in outputs)
+        parts = *(kernel(*bands) for bands in BANDS.values()), *biases
+        return cls(*(None if part is None else _copy_of(part) for part in parts))
+
+
+class OctaveGrads(NamedTuple):
+    """The gradient of each argument; None for what is absent, or left out of `wrt`."""
+
+    x_h: Array | None
+    x_l: Array | None
+    weights: OctaveWeights | None
+
+
+def _bands(name: str, alpha: Any, channels: int) -> tuple[slice, slice]:
+    if not isinstance(alpha, numbers.Real):
+        raise TypeError(f"{name} must be a number, got {alpha!r}")
+    if not 0 <= float(alpha) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, got {alpha}")
+    high = channels - int(float(alpha) * channels)
+    return slice(0, high), slice(high, channels)
+
+
+def _copy_of(part: Array) -> Array:
+    return copied(part) if isinstance(part, DeviceArray) else libraries.copy_of(part)
+
+
+_WEIGHT_NAMES = [f"weights.{field}" for field in OctaveWeights._fields]
+
+
+def named_weights(weights: OctaveWeights) -> dict[str, Array | None]:
+    if not isinstance(weights, OctaveWeights):
+        raise TypeError(f"weights must be an OctaveWeights, got {type(weights).__name__}; see OctaveWeights.split")
+    return dict(zip(_WEIGHT_NAMES, weights, strict=True))
+
+
+def checked_pair(dy: Any) -> Sequence[Array | None]:
+    if not isinstance(dy, tuple | list) or len(dy) != 2:
+        raise TypeError("dy must be the pair (dy_h, dy_l), with None for a band that the layer does not return")
+    return dy
+
+
+def checked_octave(weights: Sequence[View | None], settings: Sequence[Any]) -> tuple[OctaveSpec, list[View | None]]:
+    """The layer, and its two biases."""
+    spec = OctaveSpec.parse(tuple(w.shape if w else None for w in weights[: len(BANDS)]), *settings)
+    biases = []
+    for name, bias, filters, output in zip(_WEIGHT_NAMES[-2:], weights[-2:], spec.filters, OUTPUTS, strict=True):
+        if bias and not filters:
+            raise ValueError(f"{name} is given, but no path leads to {output}")
+        biases.append(checked_bias(name, bias, filters, spec.layout))
+    return spec, biases
+
+
+def _passes(
+    program: Program, spec: OctaveSpec, weights: Sequence[View | None], prepared: bool, *pairs: Sequence[View | None]
+) -> Iterator[tuple[OctavePass, list[Bands]]]:
+    """Take the batch a few samples at a time. `pairs` are the inputs, then other bands to cut to match."""
+    kernels = dict(zip(BANDS, weights, strict=False))
+    convolvers = {
+        path.name: Convolver(program, arrays.required(path.name, kernels[path.name]), path.spec, prepared)
+        for path in spec.paths
+    }
+    whole = fit(spec, *pairs[0])
+    for start in range(0, whole.geometries[spec.paths[0].name].batch, whole.samples):
+        samples = () if spec.layout.bare else slice(start, start + whole.samples)
+        parts = [[view and view[samples] for view in pair] for pair in pairs]
+        inputs, *others = (
+            {band: spec.layout.view_in(view) for band, view in enumerate(pair) if view} for pair in parts
+        )
+        with program.scope():
+            yield OctavePass(program, fit(spec, *parts[0]), convolvers, inputs), others
+
+
+def _weights_first(arguments: Sequence[Any]) -> tuple[OctaveWeights, Sequence[Any]]:
+    """A planner gets the weights' views one by one, and then the options."""
+    return OctaveWeights(*arguments[: len(_WEIGHT_NAMES)]), arguments[len(_WEIGHT_NAMES) :]
+
+
+def _plan_forward(program: Program, x_h: View, x_l: View | None, *rest: Any) -> list[View | None]:
+    weights, (prepared, activation, *settings) = _weights_first(rest)
+    spec, biases = checked_octave(weights, settings)
+    dtype = arrays.result_type(x_h, x_l, *weights)
+    applied = checked_activation(activation, dtype)
+    ys = [
+        program.result(spec.layout.shape_out(shape), dtype) if shape else None
+        for shape in fit(spec, x_h, x_l).output_shapes
+    ]
+    for one_pass, (outputs,) in _passes(program, spec, weights, prepared, (x_h, x_l), ys):
+        for band, out in outputs.items():
+            one_pass.forward(band, out, biases[band], applied)
+    return ys
+
+
+def _plan_backward(
+    program: Program, x_h: View, x_l: View | None, dy_h: View | None, dy_l: View | None, *rest: Any
+) -> list[View | None]:
+    weights, (wanted, *settings) = _weights_first(rest)
+    spec, _ = checked_octave(weights, settings)
+    layout, dys, whole = spec.layout, (dy_h, dy_l), fit(spec, x_h, x_l)
+    whole.check_gradients(dys, arrays.result_type(x_h, x_l, *weights))
+
+    dxs = [
+        arrays.gradient_for(program, x) if x and name in wanted else None
+        for name, x in zip(INPUTS, (x_h, x_l), strict=True)
+    ]
+    kernels = {name: w for name, w in zip(BANDS, weights, strict=False) if w and "weights" in wanted}
+    dws = {name: arrays.gradient_for(program, w) for name, w in kernels.items()}
+    sums = {name: layout.view_in(dw) for name, dw in dws.items()}
+    in_one_pass = 0 < whole.geometries[spec.paths[0].name].batch <= whole.samples
+
+    def temporaries() -> dict[str, View]:
+        return {name: program.temporary(layout.shape_in(w.shape), w.is_complex) for name, w in kernels.items()}
+
+    parts = sums
+    if not in_one_pass:
+        sums, parts = temporaries(), temporaries()
+        for total in sums.values():
+            program.combine(total, [])
+    for one_pass, (dy_bands, dx_bands) in _passes(program, spec, weights, False, (x_h, x_l), dys, dxs):
+        one_pass.backward(dy_bands, dx_bands, parts)
+        if not in_one_pass:
+            for name, total in sums.items():
+                program.combine(total, [(1, total), (1, parts[name])])
+    if not in_one_pass:
+        for name, total in sums.items():
+            program.combine(layout.view_in(dws[name]), [(1, total)])
+    biases = (
+        bias_gradient(program, bias, layout.view_in(dy)) if bias and dy and kernels else None
+        for bias, dy in zip((weights.bias_h, weights.bias_l), dys, strict=True)
+    )
+    return [*dxs, *map(dws.get, BANDS), *biases]
+
+
+def octave_conv(
+    x_h: Array,
+    x_l: Array | None,
+    weights: OctaveWeights,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = "same",
+    dilation: PerAxis = 1,
+    groups: int | Sequence[int] = 1,
+    padding_mode: str | Sequence[str] = "zeros",
+    upsample: str = "nearest",
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+) -> tuple[Array, Array]:
+    """Convolve a high band `x_h` and a low band `x_l` of half its size, rounded up. Returns `(y_h, y_l)`.
+
+    With `P` the average of pairs along each axis, and `U` upsampling::
+
+        stride 1    y_h = hh(x_h) + U(lh(x_l)) + bias_h     y_l = hl(P(x_h)) + ll(x_l) + bias_l
+        stride 2    y_h = hh(P(x_h)) + lh(x_l) + bias_h     y_l = hl(P(P(x_h))) + ll(P(x_l)) + bias_l
+
+    A path whose weight is None is absent. `x_l` is None in a first layer, and `y_l` in a last one.
+
+    Args:
+        groups: One integer, or four in the order `hh, hl, lh, ll`.
+        upsample: "nearest", or "linear" with aligned corners.
+        padding, dilation, padding_mode, layout, algorithm: As for `conv`, applied to each path.
+    """
+    settings = (False, None, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
+    y_h, y_l = call(_plan_forward, {"x_h": x_h, "x_l": x_l, **named_weights(weights)}, settings)
+    return y_h, y_l
+
+
+def octave_conv_backward(
+    dy: Sequence[Array | None],
+    x_h: Array,
+    x_l: Array | None,
+    weights: OctaveWeights,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = "same",
+    dilation: PerAxis = 1,
+    groups: int | Sequence[int] = 1,
+    padding_mode: str | Sequence[str] = "zeros",
+    upsample: str = "nearest",
+    layout: str = "channels_first",
+    algorithm: str = "auto",
+    wrt: str | Iterable[str] = ("x_h", "x_l", "weights"),
+) -> OctaveGrads:
+    """The gradients of `octave_conv`, given `dy = (dy_h, dy_l)` and the same arguments.
+
+    `wrt` names the gradients to compute. If "weights" is not among them, `x_h` and `x_l` may be shape tuples.
+    """
+    wanted = options.wanted_gradients(wrt, OctaveGrads._fields)
+    dy_h, dy_l = checked_pair(dy)
+    operands = {"x_h": x_h, "x_l": x_l, "dy_h": dy_h, "dy_l": dy_l, **named_weights(weights)}
+    for name in INPUTS:
+        arrays.require_values(name, operands[name], "weights", wanted)
+        operands[name] = arrays.array_or_stand_in(name, operands[name], *dy, *weights)
+    settings = (wanted, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
+    dx_h, dx_l, *dws = call(_plan_backward, operands, settings)
+    return OctaveGrads(dx_h, dx_l, OctaveWeights(*dws) if "weights" in wanted else None)
+
+
+class OctaveConv(PreparedLayer):
+    """`octave_conv` with fixed weights, which are copied now and packed once. Call it as `layer(x_h, x_l)`.
+
+    `activation="relu"` is applied to both bands as they are stored. A layer takes inputs of any
+    size, can be pickled, and can be shared between threads.
+    """
+
+    def __init__(
+        self,
+        weights: OctaveWeights,
+        *,
+        activation: str | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = "same",
+        dilation: PerAxis = 1,
+        groups: int | Sequence[int] = 1,
+        padding_mode: str | Sequence[str] = "zeros",
+        upsample: str = "nearest",
+        layout: str = "channels_first",
+        algorithm: str = "auto",
+    ) -> None:
+        self._weights = {name: None if w is None else snapshot(name, w) for name, w in named_weights(weights).items()}
+        settings = (stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
+        checked_octave(views_of(self._weights), settings)
+        stored = {"weights": OctaveWeights(*self._weights.values())}
+        super().__init__(stored, activation, dict(zip(OCTAVE_OPTIONS, settings, strict=True)))
+
+    def __call__(self, x_h: Array, x_l: Array | None = None) -> tuple[Array, Array]:
+        y_h, y_l = call(_plan_forward, {"x_h": x_h, "x_l": x_l, **self._weights}, (True, *self._settings), self._kept)
+        return y_h, y_l

@@ -1,0 +1,56 @@
+"""The microkernel keeps its sums in registers. A spill, which only some processors get, halves its speed."""
+
+import platform
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from nbconv.cpu.tuning import FEATURES
+from tests.processes import python
+
+COMPILE = """
+import sys, numba
+from importlib import import_module
+from pathlib import Path
+from llvmlite import binding
+from nbconv.cpu.jit import compiler
+from nbconv.cpu import program
+
+for routine in compiler._routines:
+    binding.add_symbol(compiler._symbol(routine, numba.float32), 1)  # Nothing is run.
+for name in sys.argv[2:]:
+    module, attribute = name.rsplit(".", 1)
+    function = getattr(import_module(f"nbconv.cpu.{module}"), attribute)
+    compiled = compiler._compile_native(getattr(function, "_function", function), numba.float32).cres
+    Path(sys.argv[1], name).write_bytes(compiled.library._get_compiled_object())
+"""
+AVX2 = "+avx2,+fma,+f16c"
+PROCESSORS = {"haswell": AVX2, "znver4": f"{AVX2},+avx512f", "icelake-server": f"{AVX2},+avx512f"}
+KERNELS = ["microkernels.dense.multiply"]
+
+
+def multiplying_blocks(file):
+    """Each run of instructions between two jumps that multiplies, as its counts of multiply-adds and of spills."""
+    listing = subprocess.run(["objdump", "-d", "--no-show-raw-insn", file], capture_output=True, text=True).stdout
+    counts = [
+        (len(re.findall(r"vfmadd\w+ps", block)), len(re.findall(r"%[yz]mm\d+,\S*\(%rsp\)", block)))
+        for block in re.split(r"\tj\w+ ", listing)
+    ]
+    return [(products, spills) for products, spills in counts if products >= 8]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("objdump"), reason="needs x86-64 and objdump")
+@pytest.mark.parametrize("processor", ["this one", *PROCESSORS])
+def test_no_spills(tmp_path, processor):
+    settings = (
+        {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": PROCESSORS[processor]} if processor in PROCESSORS else {}
+    )
+    if not settings and "+fma" not in FEATURES.split(","):
+        pytest.skip("this processor has no fused multiply-add")
+    python("-c", COMPILE, tmp_path, *KERNELS, NUMBA_CACHE_DIR=tmp_path, NBCONV_VECTOR_BYTES="", **settings)
+    for kernel in KERNELS:
+        blocks = multiplying_blocks(tmp_path / kernel)
+        assert blocks
+        assert [block for block in blocks if block[1]] == []
