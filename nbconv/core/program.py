@@ -100,7 +100,10 @@ class Program(Protocol):
         """Sum over all axes but the channels into `out`, `(C,)`."""
 
     def resample(self, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
-        """Apply one map along each spatial axis; or take the maximum over its taps, keeping NaN."""
+        """Apply one map along each spatial axis; or take the maximum over its taps, keeping NaN.
+
+        However long a mean's window is, one of equal whole numbers below 2^16 gives exactly that number.
+        """
 
     def argmax(self, x: View, windows: Sequence[Taps], indices: View) -> None:
         """The flat index of each window's first maximum, into native int64."""

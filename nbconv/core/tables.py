@@ -9,16 +9,29 @@ import numpy as np
 
 from nbconv.core.shapes import CIRCULAR, REFLECT, REPLICATE, SYMMETRIC, Axis, ceil_div
 
+# So many whole numbers below 2^16 have an exact sum in float32.
+EXACT_TAPS = 256
+
 
 class Taps:
     """Output `o` is the sum of `weights[t] * input[sources[t]]` for `t` in `range(starts[o], starts[o + 1])`.
 
     No weight is zero, so a NaN reaches only the outputs that use it.
+
+    A mean has `divisors`, one for each output, by which its sum is then divided. Its weights are powers of two, which
+    round nothing and keep the sum from overflowing. So the mean of equal whole numbers is exact if their sum is.
     """
 
-    def __init__(self, length: int, starts: np.ndarray, sources: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(
+        self,
+        length: int,
+        starts: np.ndarray,
+        sources: np.ndarray,
+        weights: np.ndarray,
+        divisors: np.ndarray | None = None,
+    ) -> None:
         self.input_size, self.output_size = length, len(starts) - 1
-        self.starts, self.sources, self.weights = starts, sources, weights
+        self.starts, self.sources, self.weights, self.divisors = starts, sources, weights, divisors
 
     @classmethod
     def from_entries(cls, length: int, size: int, outputs: Any, sources: Any, weights: Any) -> "Taps":
@@ -35,26 +48,37 @@ class Taps:
         """The largest number of taps that one output has."""
         return int(np.diff(self.starts).max())
 
+    @property
+    def owners(self) -> np.ndarray:
+        """The output of each tap."""
+        return np.repeat(np.arange(self.output_size), np.diff(self.starts))
+
+    @property
+    def divided_weights(self) -> Any:
+        return self.weights if self.divisors is None else self.weights / self.divisors[self.owners]
+
     @cached_property
     def transposed(self) -> "Taps":
-        outputs = np.repeat(np.arange(self.output_size), np.diff(self.starts))
-        return Taps.from_entries(self.output_size, self.input_size, self.sources, outputs, self.weights)
+        return Taps.from_entries(self.output_size, self.input_size, self.sources, self.owners, self.divided_weights)
 
     def section(self, outputs: slice) -> "Taps":
         starts = self.starts[outputs.start : outputs.stop + 1]
         entries = slice(starts[0], starts[-1])
-        return Taps(self.input_size, starts - starts[0], self.sources[entries], self.weights[entries])
+        divisors = None if self.divisors is None else self.divisors[outputs]
+        return Taps(self.input_size, starts - starts[0], self.sources[entries], self.weights[entries], divisors)
 
     def narrowed(self, outputs: slice) -> tuple["Taps", slice]:
         """Some outputs, as a map from only the stretch of the input that they read; and that stretch."""
         part = self.section(outputs)
         first, last = (int(part.sources.min()), int(part.sources.max())) if len(part.sources) else (0, 0)
-        return Taps(last + 1 - first, part.starts, part.sources - first, part.weights), slice(first, last + 1)
+        return Taps(last + 1 - first, part.starts, part.sources - first, part.weights, part.divisors), slice(
+            first, last + 1
+        )
 
     def compacted(self) -> tuple["Taps", np.ndarray]:
         """The same map from only the inputs that it uses, and those inputs' positions."""
         used, sources = np.unique(self.sources, return_inverse=True)
-        return Taps(len(used), self.starts, sources.astype(np.int64), self.weights), used
+        return Taps(len(used), self.starts, sources.astype(np.int64), self.weights, self.divisors), used
 
 
 class Rule(Taps):
@@ -70,7 +94,7 @@ class Rule(Taps):
         self.input_size, self.output_size, self.table, self.reach, self.period = length, size, table, reach, period
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("starts", "sources", "weights"):
+        if name not in ("starts", "sources", "weights", "divisors"):
             raise AttributeError(name)
         self.__dict__.update(vars(self.section(slice(0, self.output_size))))
         return self.__dict__[name]
@@ -89,9 +113,8 @@ class Rule(Taps):
             first, last = int(inputs[0]), int(inputs[-1])
             start = max((first - self.reach) * self.output_size // self.input_size, 0)
             near = self.section(slice(start, ceil_div((last + self.reach) * self.output_size, self.input_size) + 1))
-            outputs = start + np.repeat(np.arange(near.output_size), np.diff(near.starts))
-            weights = near.weights * ((first <= near.sources) & (near.sources <= last))
-            return Taps.from_entries(self.output_size, len(inputs), near.sources - first, outputs, weights)
+            weights = near.divided_weights * ((first <= near.sources) & (near.sources <= last))
+            return Taps.from_entries(self.output_size, len(inputs), near.sources - first, start + near.owners, weights)
 
         return Rule(self.output_size, self.input_size, table, self.margin // 2, self.period[::-1])
 
@@ -163,12 +186,14 @@ def _copying(positions: np.ndarray, axis: Axis) -> Taps:
     return _by_column(axis.input_size, sources, sources >= 0)
 
 
-def _spread(length: int, firsts: np.ndarray, counts: np.ndarray, step: int, weights: Any) -> Taps:
-    """Output `o` has `counts[o]` taps of one weight, `step` apart from `firsts[o]` on."""
+def _means(length: int, firsts: np.ndarray, counts: np.ndarray, step: int, divisors: Any) -> Taps:
+    """Output `o` is the sum of `counts[o]` inputs, `step` apart from `firsts[o]` on, over `divisors[o]`."""
     starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
     sources = np.repeat(firsts - starts[:-1] * step, counts) + np.arange(starts[-1]) * step
+    weights = np.ldexp(1.0, -np.frexp(np.broadcast_to(divisors - 1, counts.shape))[1])
+    rest = weights * divisors
     return Taps(
-        length, starts, sources.astype(np.int64), np.repeat(np.broadcast_to(np.float64(weights), counts.shape), counts)
+        length, starts, sources.astype(np.int64), np.repeat(weights, counts), None if np.all(rest == 1) else rest
     )
 
 
@@ -182,7 +207,7 @@ def _clipped(axis: Axis, outputs: np.ndarray, low: int, high: int) -> tuple[np.n
 
 def window_sums(axis: Axis) -> Taps:
     def table(outputs: np.ndarray) -> Taps:
-        return _spread(axis.input_size, *_clipped(axis, outputs, 0, axis.input_size), axis.dilation, 1)
+        return _means(axis.input_size, *_clipped(axis, outputs, 0, axis.input_size), axis.dilation, 1)
 
     return _sliding(axis, table)
 
@@ -192,7 +217,7 @@ def window_means(axis: Axis, counted: tuple[int, int]) -> Taps:
 
     def table(outputs: np.ndarray) -> Taps:
         divisors = _clipped(axis, outputs, -counted[0], axis.input_size + counted[1])[1]
-        return _spread(axis.input_size, *_clipped(axis, outputs, 0, axis.input_size), axis.dilation, 1 / divisors)
+        return _means(axis.input_size, *_clipped(axis, outputs, 0, axis.input_size), axis.dilation, divisors)
 
     return _sliding(axis, table)
 
@@ -201,7 +226,7 @@ def adaptive_means(length: int, size: int) -> Taps:
     def table(outputs: np.ndarray) -> Taps:
         firsts = outputs * length // size
         counts = -(-(outputs + 1) * length // size) - firsts
-        return _spread(length, firsts, counts, 1, 1 / counts)
+        return _means(length, firsts, counts, 1, counts)
 
     return _scaling(length, size, table)
 

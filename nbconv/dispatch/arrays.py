@@ -39,6 +39,7 @@ def intake_anywhere(name: str, value: Any) -> np.ndarray | DeviceArray:
     # Imported late, so that nothing touches CUDA until such an array arrives.
     from nbconv.cuda.runtime.libraries import describe
 
+    _check_unmasked(name, value)
     libraries.check_is_concrete(name, value)
     array = describe(name, value)
     _check_numeric(name, array.dtype)
@@ -48,6 +49,7 @@ def intake_anywhere(name: str, value: Any) -> np.ndarray | DeviceArray:
 def sliceable(name: str, value: Array) -> Array:
     """Another library's array is cut by that library, so that the parts keep its type and its gradients."""
     is_numba = hasattr(value, "__cuda_ndarray__")  # The simulator's arrays pass for NumPy's.
+    _check_unmasked(name, value)
     return (
         value
         if is_array_api_obj(value) and libraries.is_foreign(value) and not is_numba
@@ -73,14 +75,23 @@ def _listed_arrays(value: Any) -> Iterator[Any]:
             yield from _listed_arrays(item)
 
 
+def _check_unmasked(name: str, value: Any) -> None:
+    mask = getattr(value, "mask", None)
+    # A netCDF variable's is a switch, and a pandas object's a method.
+    if not (mask is None or mask is False or callable(mask)):
+        raise TypeError(
+            f"{name} is a masked array, and its mask would be ignored; "
+            f"fill in the masked values first, as {name}.filled() does for NumPy's masked arrays"
+        )
+
+
 def _convert(name: str, value: Any) -> np.ndarray:
     for item in _listed_arrays(value):
-        if isinstance(item, np.ma.MaskedArray):
-            raise TypeError(
-                f"{name} is a masked array, and its mask would be ignored; pass {name}.filled() with a fill value"
-            )
+        _check_unmasked(name, item)
         if item is not value and (libraries.is_foreign(item) or libraries.is_on_gpu(item)):
             raise TypeError(f"{name} is a list of another library's arrays; stack them with that library")
+        if item is not value and hasattr(item, "__array__"):
+            _check_unmasked(name, np.asanyarray(item))
     if libraries.is_on_gpu(value):
         raise TypeError(f"{name} is on a GPU, but only a host array can be used here")
     if libraries.is_foreign(value):
@@ -88,9 +99,11 @@ def _convert(name: str, value: Any) -> np.ndarray:
     if value is None:
         raise TypeError(f"{name} must be an array or a nested list, got {type(value).__name__}")
     try:
-        return np.asarray(value)
+        array = np.asanyarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a regular array: {error}") from None
+    _check_unmasked(name, array)
+    return np.asarray(array)
 
 
 def partial_shape(name: str, shape: Any) -> tuple[int | None, ...]:

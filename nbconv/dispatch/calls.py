@@ -87,6 +87,7 @@ def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kep
     )
     out = arrays.get("out")
     if out is not None:
+        libraries.check_can_be_written("out", out)
         check_no_overlap(dict(zip(arrays, arguments, strict=True)))
     results = _run(program, slots, arguments, out, kept)
     if not converted:
@@ -103,6 +104,7 @@ def _call_on_gpu(planner: Planner, arrays: dict[str, Array], options: Sequence[A
     program, slots = _programs.get(key) or _plan(key, CudaProgram, planner, views, options)
     out = arrays.get("out")
     if out is not None:
+        libraries.check_can_be_written("out", out)
         check_no_overlap({name: array and array.outline() for name, array in placed.items()})
     return _run(program, slots, list(placed.values()), out, kept)
 

@@ -88,6 +88,12 @@ def copy_of(array: Array) -> Array:
     return array_namespace(array).asarray(array, copy=True)
 
 
+def check_can_be_written(name: str, out: Array) -> None:
+    """Intake would resolve such a tensor into a copy, and the result would go there."""
+    if is_torch_array(out) and (out.is_conj() or out.is_neg()):
+        raise ValueError(f"{name} is a lazily conjugated or negated tensor, which cannot be written; pass a plain one")
+
+
 def note_written(out: Array) -> None:
     """Lets autograd notice that a tensor which it saved has been overwritten."""
     if is_torch_array(out):

@@ -132,6 +132,7 @@ def _result_type(asked: Any, data: DType, is_complex: bool) -> DType:
 def _checked_output(output: Any, shape: Shape, is_complex: bool) -> np.ndarray:
     if not (isinstance(output, np.ndarray) or libraries.is_foreign(output)):
         raise TypeError(f"output must be an array or a dtype, got {type(output).__name__}")
+    libraries.check_can_be_written("output", output)
     y = intake("output", output)
     if y.shape != shape:
         raise ValueError(f"output must have the shape of input, {shape}; got {y.shape}")

@@ -3,6 +3,8 @@
 import math
 from functools import lru_cache
 
+import numpy as np
+
 from nbconv.core.tables import Taps
 from nbconv.core.views import DType
 from nbconv.cpu.jit.compiler import inlined
@@ -11,6 +13,8 @@ from nbconv.cpu.jit.simd import Vector, lane_count, load, load_first, maximum, s
 
 # Vectors at a time: enough to hide the cost of the loop over taps.
 BLEND_VECTORS = 4
+# What `blend` makes. A streamed sum's target is whole, aligned cache lines.
+SUM, STREAMED_SUM, MEAN, MAXIMUM = range(4)
 _TAPS_PER_SUM = 256  # longer sums are done in pieces, to limit rounding error
 
 
@@ -21,12 +25,17 @@ class AxisTaps(Record):
     starts: Ints
     offsets: Ints
     weights: Reals
+    divisors: Reals  # ones, if it has none
 
 
 @lru_cache(maxsize=8)
 def axis_taps(taps: Taps, stride: int, real: DType) -> AxisTaps:
     return AxisTaps(
-        size=taps.output_size, starts=taps.starts, offsets=taps.sources * stride, weights=taps.weights.astype(real)
+        size=taps.output_size,
+        starts=taps.starts,
+        offsets=taps.sources * stride,
+        weights=taps.weights.astype(real),
+        divisors=np.ones(taps.output_size, real) if taps.divisors is None else taps.divisors.astype(real),
     )
 
 
@@ -54,28 +63,22 @@ def merge(take_max: bool, total: Vector, weight: float, value: Vector) -> Vector
 
 
 @inlined
-def _put(streams: bool, target: Reals, value: Vector) -> None:
-    if streams:
+def _put(mode: int, target: Reals, value: Vector, divisors: Reals) -> None:
+    if mode == STREAMED_SUM:
         stream(target, value)
     else:
-        store(target, value)
+        store(target, value / load(divisors) if mode == MEAN else value)
 
 
 @inlined
 def blend(
-    take_max: bool,
-    address: int,
-    offsets: Ints,
-    weights: Reals,
-    taps: int,
-    length: int,
-    target: Reals,
-    streams: bool = False,
+    mode: int, address: int, offsets: Ints, weights: Reals, taps: int, length: int, target: Reals, divisors: Reals
 ) -> None:
-    """Merge the runs that start at `address + offsets[:taps]`.
+    """Merge the runs that start at `address + offsets[:taps]`. A run shorter than a vector is stored as a whole one.
 
-    A run shorter than a vector is stored as a whole one. With `streams`, the target is whole, aligned cache lines.
+    Only a mean reads `divisors`: BLEND_VECTORS vectors, which repeat along the run.
     """
+    take_max = mode == MAXIMUM
     lanes = lane_count(target)
     start = zeros(target) - math.inf if take_max else zeros(target)
     last = length - lanes
@@ -88,7 +91,7 @@ def blend(
                     take_max, piece, weights[tap], load_first(pointer_at(address + offsets[tap], target), length)
                 )
             total = maximum(total, piece) if take_max else total + piece
-        store(target, total)
+        _put(mode, target, total, divisors)
         return
     for i in range(0, length, BLEND_VECTORS * lanes):
         # At the end of a run the vectors overlap, rather than pass it.
@@ -103,7 +106,7 @@ def blend(
                 v0 = v1 = v2 = v3 = start
         if taps >= _TAPS_PER_SUM and not take_max:
             v0, v1, v2, v3 = done0 + v0, done1 + v1, done2 + v2, done3 + v3
-        _put(streams, target + i0, v0)
-        _put(streams, target + i1, v1)
-        _put(streams, target + i2, v2)
-        _put(streams, target + i3, v3)
+        _put(mode, target + i0, v0, divisors)
+        _put(mode, target + i1, v1, divisors + lanes)
+        _put(mode, target + i2, v2, divisors + 2 * lanes)
+        _put(mode, target + i3, v3, divisors + 3 * lanes)

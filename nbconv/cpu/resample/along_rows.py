@@ -25,11 +25,12 @@ class Stretch(Record):
     taps: int
     size: int
     alternates: bool
+    divides: bool
     firsts: Ints  # where each vector's inputs start
     table: Reals  # for each vector and tap, the weights, and then any picks of `permuted`
 
 
-def plan_stretch(line: Taps, real: DType, take_max: bool) -> tuple[Stretch, ...]:
+def plan_stretch(line: Taps, real: DType, take_max: bool, divides: bool) -> tuple[Stretch, ...]:
     """One, or none if the taps do not suit."""
     lanes = lanes_of(real)
     if line.output_size < lanes or line.most > _MOST_TAPS or not np.diff(line.starts).all():
@@ -37,8 +38,8 @@ def plan_stretch(line: Taps, real: DType, take_max: bool) -> tuple[Stretch, ...]
     # The last vector overlaps the one before it.
     outputs = np.arange(0, line.output_size, lanes).clip(0, line.output_size - lanes)[:, None, None] + np.arange(lanes)
     if line.input_size > line.output_size:
-        return _alternating(line, outputs, real)
-    return () if take_max else _shuffling(line, outputs, real)
+        return _alternating(line, outputs, real, divides)
+    return () if take_max or divides else _shuffling(line, outputs, real)
 
 
 def _shuffling(line: Taps, outputs: np.ndarray, real: DType) -> tuple[Stretch, ...]:
@@ -57,14 +58,15 @@ def _shuffling(line: Taps, outputs: np.ndarray, real: DType) -> tuple[Stretch, .
             taps=line.most,
             size=line.output_size,
             alternates=False,
+            divides=False,
             firsts=firsts,
             table=np.stack([weights, picks], 2),
         ),
     )
 
 
-def _alternating(line: Taps, outputs: np.ndarray, real: DType) -> tuple[Stretch, ...]:
-    owners = np.repeat(np.arange(line.output_size), np.diff(line.starts))
+def _alternating(line: Taps, outputs: np.ndarray, real: DType, divides: bool) -> tuple[Stretch, ...]:
+    owners = line.owners
     shifts = line.sources - 2 * owners
     first, taps = int(shifts.min()), int(np.ptp(shifts)) + 1
     # Taps that repeat an input, or come in another order, would be lost or rounded differently.
@@ -79,6 +81,7 @@ def _alternating(line: Taps, outputs: np.ndarray, real: DType) -> tuple[Stretch,
             taps=taps,
             size=line.output_size,
             alternates=True,
+            divides=divides,
             firsts=2 * outputs[:, 0, 0] + first,
             table=table,
         ),
@@ -86,7 +89,9 @@ def _alternating(line: Taps, outputs: np.ndarray, real: DType) -> tuple[Stretch,
 
 
 @inlined
-def _apply(alternates: bool, take_max: bool, plan: Stretch, source: Reals, target: Reals) -> None:
+def _apply(
+    alternates: bool, take_max: bool, plan: Stretch, source: Reals, target: Reals, divisors: Reals, row_divisor: float
+) -> None:
     lanes, table = lane_count(source), plan.table
     nothing = zeros(source) - math.inf if take_max else zeros(source)
     for vector in range(plan.vectors):
@@ -96,13 +101,16 @@ def _apply(alternates: bool, take_max: bool, plan: Stretch, source: Reals, targe
             value = load_alternate(window + tap) if alternates else permuted(load(window), load(table + lanes))
             total = merge(take_max, total, weight, where_nonzero(weight, value, nothing))
             table += lanes if alternates else 2 * lanes
-        store(target + min(vector * lanes, plan.size - lanes), total)
+        first = min(vector * lanes, plan.size - lanes)
+        store(target + first, total / (load(divisors + first) * row_divisor) if plan.divides else total)
 
 
 @kernel
-def stretch_row(plan: Stretch, take_max: bool, source: Reals, target: Reals) -> None:
+def stretch_row(
+    plan: Stretch, take_max: bool, source: Reals, target: Reals, divisors: Reals, row_divisor: float
+) -> None:
     """Reads up to a vector past the end of `source`, or three reals past either end, but gives those no weight."""
     if plan.alternates:
-        _apply(True, take_max, plan, source, target)
+        _apply(True, take_max, plan, source, target, divisors, row_divisor)
     else:
-        _apply(False, False, plan, source, target)
+        _apply(False, False, plan, source, target, divisors, row_divisor)

@@ -10,7 +10,7 @@ from nbconv.core.views import View
 from nbconv.cpu.jit.compiler import Thread, Worker, kernel
 from nbconv.cpu.jit.records import Ints, Reals, as_item, item_size, pointer_at
 from nbconv.cpu.jit.simd import lane_count
-from nbconv.cpu.microkernels.blend import blend, extend_taps
+from nbconv.cpu.microkernels.blend import SUM, blend, extend_taps
 from nbconv.cpu.resample.walks import Advance, Entries, Walk, plan_walk, start_row
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
@@ -27,7 +27,7 @@ def _sum_run(walk: Walk, offsets: Ints, ones: Reals, taps: int, address: int, le
                 total += as_item(read_element(walk.source, offsets[tap] + i * walk.source_step), ones)
             write_element(walk.target, address + i * walk.target_step, total)
     elif walk.source_step == size and walk.target_step == size and length >= lane_count(ones):
-        blend(False, 0, offsets, ones, taps, length, pointer_at(address, ones))
+        blend(SUM, 0, offsets, ones, taps, length, pointer_at(address, ones), ones)
     elif taps == 1:
         first, source_step, target_step = offsets[0], walk.source_step, walk.target_step
         for i in range(length):

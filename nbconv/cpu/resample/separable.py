@@ -16,9 +16,20 @@ from nbconv.core.shapes import ceil_div, round_up
 from nbconv.core.tables import Taps, identity
 from nbconv.core.views import View
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
-from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, pointer_at
+from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
 from nbconv.cpu.jit.simd import lane_count, load, store, transpose, zeros
-from nbconv.cpu.microkernels.blend import BLEND_VECTORS, AxisTaps, axis_taps, blend, extend_taps, merge
+from nbconv.cpu.microkernels.blend import (
+    BLEND_VECTORS,
+    MAXIMUM,
+    MEAN,
+    STREAMED_SUM,
+    SUM,
+    AxisTaps,
+    axis_taps,
+    blend,
+    extend_taps,
+    merge,
+)
 from nbconv.cpu.microkernels.dense import lanes_of
 from nbconv.cpu.resample.along_rows import Stretch, plan_stretch, stretch_row
 from nbconv.cpu.resample.long_axes import in_pieces
@@ -26,9 +37,10 @@ from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.convert import IN, OUT, convert_run
 from nbconv.cpu.staging.operands import Operand, address_in, operand, read_element, write_element
-from nbconv.cpu.tuning import CACHE_LINE, TUNING
+from nbconv.cpu.tuning import CACHE_LINE, TUNING, VECTOR_BYTES
 
 _TASK_ELEMENTS = 32768
+_BUNDLE_REALS = BLEND_VECTORS * VECTOR_BYTES // 4
 
 
 class Rows(Record):
@@ -43,6 +55,7 @@ class Job(Record):
     source: Rows
     target: Rows
     take_max: bool
+    divides: bool
     outer_rank: int
     outer: tuple[AxisTaps, ...]  # the axes that number the rows
     line: AxisTaps
@@ -56,6 +69,7 @@ class Job(Record):
     segment_starts: Ints  # the pixels that each segment of a row reads
     segment_stops: Ints
     pitch: int
+    divisors_at: int  # one for each row of a bundle
     blended_at: int
     columns_at: int
     results_at: int
@@ -94,25 +108,34 @@ def _blend_rows(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int,
     if not _is_dense(job.source):
         _blend_elements(job, offsets, weights, taps, pixels, blended)
     elif job.take_max:
-        blend(True, 0, offsets, weights, taps, pixels * job.depth, blended)
+        blend(MAXIMUM, 0, offsets, weights, taps, pixels * job.depth, blended, weights)
     else:
-        blend(False, 0, offsets, weights, taps, pixels * job.depth, blended)
+        blend(SUM, 0, offsets, weights, taps, pixels * job.depth, blended, weights)
 
 
 @kernel
-def _apply_line(job: Job, start: int, stop: int, first_pixel: int, depth: int, source: Reals, target: Reals) -> None:
+def _apply_line(
+    job: Job, start: int, stop: int, first_pixel: int, depth: int, source: Reals, target: Reals, row_divisors: Reals
+) -> None:
     """Both buffers hold pixels of `depth` reals. If that is less than a vector, they need a spare one."""
     line, address = job.line, address_value(source) - first_pixel * depth * item_size(source)
     streams = job.streams and address_value(target) % CACHE_LINE == 0
+    divisors, lanes = on_the_stack(_BUNDLE_REALS, source), lane_count(source)
     for position in range(start, stop):
         first = line.starts[position]
         offsets, weights, taps = line.offsets + first, line.weights + first, line.starts[position + 1] - first
         if job.take_max:
-            blend(True, address, offsets, weights, taps, depth, target)
+            blend(MAXIMUM, address, offsets, weights, taps, depth, target, divisors)
+        elif job.divides:
+            if position == start or line.divisors[position] != line.divisors[position - 1]:
+                for i in range(0, BLEND_VECTORS * lanes, lanes):
+                    rows = load(row_divisors + i) if job.bundle > 1 else zeros(source) + row_divisors[0]
+                    store(divisors + i, rows * line.divisors[position])
+            blend(MEAN, address, offsets, weights, taps, depth, target, divisors)
         elif streams:
-            blend(False, address, offsets, weights, taps, depth, target, True)
+            blend(STREAMED_SUM, address, offsets, weights, taps, depth, target, divisors)
         else:
-            blend(False, address, offsets, weights, taps, depth, target)
+            blend(SUM, address, offsets, weights, taps, depth, target, divisors)
         target += depth
 
 
@@ -154,9 +177,8 @@ def _finish_rows(
             for i in range(0, pixels, lanes):
                 transpose(blended + (member * job.pitch + i), job.pitch, columns + (i * depth + member), depth)
     source = columns if job.bundle > 1 else blended
-    _apply_line(
-        job, start, stop, first_pixel, depth, source, pointer_at(addresses[0], results) if in_place else results
-    )
+    target = pointer_at(addresses[0], results) if in_place else results
+    _apply_line(job, start, stop, first_pixel, depth, source, target, thread.reals + job.divisors_at)
     if in_place:
         return
     squares = members // lanes * lanes if _is_dense(job.target) and count >= lanes else 0
@@ -183,26 +205,29 @@ def _resample(job: Job, thread: Thread, task: int) -> None:
     last_row = min(first_row + job.task_rows, job.rows)
 
     members = plane = plane_taps = 0
+    divisors, plane_divisor = thread.reals + job.divisors_at, 1.0
     position = first_row % last.size
     for row in range(first_row, last_row):
         if position == 0 or row == first_row:
             # The taps along all outer axes but the last serve a whole plane of rows.
             offsets[0] = address_in(thread, job.source.array.place) + first_pixel * job.source.pixel_stride
             plane = address_in(thread, job.target.array.place) + start * job.target.pixel_stride
-            weights[0], plane_taps, rest = 1, 1, row // last.size
+            weights[0], plane_taps, plane_divisor, rest = 1, 1, 1.0, row // last.size
             for axis in range(job.outer_rank - 2, -1, -1):
                 along = job.outer[axis]
                 plane += rest % along.size * job.target.array.strides[axis]
                 plane_taps = extend_taps(along, rest % along.size, offsets, weights, 0, plane_taps, 0)
+                plane_divisor *= along.divisors[rest % along.size]
                 rest //= along.size
         taps = extend_taps(last, position, offsets, weights, 0, plane_taps, job.most_taps)
         blended = thread.reals + (job.blended_at + members * job.pitch)
         _blend_rows(job, offsets + job.most_taps, weights + job.most_taps, taps, pixels, blended)
         addresses[members] = plane + position * job.target.array.strides[job.outer_rank - 1]
+        divisors[members] = plane_divisor * last.divisors[position]
         position = position + 1 if position + 1 < last.size else 0
         if is_set(job.stretch):
             target = pointer_at(addresses[0], blended)
-            stretch_row(job.stretch[0], job.take_max, blended + -first_pixel, target)
+            stretch_row(job.stretch[0], job.take_max, blended + -first_pixel, target, job.line.divisors, divisors[0])
             continue
         members += 1
         if members == job.bundle or row == last_row - 1:
@@ -239,8 +264,9 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
     *outer, line = identity(x.shape[0]), *taps
     depth, rows = x.shape[1], math.prod(axis.output_size for axis in outer)
     source, target = _rows(x, steps), _rows(out, steps)
+    divides = not take_max and any(axis.divisors is not None for axis in taps)
     can_stretch = depth == 1 and _is_dense(target) and max(line.input_size, line.output_size) <= TUNING.row_elements
-    stretch = plan_stretch(line, real, take_max) if can_stretch else ()
+    stretch = plan_stretch(line, real, take_max, divides) if can_stretch else ()
     bundle = BLEND_VECTORS * lanes if depth == 1 and rows > 1 and not stretch else 1
 
     segments = min(
@@ -264,6 +290,7 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
         source=source,
         target=target,
         take_max=take_max,
+        divides=divides,
         outer_rank=len(outer),
         outer=outer_taps,
         line=line_taps,
@@ -277,6 +304,7 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
         segment_starts=starts,
         segment_stops=stops,
         pitch=pitch,
+        divisors_at=regions.reserve(bundle),
         blended_at=regions.reserve(bundle * pitch),
         columns_at=regions.reserve(bundle * pitch * (bundle > 1)),
         results_at=regions.reserve(bundle * pitch),

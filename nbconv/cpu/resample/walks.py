@@ -112,7 +112,7 @@ def plan_walk(source: View, target: View, spatial: Sequence[Entries], line_advan
     def record(axis: Entries, lengths: np.ndarray) -> WalkAxis:
         ones = np.ones(len(axis.offsets), real)
         taps, labels = (
-            AxisTaps(size=len(lengths), starts=axis.starts, offsets=values, weights=ones)
+            AxisTaps(size=len(lengths), starts=axis.starts, offsets=values, weights=ones, divisors=None)
             for values in (axis.offsets, axis.labels)
         )
         return WalkAxis(taps=taps, labels=labels, targets=axis.targets, lengths=lengths)

@@ -33,7 +33,7 @@ def _planes(x: View, out: View, leading: int) -> np.ndarray:
 
 
 def _line(taps: Taps, sources: Any, targets: Any, label_step: int = 0) -> Line:
-    return Line(taps.starts, targets, sources[taps.sources], taps.weights, taps.sources * label_step)
+    return Line(taps.starts, targets, sources[taps.sources], taps.divided_weights, taps.sources * label_step)
 
 
 def _apply(steps: Steps, mode: str, x: View, taps: Sequence[Taps], out: View) -> None:
@@ -51,7 +51,7 @@ def _in_two_passes(taps: Taps) -> tuple[Taps, Taps]:
     outputs = owners * shares + (np.arange(len(owners)) - taps.starts[owners]) % shares
     used = np.unique(outputs)
     return (
-        Taps.from_entries(taps.input_size, taps.output_size * shares, outputs, taps.sources, taps.weights),
+        Taps.from_entries(taps.input_size, taps.output_size * shares, outputs, taps.sources, taps.divided_weights),
         Taps.from_entries(taps.output_size * shares, taps.output_size, used // shares, used, 1),
     )
 

@@ -131,8 +131,9 @@ def pooling(axis: Axis, counted: tuple[int, int], block: range) -> Block:
     return Block(len(block), inside, Recipe(tables.window_means, (local, counted_here)))
 
 
-def _unpack(length: int, starts: bytes, sources: bytes, weights: bytes) -> Taps:
-    return Taps(length, np.frombuffer(starts, np.int64), np.frombuffer(sources, np.int64), np.frombuffer(weights))
+def _unpack(length: int, starts: bytes, sources: bytes, weights: bytes, divisors: bytes = b"") -> Taps:
+    entries = np.frombuffer(starts, np.int64), np.frombuffer(sources, np.int64), np.frombuffer(weights)
+    return Taps(length, *entries, np.frombuffer(divisors) if divisors else None)
 
 
 def tabled(taps: Taps, input_chunks: Shape, chunks: Shape) -> list[Block]:
@@ -147,8 +148,13 @@ def tabled(taps: Taps, input_chunks: Shape, chunks: Shape) -> list[Block]:
         # Kernels take no empty input, so a block without taps reads a zero.
         spans = [range(stretch[0], stretch[-1] + 1) for stretch in stretches if len(stretch)] or [range(-1, 0)]
         read = positions(_runs(spans))
-        arrays = section.starts, np.searchsorted(read, section.sources).astype(np.int64), section.weights
-        recipe = Recipe(_unpack, (len(read), *(array.tobytes() for array in arrays)))
+        arrays = (
+            section.starts,
+            np.searchsorted(read, section.sources).astype(np.int64),
+            section.weights,
+            section.divisors,
+        )
+        recipe = Recipe(_unpack, (len(read), *(array.tobytes() for array in arrays if array is not None)))
         blocks.append(Block(len(block), _runs(spans), recipes.setdefault(recipe, recipe)))
     return blocks
 
@@ -159,9 +165,9 @@ def positions(runs: Sequence[Run]) -> np.ndarray:
 
 def in_two_stages(taps: Taps, chunks: Shape) -> tuple[Taps, Shape, Taps]:
     """Factor a table: one that reduces within each chunk, its result's chunks, and one that joins those results."""
-    outputs = np.repeat(np.arange(taps.output_size), np.diff(taps.starts))
     holders = np.searchsorted(edges_of(chunks), taps.sources, "right")
-    pairs, partials = np.unique(holders * taps.output_size + outputs, return_inverse=True)
+    pairs, partials = np.unique(holders * taps.output_size + taps.owners, return_inverse=True)
     within = Taps.from_entries(taps.input_size, len(pairs), partials, taps.sources, taps.weights)
     joining = Taps.from_entries(len(pairs), taps.output_size, pairs % taps.output_size, np.arange(len(pairs)), 1)
+    joining.divisors = taps.divisors
     return within, tuple(np.unique(pairs // taps.output_size, return_counts=True)[1].tolist()), joining

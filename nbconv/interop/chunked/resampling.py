@@ -113,6 +113,8 @@ def resampled(
         for along, is_wide, sources, outputs in zip(maps, wide, inputs, chunks, strict=True)
     ]
     within, partial_chunks, joining = zip(*stages, strict=True)
+    if not take_max:  # Only float64 holds the sum of a long window exactly.
+        builder = builder._replace(real=np.dtype(np.float64))
     partials = applied(x, within, dtype if take_max else builder.working(dtype), partial_chunks)
     return applied(partials, joining, dtype, chunks)
 
