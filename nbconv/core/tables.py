@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property, lru_cache, partial
+from typing import Any, cast
 
 import numpy as np
 
 from nbconv.core.shapes import CIRCULAR, REFLECT, REPLICATE, SYMMETRIC, Axis, ceil_div
+from nbconv.core.windows import Ranges, Windows
 
 # So many whole numbers below 2^16 have an exact sum in float32.
 EXACT_TAPS = 256
@@ -21,6 +22,8 @@ class Taps:
     A mean has `divisors`, one for each output, by which its sum is then divided. Its weights are powers of two, which
     round nothing and keep the sum from overflowing. So the mean of equal whole numbers is exact if their sum is.
     """
+
+    windows: Windows | None = None  # the same map by arithmetic, if it is one of pooling's
 
     def __init__(
         self,
@@ -69,6 +72,10 @@ class Taps:
 
     def narrowed(self, outputs: slice) -> tuple["Taps", slice]:
         """Some outputs, as a map from only the stretch of the input that they read; and that stretch."""
+        return self.tabled(outputs)
+
+    def tabled(self, outputs: slice) -> tuple["Taps", slice]:
+        """As `narrowed`, but always a plain table."""
         part = self.section(outputs)
         first, last = (int(part.sources.min()), int(part.sources.max())) if len(part.sources) else (0, 0)
         return Taps(last + 1 - first, part.starts, part.sources - first, part.weights, part.divisors), slice(
@@ -123,11 +130,6 @@ def _scaling(length: int, size: int, table: Callable[[np.ndarray], Taps], align_
     steps = max(size - align_corners, 1), max(length - align_corners, 1)
     period = steps[0] // math.gcd(*steps), steps[1] // math.gcd(*steps)
     return Rule(length, size, table, 3 * ceil_div(length, size) + 4, period)
-
-
-def _sliding(axis: Axis, table: Callable[[np.ndarray], Taps]) -> Rule:
-    reach = abs(axis.output_size * axis.stride - axis.input_size) + abs(axis.before) + axis.window
-    return Rule(axis.input_size, axis.output_size, table, reach, (1, axis.stride))
 
 
 def _by_column(length: int, sources: np.ndarray, weights: Any) -> Taps:
@@ -186,49 +188,74 @@ def _copying(positions: np.ndarray, axis: Axis) -> Taps:
     return _by_column(axis.input_size, sources, sources >= 0)
 
 
-def _means(length: int, firsts: np.ndarray, counts: np.ndarray, step: int, divisors: Any) -> Taps:
-    """Output `o` is the sum of `counts[o]` inputs, `step` apart from `firsts[o]` on, over `divisors[o]`."""
+def _spread(length: int, firsts: np.ndarray, counts: np.ndarray, step: int) -> Taps:
+    """Output `o` is the sum of `counts[o]` inputs, `step` apart from `firsts[o]` on."""
     starts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
     sources = np.repeat(firsts - starts[:-1] * step, counts) + np.arange(starts[-1]) * step
-    weights = np.ldexp(1.0, -np.frexp(np.broadcast_to(divisors - 1, counts.shape))[1])
+    return Taps(length, starts, sources.astype(np.int64), np.ones(len(sources)))
+
+
+def _clipped(ranges: Ranges, numbers: Any, dilation: int, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each range's first position in `range(low, high)`, and how many of its taps lie there."""
+    origins: Any = ranges.first(numbers)
+    first_tap = np.maximum(ceil_div(low - origins, dilation), 0)
+    stop_tap = ceil_div(np.minimum(ranges.end(numbers), high) - origins, dilation)
+    return origins + first_tap * dilation, np.maximum(stop_tap - first_tap, 0)
+
+
+def window_divisors(windows: Windows, numbers: np.ndarray) -> np.ndarray:
+    if windows.counted is None:
+        return np.full(len(numbers), windows.divisor)
+    return _clipped(windows.ranges, numbers, windows.dilation, *windows.counted)[1]
+
+
+def _pooling_table(windows: Windows, outputs: np.ndarray) -> Taps:
+    length = windows.sizes[0]
+    if windows.is_transposed:
+        near = _spread(length, *_clipped(windows.reads, outputs, 1, 0, length), 1)
+        is_tap = (outputs[near.owners] - windows.ranges.first(cast(Any, near.sources))) % windows.dilation == 0
+        owners, sources = near.owners[is_tap], near.sources[is_tap]
+        return Taps.from_entries(length, len(outputs), owners, sources, 1 / window_divisors(windows, sources))
+    taps = _spread(length, *_clipped(windows.ranges, outputs, windows.dilation, 0, length), windows.dilation)
+    divisors = window_divisors(windows, outputs)
+    weights = np.ldexp(1.0, -np.frexp(divisors - 1)[1])
     rest = weights * divisors
-    return Taps(
-        length, starts, sources.astype(np.int64), np.repeat(weights, counts), None if np.all(rest == 1) else rest
-    )
+    return Taps(length, taps.starts, taps.sources, weights[taps.owners], None if np.all(rest == 1) else rest)
 
 
-def _clipped(axis: Axis, outputs: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each window's first position in `range(low, high)`, and how many of its taps lie there."""
-    origins = outputs * axis.stride - axis.before
-    first_tap = np.maximum(-((origins - low) // axis.dilation), 0)
-    stop_tap = np.minimum(-((origins - high) // axis.dilation), axis.kernel)
-    return origins + first_tap * axis.dilation, np.maximum(stop_tap - first_tap, 0)
+class Pooling(Rule):
+    """The sums or means of windows, or the transpose of those."""
+
+    windows: Windows
+
+    def __init__(self, windows: Windows) -> None:
+        (length, size), (step, start, stop, scale) = windows.sizes, windows.reads
+        reach = ceil_div(abs(size * step - length * scale) + abs(start) + abs(stop), scale) + 1
+        common = math.gcd(step, scale)
+        super().__init__(length, size, partial(_pooling_table, windows), reach, (scale // common, step // common))
+        self.windows = windows
+
+    def narrowed(self, outputs: slice) -> tuple[Taps, slice]:
+        outputs = slice(*outputs.indices(self.output_size)[:2])
+        inputs = self.windows.stretch(outputs)
+        return Pooling(self.windows.between(inputs, outputs)), inputs
+
+    @cached_property
+    def transposed(self) -> Taps:
+        return Pooling(self.windows._replace(is_transposed=not self.windows.is_transposed))
 
 
 def window_sums(axis: Axis) -> Taps:
-    def table(outputs: np.ndarray) -> Taps:
-        return _means(axis.input_size, *_clipped(axis, outputs, 0, axis.input_size), axis.dilation, 1)
-
-    return _sliding(axis, table)
+    return Pooling(Windows.sliding(axis))
 
 
 def window_means(axis: Axis, counted: tuple[int, int]) -> Taps:
     """`counted` is how much padding, before and after, counts in the divisor. No window may be empty."""
-
-    def table(outputs: np.ndarray) -> Taps:
-        divisors = _clipped(axis, outputs, -counted[0], axis.input_size + counted[1])[1]
-        return _means(axis.input_size, *_clipped(axis, outputs, 0, axis.input_size), axis.dilation, divisors)
-
-    return _sliding(axis, table)
+    return Pooling(Windows.sliding(axis, (-counted[0], axis.input_size + counted[1])))
 
 
 def adaptive_means(length: int, size: int) -> Taps:
-    def table(outputs: np.ndarray) -> Taps:
-        firsts = outputs * length // size
-        counts = -(-(outputs + 1) * length // size) - firsts
-        return _means(length, firsts, counts, 1, counts)
-
-    return _scaling(length, size, table)
+    return Pooling(Windows.adaptive(length, size))
 
 
 def unrolling(axis: Axis) -> Taps:

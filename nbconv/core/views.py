@@ -41,6 +41,11 @@ class View:
         return self.dtype.kind == "c"
 
     @property
+    def is_whole(self) -> bool:
+        """Whether it holds bools or integers."""
+        return self.dtype.kind in "biu"
+
+    @property
     def has_channels_innermost(self) -> bool:
         """Whether axis 1 has the shortest steps through memory, as it has when channels are last."""
         steps = [abs(step) for step, size in zip(self.strides, self.shape, strict=True) if size > 1 and step]

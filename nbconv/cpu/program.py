@@ -5,10 +5,9 @@ from nbconv.cpu.conv.passes import conv, conv_and_halve, conv_phases, conv_weigh
 from nbconv.cpu.elementwise import combine, reduce, softmax
 from nbconv.cpu.gemm import gemm, integer_gemm
 from nbconv.cpu.lrn import lrn
-from nbconv.cpu.resample.argmax import argmax
 from nbconv.cpu.resample.columns import col2im, im2col
 from nbconv.cpu.resample.indexed import check_indices, move_indexed
-from nbconv.cpu.resample.separable import resample
+from nbconv.cpu.resample.wide import argmax, resample
 from nbconv.cpu.runtime.steps import Steps
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import strategies as st
 
 import nbconv
-from nbconv.cpu.conv import fft
+from nbconv.cpu.conv.fft import blocks
 from tests import reference, strategies
 from tests.backends import sampled
 from tests.cpu.forcing import DIRECT_KERNELS, prefer
@@ -115,7 +115,7 @@ def test_thin_layers(rng, layout, dtype, direct_kernel):
 
 @pytest.mark.parametrize("algorithm", ["auto", "direct", "fft"])
 def test_a_large_kernel_over_many_blocks(rng, dtype, algorithm, monkeypatch):
-    monkeypatch.setattr(fft, "TUNING", fft.TUNING._replace(fft_elements=3000))
+    monkeypatch.setattr(blocks, "TUNING", blocks.TUNING._replace(fft_elements=3000))
     options = {"padding": "same", "padding_mode": ("reflect", "zeros")}
     check(nbconv, rng, "channels_first", dtype, (1, 1, 130, 171), (1, 1, 21, 24), algorithm, **options)
 

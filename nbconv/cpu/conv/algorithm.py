@@ -16,6 +16,7 @@ class Problem(NamedTuple):
     real: DType
     is_forward: bool = True  # or else a weight gradient
     is_complex: bool = False
+    is_counting: bool = False  # both factors are bools or integers, so the sums must be exact
     has_addend: bool = False
     channels_last: bool = False  # of the result, or of its gradient
     phases: int = 1  # of a stride, which could share one pass over the input
@@ -24,8 +25,8 @@ class Problem(NamedTuple):
 class Algorithm(NamedTuple):
     """`forward` and `weight_gradient` add steps.
 
-    An algorithm that would carry a NaN out of its window raises the program's alarm instead, and the caller then redoes
-    the work directly.
+    Each output's error must be bounded by its own window, which also keeps a NaN there. `forward` sums again, directly,
+    whatever it would spoil. `weight_gradient` may raise the program's alarm instead, and is then redone directly.
     """
 
     name: str

@@ -15,7 +15,7 @@ from nbconv.cpu.conv.epilogue import Output, activated, output
 from nbconv.cpu.conv.split import Round, partition_count, rounds
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
-from nbconv.cpu.jit.simd import lane_count, load, prefetch, store
+from nbconv.cpu.jit.simd import Vector, lane_count, load, prefetch, store
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of
 from nbconv.cpu.microkernels.sliding import MOST_TAPS, OUTPUTS, lanewise_tile, tap_runs
 from nbconv.cpu.runtime.steps import Steps
@@ -50,6 +50,7 @@ class Box(Record):
     source: Footprint
     result: Footprint
     starts: Ints  # where each tile's inputs begin, in the table of addresses
+    counts: Ints  # of each tile's outputs, since a row's last may hang over its end
     step: int
     columns: Ints  # where each tap lies from there
     run_count: int
@@ -157,6 +158,13 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
         scatter(out.array, box.result, task, 0, channels, result, thread)
 
 
+@inlined
+def _add_products(total: Vector, count: int, dy: Reals, window: Ints, step: int, channel: int) -> Vector:
+    for j in range(count):
+        total += load(dy + j * lane_count(dy)) * load(pointer_at(window[j * step], dy) + channel)
+    return total
+
+
 @kernel
 def _add_box_gradient(plan: Plan, box: Box, inputs: Ints, outputs: Ints, sums: Reals) -> None:
     lanes, dy = lane_count(sums), on_the_stack(_TILE_REALS, sums)
@@ -169,8 +177,10 @@ def _add_box_gradient(plan: Plan, box: Box, inputs: Ints, outputs: Ints, sums: R
             for tap in range(plan.taps):
                 window, target = inputs + (box.starts[tile] + box.columns[tap]), sums + (tap * plan.pitch + first)
                 total = load(target)
-                for j in range(OUTPUTS):
-                    total += load(dy + j * lanes) * load(pointer_at(window[j * box.step], sums) + c)
+                if box.counts[tile] == OUTPUTS:  # A constant count is unrolled.
+                    total = _add_products(total, OUTPUTS, dy, window, box.step, c)
+                else:
+                    total = _add_products(total, box.counts[tile], dy, window, box.step, c)
                 store(target, total)
 
 
@@ -204,6 +214,7 @@ def _plan(geometry: ConvGeometry, real: DType, x: Operand, y: Operand) -> tuple[
     tiling = Tiling(axes, choose_extents(axes, [1] * (len(axes) - 1) + [OUTPUTS], fits))
 
     def box(shape: Shape) -> Box:
+        counts = np.tile(np.minimum(np.arange(shape[-1], 0, -OUTPUTS), OUTPUTS), math.prod(shape[:-1]))
         shape = (*shape[:-1], round_up(shape[-1], OUTPUTS))
         reaches = list(map(reach, axes, shape))
         along = list(zip(axes, shape, reaches, tiling.input_footprint(reaches, 1).steps, strict=True))
@@ -215,6 +226,7 @@ def _plan(geometry: ConvGeometry, real: DType, x: Operand, y: Operand) -> tuple[
             source=source,
             result=result,
             starts=starts[::OUTPUTS].copy(),
+            counts=counts,
             step=reaches[-1].output_step,
             columns=columns,
             run_count=len(runs),
@@ -256,7 +268,6 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
-    """Raises the alarm if the result is not finite: outputs past the end are zeros, which multiply real inputs."""
     inputs, gradients, lanes = operand(x, steps.real), operand(dy, steps.real), lanes_of(steps.real)
     plan, load = _plan(geometry, steps.real, inputs, gradients)
     partitions = partition_count(geometry, steps.real, load.tasks, 1)
@@ -270,10 +281,9 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
     columns = np.arange(plan.channels)
     columns[plan.channels // lanes * lanes :] += -plan.channels % lanes
 
-    def add_up(partials: np.ndarray, out: np.ndarray) -> bool:
+    def add_up(partials: np.ndarray, out: np.ndarray) -> None:
         with np.errstate(all="ignore"):
             total = partials.sum(axis=0, dtype=np.float64)[:, columns]
             out[...] = total.T.reshape(out.shape)
-        return not np.isfinite(total).all()
 
     steps.on_host(add_up, partials, out)

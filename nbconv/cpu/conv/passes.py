@@ -17,11 +17,15 @@ from nbconv.cpu.runtime.steps import Steps
 _ALL = slice(None)
 
 
-def _problem(steps: Steps, geometry: ConvGeometry, x: View, y: View, epilogue: Epilogue = NO_EPILOGUE) -> Problem:
+def _problem(
+    steps: Steps, geometry: ConvGeometry, x: View, factor: View, y: View, epilogue: Epilogue = NO_EPILOGUE
+) -> Problem:
+    """`x` is multiplied by `factor`, and `y` is the convolution's result or that result's gradient."""
     return Problem(
         geometry,
         steps.real,
         is_complex=any_complex(x, y),
+        is_counting=x.is_whole and factor.is_whole,
         has_addend=epilogue.addend is not None,
         channels_last=y.has_channels_innermost,
     )
@@ -42,7 +46,7 @@ def conv(
 ) -> None:
     # Chosen for one row even if the views cannot be, so that they get the same bits as their copies.
     flat = geometry if epilogue.addend or algorithm == "fft" else _as_one_row(geometry)
-    choice = select(_problem(steps, flat, x, out, epilogue), algorithm)
+    choice = select(_problem(steps, flat, x, w.weights, out, epilogue), algorithm)
     if flat != geometry and (x_row := x.flattened(2)) and (out_row := out.flattened(2)):
         w = w._replace(weights=w.weights[(_ALL, _ALL, _ALL, *[0] * (x.ndim - 3))])
         geometry, x, out = flat, x_row, out_row
@@ -54,14 +58,12 @@ def conv(
             return
         steps.note(str(choice))
         choice.algorithm.forward(steps, geometry, x, w, out, epilogue)
-        if choice.algorithm.family != "direct":
-            steps.on_alarm(lambda again: conv(again, geometry, x, w, out, epilogue, "direct"))
 
 
 def conv_and_halve(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> View | None:
-    choice = select(_problem(steps, geometry, x, out, epilogue), algorithm)
+    choice = select(_problem(steps, geometry, x, w.weights, out, epilogue), algorithm)
     both = choice.algorithm.forward_and_halve
     halved = both(steps, geometry, x, w, out, epilogue) if both else None
     if halved:
@@ -74,7 +76,7 @@ def conv_phases(
 ) -> bool:
     if algorithm == "im2col" or not interleaving.suits(phases):
         return False
-    problem = _problem(steps, phases.dense([along[0] for along in phases.by_axis]), dy, out, epilogue)
+    problem = _problem(steps, phases.dense([along[0] for along in phases.by_axis]), dy, w.weights, out, epilogue)
     choice = select(problem._replace(phases=len(phases.by_axis[-1])), algorithm)
     if choice.algorithm.interleaved is None:
         return False
@@ -86,9 +88,9 @@ def conv_phases(
 
 
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
-    choice = select(_problem(steps, geometry, x, dy)._replace(is_forward=False), algorithm)
+    choice = select(_problem(steps, geometry, x, dy, dy)._replace(is_forward=False), algorithm)
     steps.note(str(choice))
     with steps.scope():
         choice.algorithm.weight_gradient(steps, geometry, x, dy, out)
-        if choice.algorithm is not PANELS:
+        if choice.algorithm.family != "direct":
             steps.on_alarm(lambda again: PANELS.weight_gradient(again, geometry, x, dy, out))

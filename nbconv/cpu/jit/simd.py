@@ -243,6 +243,51 @@ def sum_of_lanes(_: Any, vector: Any) -> Any:
     return vector.dtype(vector), emit
 
 
+def _emit_larger(builder: Any, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", second, first), second, first)
+
+
+@intrinsic
+def larger(_: Any, first: Any, second: Any) -> Any:
+    """One instruction, unlike `maximum`: a NaN in `second` is passed over."""
+    return first(first, second), lambda context, builder, _, args: _emit_larger(builder, *args)
+
+
+@intrinsic
+def smaller(_: Any, first: Any, second: Any) -> Any:
+    """As `larger`."""
+    return first(first, second), lambda context, builder, _, args: builder.select(
+        builder.fcmp_ordered("<", args[1], args[0]), args[1], args[0]
+    )
+
+
+@intrinsic
+def largest_lanes(_: Any, pointer: Any) -> Any:
+    """The largest lane of each of as many vectors as there are lanes."""
+    vector = VectorType(pointer.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        lanes, value_type = vector.lanes, context.get_value_type(vector)
+        level = [emit_load(builder, builder.gep(args[0], [WORD(i * lanes)]), value_type) for i in range(lanes)]
+        while len(level) > 1:
+            level = [
+                _emit_larger(builder, *(_shuffle(builder, *pair, list(range(odd, 2 * lanes, 2))) for odd in (0, 1)))
+                for pair in zip(level[::2], level[1::2], strict=True)
+            ]
+        return level[0]
+
+    return vector(pointer), emit
+
+
+@intrinsic
+def any_below(_: Any, vector: Any, limit: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(vector.lanes))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(vector, limit), emit
+
+
 @intrinsic
 def any_nan(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:

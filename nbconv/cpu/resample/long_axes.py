@@ -33,7 +33,7 @@ def _cut(
     axis, before = number + 2, (slice(None),) * (number + 2)
 
     def piece(steps: Steps, start: int, stop: int, rows: int = 1, advance: int = 1) -> None:
-        local, read = rule.narrowed(slice(start, stop))
+        local, read = rule.tabled(slice(start, stop))
         sources = [view[(*before, read)].windows(axis, rows, advance, local.input_size) for view in inputs]
         target = out[(*before, slice(start, None))].split(axis, (rows, local.output_size))
         in_pieces(launch, steps, sources, [*taps[:number], identity(rows), local, *taps[number + 1 :]], target)

@@ -249,11 +249,8 @@ def _segment_reads(line: Taps, segment: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
-    if x.is_complex:
-        for imaginary in (False, True):
-            resample(steps, x.part(imaginary), taps, out.part(imaginary))
-    elif out.size:
-        in_pieces(partial(_launch, take_max), steps, [x], taps, out)
+    """On real views that are not empty."""
+    in_pieces(partial(_launch, take_max), steps, [x], taps, out)
 
 
 def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence[Taps], out: View) -> None:

@@ -5,15 +5,22 @@ OpenMP hangs or kills a forked child if the parent used it, whether through Numb
 """
 
 import ctypes
+import itertools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _FORKED_WITHOUT_EXEC = 0x40  # among a Linux process' flags
 
@@ -49,6 +56,35 @@ class Pool:
             yield
         finally:
             numba.set_num_threads(count)
+
+    def in_order(self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+        """`map` for work that NumPy does, on Python's threads, with `ahead` results for each in memory.
+
+        An executor would refuse work once the main thread has ended.
+        """
+        count, items = self.thread_count(), iter(items)
+        while batch := list(itertools.islice(items, ahead * count)):
+            futures: list[Future[Result]] = [Future() for _ in batch]
+            waiting = deque(zip(batch, futures, strict=True))
+            helpers = [threading.Thread(target=self._work_off, args=(function, waiting)) for _ in batch[1:count]]
+            for helper in helpers:
+                helper.start()
+            try:
+                self._work_off(function, waiting)
+            finally:
+                waiting.clear()
+                for helper in helpers:
+                    helper.join()
+            yield from (future.result() for future in futures)
+
+    def _work_off(self, function: Callable[[Item], Result], waiting: deque[tuple[Item, Future[Result]]]) -> None:
+        with self.one_thread(), suppress(IndexError):
+            while True:
+                item, future = waiting.popleft()
+                try:
+                    future.set_result(function(item))
+                except Exception as error:
+                    future.set_exception(error)
 
     def _start(self) -> None:
         """Starting Numba's pool sets the thread count of a shared OpenMP library, which is PyTorch's too."""

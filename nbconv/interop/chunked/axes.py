@@ -12,6 +12,7 @@ import numpy as np
 from nbconv.core import tables
 from nbconv.core.shapes import ZEROS, Axis, Shape, ceil_div
 from nbconv.core.tables import Taps
+from nbconv.core.windows import Windows
 from nbconv.interop.chunked.gather import Run, Runs, edges_of
 
 
@@ -136,8 +137,17 @@ def _unpack(length: int, starts: bytes, sources: bytes, weights: bytes, divisors
     return Taps(length, *entries, np.frombuffer(divisors) if divisors else None)
 
 
+def windowed(windows: Windows, inputs: slice, outputs: slice) -> Block:
+    """The share that some inputs have in some outputs of pooling or its transpose."""
+    recipe = Recipe(tables.Pooling, (windows.between(inputs, outputs),))
+    return Block(outputs.stop - outputs.start, (Run(inputs.start, inputs.stop - inputs.start),), recipe)
+
+
 def tabled(taps: Taps, input_chunks: Shape, chunks: Shape) -> list[Block]:
     """Outputs of any table. A block reads one stretch from each input chunk that it uses."""
+    if taps.windows and taps.windows.dilation == 1:
+        cuts = (slice(block.start, block.stop) for block in ranges(chunks))
+        return [windowed(taps.windows, taps.windows.stretch(cut), cut) for cut in cuts]
     input_edges = np.array(edges_of(input_chunks))
     recipes: dict[Recipe, Recipe] = {}
     blocks = []
@@ -163,11 +173,28 @@ def positions(runs: Sequence[Run]) -> np.ndarray:
     return np.concatenate([run.start + run.step * np.arange(run.length) for run in runs])
 
 
-def in_two_stages(taps: Taps, chunks: Shape) -> tuple[Taps, Shape, Taps]:
-    """Factor a table: one that reduces within each chunk, its result's chunks, and one that joins those results."""
+def _windows_in_two_stages(windows: Windows, chunks: Shape) -> tuple[list[Block], Taps]:
+    scale = 1 << windows.longest.bit_length()  # rounds nothing, and keeps sums from overflowing
+    shares = windows._replace(counted=None, divisor=scale)
+    blocks, made = [], []
+    for chunk in (slice(chunk.start, chunk.stop) for chunk in ranges(chunks) if chunk):
+        outputs = windows._replace(is_transposed=True).stretch(chunk)
+        blocks.append(windowed(shares, chunk, outputs))
+        made.append(np.arange(outputs.start, outputs.stop))
+    owners = np.concatenate(made)
+    joining = Taps.from_entries(len(owners), windows.window_count, owners, np.arange(len(owners)), 1)
+    joining.divisors = tables.window_divisors(windows, np.arange(windows.window_count)) / scale
+    return blocks, joining
+
+
+def in_two_stages(taps: Taps, chunks: Shape) -> tuple[list[Block], Taps]:
+    """Factor a map: blocks that reduce within each chunk, and a table that joins their results."""
+    if taps.windows and taps.windows.dilation == 1 and not taps.windows.is_transposed:
+        return _windows_in_two_stages(taps.windows, chunks)
     holders = np.searchsorted(edges_of(chunks), taps.sources, "right")
     pairs, partials = np.unique(holders * taps.output_size + taps.owners, return_inverse=True)
     within = Taps.from_entries(taps.input_size, len(pairs), partials, taps.sources, taps.weights)
     joining = Taps.from_entries(len(pairs), taps.output_size, pairs % taps.output_size, np.arange(len(pairs)), 1)
     joining.divisors = taps.divisors
-    return within, tuple(np.unique(pairs // taps.output_size, return_counts=True)[1].tolist()), joining
+    counts = np.unique(pairs // taps.output_size, return_counts=True)[1]
+    return tabled(within, chunks, tuple(counts.tolist())), joining

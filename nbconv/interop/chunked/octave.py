@@ -30,8 +30,12 @@ from nbconv.ops.prepared import checked_activation
 class _Layer(OctaveGraph[Array]):
     """A checked layer, fitted to its inputs."""
 
-    def __init__(self, x_h: Array, x_l: Array | None, weights: OctaveWeights, options: dict[str, Any]) -> None:
+    def __init__(
+        self, x_h: Array, x_l: Array | None, weights: OctaveWeights, options: dict[str, Any], *factors: Array | None
+    ) -> None:
+        """If the `factors` are all integers, sums are exact."""
         spec, _ = checked_octave(views(*weights), [options[name] for name in OCTAVE_OPTIONS])
+        spec = spec.exact_if_whole(*views(*factors))
         super().__init__(fit(spec, *views(x_h, x_l)), {HIGH: x_h, LOW: x_l})
         self.dtype = arrays.result_type(view(x_h), *views(x_l, *weights))
         self.builder = Builder(spec.layout, arrays.real_type(x_h.dtype))
@@ -90,7 +94,8 @@ def _lazy_weights(weights: Any) -> OctaveWeights:
 
 def octave_conv(x_h: Any, x_l: Any, weights: Any, activation: str | None = None, **options: Any) -> tuple[Array, Array]:
     weights = _lazy_weights(weights)
-    layer = _Layer(lazy("x_h", x_h), optional("x_l", x_l), weights, options)
+    x_h, x_l = lazy("x_h", x_h), optional("x_l", x_l)
+    layer = _Layer(x_h, x_l, weights, options, x_h, x_l, *weights[: len(BANDS)])
     applied = checked_activation(activation, layer.dtype)
     return layer.output(HIGH, weights.bias_h, applied), layer.output(LOW, weights.bias_l, applied)
 
@@ -103,7 +108,7 @@ def octave_conv_backward(dy: Any, x_h: Any, x_l: Any, weights: Any, wrt: Any, **
         arrays.require_values(name, x, "weights", wanted)
     x_h = lazy_or_stand_in("x_h", x_h, *dys, *weights)
     x_l = None if x_l is None else lazy_or_stand_in("x_l", x_l, *dys, *weights)
-    layer = _Layer(x_h, x_l, weights, options)
+    layer = _Layer(x_h, x_l, weights, options, *dys)
     layer.plan.check_gradients(views(*dys), layer.dtype)
 
     arriving = {path.name: layer.arriving(path, dict(enumerate(dys))) for path in layer.plan.paths}

@@ -1,6 +1,6 @@
 """Operators that are one map along each spatial axis, on Dask arrays: pools, unpooling and interpolation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -32,10 +32,6 @@ class Pool(NamedTuple):
     axis: Axis
     counted: tuple[int, int] = (0, 0)
 
-    @property
-    def most(self) -> int:
-        return min(self.axis.kernel, self.axis.input_size)
-
 
 Map = Taps | Pool
 
@@ -54,7 +50,7 @@ def _blend(program: Program, job: Job, y: View, x: View) -> None:
 
 def _maximum(program: Program, job: Job, y: View, x: View) -> None:
     x, y, windows = job.layout.view_in(x), job.layout.view_in(y), _tables(job)
-    is_copy = all(along.most == 1 for along in windows)
+    is_copy = all(_longest(along) == 1 for along in windows)
     (lowering.copy_picked if is_copy else lowering.maxima)(program, x, windows, y)
 
 
@@ -76,15 +72,20 @@ def _result_chunks(along: Map, chunks: Shape) -> Shape:
     return axes.scaled(chunks, along.output_size, along.output_size, along.input_size)
 
 
-def _grid(builder: Builder, x: Array, maps: Sequence[Map], chunks: Sequence[Shape] | None = None) -> Grid:
-    batch, channels, *inputs = builder.chunks(x)
-    spatial = [
-        [axes.pooling(*along, block) for block in axes.ranges(outputs)]
-        if isinstance(along, Pool)
-        else axes.tabled(along, sources, outputs)
-        for along, sources, outputs in zip(maps, inputs, chunks or map(_result_chunks, maps, inputs), strict=True)
-    ]
-    return [axes.aligned(batch), axes.aligned(channels), *spatial]
+def _blocks(along: Map, inputs: Shape, outputs: Shape) -> list[Block]:
+    if isinstance(along, Pool):
+        return [axes.pooling(*along, block) for block in axes.ranges(outputs)]
+    return axes.tabled(along, inputs, outputs)
+
+
+def _grid(builder: Builder, x: Array, spatial: Iterable[list[Block]]) -> Grid:
+    return [*map(axes.aligned, builder.chunks(x)[:2]), *spatial]
+
+
+def _longest(along: Map) -> int:
+    if isinstance(along, Pool):
+        return min(along.axis.kernel, along.axis.input_size)
+    return along.windows.longest if along.windows else along.most
 
 
 def resampled(
@@ -97,26 +98,28 @@ def resampled(
 ) -> Array:
     """Apply a map along each spatial axis. `chunks` are the result's, along those axes."""
 
-    def applied(x: Array, maps: Sequence[Map], dtype: DType, chunks: Sequence[Shape]) -> Array:
-        grid, job = _grid(builder, x, maps, chunks), builder.job(_maximum if take_max else _blend, dtype)
+    def applied(x: Array, spatial: Iterable[list[Block]], dtype: DType) -> Array:
+        grid, job = _grid(builder, x, spatial), builder.job(_maximum if take_max else _blend, dtype)
         return builder.mapped("resample", job, grid, builder.reading(x, grid))
 
     inputs = builder.chunks(x)[2:]
     chunks = chunks or list(map(_result_chunks, maps, inputs))
-    wide = [along.most > _MOST_CHUNKS_PER_WINDOW * max(sources) for along, sources in zip(maps, inputs, strict=True)]
+    wide = [
+        _longest(along) > _MOST_CHUNKS_PER_WINDOW * max(sources) for along, sources in zip(maps, inputs, strict=True)
+    ]
     if not any(wide):
-        return applied(x, maps, dtype, chunks)
+        return applied(x, map(_blocks, maps, inputs, chunks), dtype)
     stages = [
         axes.in_two_stages(tables.window_means(*along) if isinstance(along, Pool) else along, sources)
         if is_wide
-        else (along, outputs, unchanged(sum(outputs)))
+        else (_blocks(along, sources, outputs), unchanged(sum(outputs)))
         for along, is_wide, sources, outputs in zip(maps, wide, inputs, chunks, strict=True)
     ]
-    within, partial_chunks, joining = zip(*stages, strict=True)
+    within, joining = zip(*stages, strict=True)
     if not take_max:  # Only float64 holds the sum of a long window exactly.
         builder = builder._replace(real=np.dtype(np.float64))
-    partials = applied(x, within, dtype if take_max else builder.working(dtype), partial_chunks)
-    return applied(partials, joining, dtype, chunks)
+    partials = applied(x, within, dtype if take_max else builder.working(dtype))
+    return applied(partials, map(_blocks, joining, builder.chunks(partials)[2:], chunks), dtype)
 
 
 def _intake(x: Any, layout: Any) -> tuple[Builder, Array, Shape]:
@@ -152,7 +155,9 @@ def max_pool(x: Any, layout: Any, return_indices: Any, **options: Any) -> Array:
     pools = _pools(lengths, **options)
     if not flag("return_indices", return_indices):
         return _selected(builder, x, pools)
-    grid, job, finish = _grid(builder, x, pools), builder.job(_argmax, _INDEX), partial(_renumbered, lengths)
+    inputs = builder.chunks(x)[2:]
+    grid = _grid(builder, x, map(_blocks, pools, inputs, map(_result_chunks, pools, inputs)))
+    job, finish = builder.job(_argmax, _INDEX), partial(_renumbered, lengths)
     return _selected(builder, x, pools), builder.mapped("argmax", job, grid, builder.reading(x, grid), finish=finish)
 
 

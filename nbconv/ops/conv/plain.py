@@ -86,8 +86,7 @@ def conv(
         padding_mode: "zeros", "reflect", "symmetric", "replicate" or "circular"; one, or one for each axis.
         layout: "channels_first"; "channels_last", which moves axis 1 of `x`, `w` and the result to the end;
             or "spatial", for a bare image and kernel.
-        algorithm: "auto", "direct", "im2col", "winograd" or "fft". The last two, and so "auto", spread rounding
-            error over a block: use "direct" for data with fill values or a huge range.
+        algorithm: "auto", "direct", "im2col", "winograd" or "fft".
         out: Where to write the result.
 
     Returns:

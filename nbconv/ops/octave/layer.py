@@ -140,7 +140,7 @@ def _weights_first(arguments: Sequence[Any]) -> tuple[OctaveWeights, Sequence[An
 def _plan_forward(program: Program, x_h: View, x_l: View | None, *rest: Any) -> list[View | None]:
     weights, (prepared, activation, *settings) = _weights_first(rest)
     spec, biases = checked_octave(weights, settings)
-    dtype = arrays.result_type(x_h, x_l, *weights)
+    spec, dtype = spec.exact_if_whole(x_h, x_l, *weights[: len(BANDS)]), arrays.result_type(x_h, x_l, *weights)
     applied = checked_activation(activation, dtype)
     ys = [
         program.result(spec.layout.shape_out(shape), dtype) if shape else None
@@ -156,7 +156,7 @@ def _plan_backward(
     program: Program, x_h: View, x_l: View | None, dy_h: View | None, dy_l: View | None, *rest: Any
 ) -> list[View | None]:
     weights, (wanted, *settings) = _weights_first(rest)
-    spec, _ = checked_octave(weights, settings)
+    spec = checked_octave(weights, settings)[0].exact_if_whole(dy_h, dy_l)
     layout, dys, whole = spec.layout, (dy_h, dy_l), fit(spec, x_h, x_l)
     whole.check_gradients(dys, arrays.result_type(x_h, x_l, *weights))
 

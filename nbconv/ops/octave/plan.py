@@ -56,6 +56,14 @@ class OctaveSpec(NamedTuple):
     upsample: str
     layout: Layout
 
+    def exact_if_whole(self, *operands: View | None) -> "OctaveSpec":
+        """Pooled integers are floats, from which a back end could no longer tell that its sums must be exact."""
+        if self.paths[0].spec.algorithm != "auto" or not all(view.is_whole for view in operands if view):
+            return self
+        return self._replace(
+            paths=tuple(path._replace(spec=path.spec._replace(algorithm="direct")) for path in self.paths)
+        )
+
     @staticmethod
     def parse(
         w_shapes: tuple[Shape | None, ...],

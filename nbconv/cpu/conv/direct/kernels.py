@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nbconv.core.program import Epilogue, Filter
-from nbconv.core.shapes import ConvGeometry, Shape, ceil_div
+from nbconv.core.shapes import ConvGeometry, ceil_div
 from nbconv.core.views import View
 from nbconv.cpu.conv import packing
 from nbconv.cpu.conv.direct.dot_products import multiply_by_dots
@@ -36,7 +36,7 @@ from nbconv.cpu.jit.records import Ints, Reals, Record, is_set, pointer_at
 from nbconv.cpu.microkernels.dense import multiply, panel_width
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.staging.boxes import corner_offset, gather, shape_number
-from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, ints_in, operand, place, reals_in
+from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, operand, place, reals_in
 from nbconv.cpu.staging.prefetch import fetch
 from nbconv.cpu.tuning import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES
 
@@ -49,7 +49,6 @@ class ForwardJob(Record):
     packed: tuple[Place, ...]  # for each set and part
     packed_for_dots: tuple[Place, ...]
     out: Output
-    only: tuple[Place, ...]  # if there is one, a flag for each task that is to be done
 
 
 class GradientJob(Record):
@@ -87,8 +86,6 @@ def _multiply_parts(
 
 @Worker
 def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
-    if is_set(job.only) and not ints_in(thread, job.only[0])[task]:
-        return
     plan, split, source, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
     number, group = task_partition(split, task)
     first_filter, filters = task_filters(split, task)
@@ -149,7 +146,6 @@ def _launch(
     out: View,
     epilogue: Epilogue,
     variant: Variant,
-    only: Sequence[View] = (),
 ) -> None:
     strides = strides_in_place(geometry, x, steps.real, variant.has_dots)
     plan, load = forward_plan(geometry, steps.real, variant._replace(strides=strides))
@@ -169,7 +165,6 @@ def _launch(
         packed=panelled,
         packed_for_dots=rest,
         out=target,
-        only=tuple(map(place, only)),
     )
     steps.launch(_forward, job, load)
     steps.add_to_note(
@@ -187,13 +182,6 @@ def forward(
     pitch = 0 if epilogue.addend else pitch_in_place(geometry, out, steps.real)
     bundle = 1 if has_dots else bundle_size(geometry, out.has_channels_innermost, steps.real)
     _launch(steps, geometry, x, [w], out, epilogue, Variant(has_dots, out_pitch=pitch, bundle=bundle))
-
-
-def redo(
-    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, extents: Shape, flags: View
-) -> None:
-    """Do the flagged tasks of another algorithm, whose boxes have these extents."""
-    _launch(steps, geometry, x, [w], out, epilogue, Variant(extents=extents), [flags])
 
 
 def interleaved(

@@ -58,7 +58,6 @@ class Variant(NamedTuple):
 
     has_dots: bool = False  # whether dot products do the filters that fill no panel
     interleaving: Interleaving | None = None
-    extents: Shape | None = None  # of another algorithm's boxes; the tasks are then the same as its own
     strides: Shape | None = None  # of the input, in elements, if it is read where it lies
     out_pitch: int = 0  # from pixel to pixel, if results go straight into the output
     bundle: int = 1  # groups that a task takes together; its `Split` counts them as one
@@ -214,16 +213,13 @@ def _interleaving(geometry: ConvGeometry, variant: Variant) -> Interleaving:
 def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple[Plan, Workload]:
     (length, line_taps, sets), channels = _interleaving(geometry, variant), geometry.channels
     # Shallow sums are quickly made, so their time goes to the stores, which are faster for whole pixels.
-    is_shallow = channels * geometry.taps <= _SHALLOW and not (variant.extents or variant.interleaving)
+    is_shallow = channels * geometry.taps <= _SHALLOW and not variant.interleaving
     bundle = variant.bundle
     bundled = geometry._replace(
         groups=geometry.groups // bundle, channels=channels * bundle, filters=geometry.filters * bundle
     )
     chunk = filter_chunk(bundled, real, _MOST_SHALLOW_FILTERS) if is_shallow else filter_chunk(bundled, real)
-    if variant.extents:
-        tiling = Tiling(box_axes(geometry), variant.extents)
-    else:
-        tiling = _tiling(bundled, real, bundled.channels, chunk * len(line_taps) * math.prod(sets))
+    tiling = _tiling(bundled, real, bundled.channels, chunk * len(line_taps) * math.prod(sets))
     # A bundled group's last panel runs into the next group's place, which is written after it.
     overrun = -geometry.filters % panel_of(real) if bundle > 1 else 0
     pitch = variant.out_pitch or block_pitch(

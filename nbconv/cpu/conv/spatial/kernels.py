@@ -1,6 +1,7 @@
 """The kernels, and their launches."""
 
 import math
+from typing import Any
 
 from nbconv.core.activation import IDENTITY
 from nbconv.core.program import Epilogue, Filter
@@ -12,12 +13,11 @@ from nbconv.cpu.conv.spatial.plan import Box, Plan, Planned, Slide, make_plan
 from nbconv.cpu.conv.split import Round, partition_count, rounds
 from nbconv.cpu.jit.compiler import Thread, Worker, kernel
 from nbconv.cpu.jit.records import Reals, Record, is_set, item_size
-from nbconv.cpu.jit.simd import lane_count, load, store, sum_of_lanes
+from nbconv.cpu.jit.simd import lane_count, load, load_first, store, sum_of_lanes, zeros
 from nbconv.cpu.microkernels.dense import panel_of, panel_width
 from nbconv.cpu.microkernels.few_filters import MOST_FILTERS, TILE_WIDTHS, dot_tile, filter_tile
 from nbconv.cpu.microkernels.sliding import MOST_TAPS, OUTPUTS, row_tile
 from nbconv.cpu.runtime.steps import Steps
-from nbconv.cpu.runtime.tasks import raise_alarm
 from nbconv.cpu.staging.boxes import (
     border_position,
     corner_offset,
@@ -162,6 +162,16 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
 
 
 @kernel
+def _sum_inside(box: Box, dy: Reals, source: Reals) -> Any:
+    """One tap's sum, less the spare lanes: their zeros would pass on a neighbouring input's NaN."""
+    total, left = zeros(dy), box.line.count
+    for p in range(box.count):
+        total += load(dy + box.results[p]) * load_first(source + box.sources[p], left)
+        left = left - lane_count(dy) if left > lane_count(dy) else box.line.count
+    return sum_of_lanes(total)
+
+
+@kernel
 def _add_box_gradient(job: GradientJob, box: Box, first_group: int, partial: Reals, thread: Thread) -> None:
     plan, panel, lanes = job.plan, panel_width(partial), lane_count(partial)
     totals, step = thread.reals + plan.spare_at, box.result_filter_step
@@ -181,9 +191,9 @@ def _add_box_gradient(job: GradientJob, box: Box, first_group: int, partial: Rea
                 for j in range(min(width, plan.depth - k)):
                     for i in range(filters):
                         total = sum_of_lanes(load(totals + (j * filters + i) * lanes))
-                        weights[(k + j) * panel + i] += total
                         if not math.isfinite(total):
-                            raise_alarm(thread)
+                            total = _sum_inside(box, dy + (m + i) * step, source + box.columns[k + j])
+                        weights[(k + j) * panel + i] += total
 
 
 @Worker
@@ -238,7 +248,6 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
-    """Raises the alarm if the result is not finite: spare lanes multiply zeros by neighbouring inputs."""
     (plan, load, order), source = _planned(steps, geometry, x, dy, False)
     group_runs = plan.boxes[0].groups.cut.boxes
     partitions = partition_count(geometry, steps.real, load.tasks // group_runs, group_runs)

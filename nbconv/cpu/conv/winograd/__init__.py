@@ -2,16 +2,21 @@
 
 import math
 
-from nbconv.cpu.conv.algorithm import Algorithm
+from nbconv.cpu.conv.algorithm import Algorithm, Problem
 from nbconv.cpu.conv.winograd import kernels, plan
 
 _HANDICAP = 1.1  # It is less exact than direct convolution, so must win clearly.
+
+
+def _cycles(problem: Problem) -> float:
+    return math.inf if problem.is_counting else _HANDICAP * plan.best_scheme(problem.geometry, problem.real)[1]
+
 
 WINOGRAD = Algorithm(
     name="winograd",
     family="winograd",
     applies=lambda problem: math.isfinite(plan.best_scheme(problem.geometry, problem.real)[1]),
-    cost=lambda problem: _HANDICAP * plan.best_scheme(problem.geometry, problem.real)[1],
+    cost=_cycles,
     forward=kernels.forward,
     weight_gradient=kernels.weight_gradient,
     forward_and_halve=kernels.forward_and_halve,

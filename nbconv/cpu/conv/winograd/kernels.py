@@ -1,12 +1,9 @@
 """Winograd convolution and its weight gradient, fused box by box so that transformed data stay in cache."""
 
-import numpy as np
-
 from nbconv.core.program import Epilogue, Filter
 from nbconv.core.shapes import ConvGeometry, ceil_div
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv import halving
-from nbconv.cpu.conv.direct import kernels as direct
 from nbconv.cpu.conv.epilogue import Output, finish, output
 from nbconv.cpu.conv.halving import Halving, halve
 from nbconv.cpu.conv.packing import Weights, describe, move_panel, sum_and_unpack
@@ -22,7 +19,18 @@ from nbconv.cpu.conv.split import (
     task_filters,
     task_partition,
 )
+from nbconv.cpu.conv.winograd.guard import (
+    IS_SIGNED,
+    IS_UNEVEN,
+    add_to_margins,
+    has_floors,
+    has_negative,
+    list_swamped,
+    note_unsigned_filters,
+    survey,
+)
 from nbconv.cpu.conv.winograd.plan import (
+    MENDED_ROWS,
     Plan,
     Planned,
     Tiles,
@@ -35,13 +43,13 @@ from nbconv.cpu.conv.winograd.plan import (
 from nbconv.cpu.conv.winograd.transforms import MOST_POINTS, Tile, evaluate, restore, transform_input
 from nbconv.cpu.jit.compiler import Thread, Worker, kernel, routine
 from nbconv.cpu.jit.records import Reals, Record, is_set
-from nbconv.cpu.jit.simd import any_nan, lane_count, load, store, zeros
+from nbconv.cpu.jit.simd import any_nan, lane_count, load, relu, store, zeros
 from nbconv.cpu.microkernels.dense import multiply, panel_of, panel_width
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload, raise_alarm
 from nbconv.cpu.staging.boxes import gather, shape_number
 from nbconv.cpu.staging.convert import IN
-from nbconv.cpu.staging.operands import Operand, Place, ints_in, operand, place, reals_in
+from nbconv.cpu.staging.operands import Operand, Place, operand, place, reals_in
 from nbconv.cpu.staging.transfer import clear
 
 # The way back from transformed sums magnifies their rounding error, so they are not left to grow long.
@@ -49,13 +57,17 @@ _BOXES_PER_SUM = 32
 
 
 class Packing(Record):
-    """A plain panel is `[piece, channel, *tap, filter]`, and a packed one `[point, piece, channel, filter]`."""
+    """A plain panel is `[piece, channel, *tap, filter]`, and a packed one `[point, piece, channel, filter]`.
+
+    A packed panel ends with one more row, of the guard's floors.
+    """
 
     weights: Weights
     taps: Tile
     points: int
     depth: int
     point_step: int  # an odd number of rows, so that the points fall into different cache sets
+    size: int
 
 
 class PackJob(Record):
@@ -69,7 +81,7 @@ class ForwardJob(Record):
     packing: Packing
     packed: tuple[Place, ...]  # if there is none, each task packs what it needs
     out: Output
-    spoiled: Place  # a flag for each task
+    plain: Weights  # for summing directly
     halvings: tuple[Halving, ...]  # one for each shape of box, or none
 
 
@@ -86,6 +98,7 @@ class GradientJob(Record):
 def _pack_panel(packing: Packing, number: int, plain: Reals, packed: Reals, thread: Thread) -> None:
     spare, panel, taps = thread.reals, panel_width(plain), packing.taps
     move_panel(IN, packing.weights, number, plain, thread)
+    note_unsigned_filters(plain, packing.weights.depth, packed + (packing.size - panel))
     for k in range(packing.depth):
         source, target = plain + k * taps.rows * taps.columns * panel, packed + k * panel
         for m in range(0, panel, lane_count(spare)):
@@ -95,7 +108,7 @@ def _pack_panel(packing: Packing, number: int, plain: Reals, packed: Reals, thre
 @Worker
 def _pack(job: PackJob, thread: Thread, task: int) -> None:
     panel = panel_width(thread.reals)
-    packed = reals_in(thread, job.packed) + task * job.packing.points * job.packing.point_step
+    packed = reals_in(thread, job.packed) + task * job.packing.size
     _pack_panel(job.packing, task, thread.reals + MOST_POINTS * panel, packed, thread)
 
 
@@ -108,6 +121,34 @@ def _transform_inputs(plan: Plan, tiles: Tiles, channels: int, spare: Reals) -> 
             transform_input(tiles.shape, source + c, target + c, plan.input_point_step, spare)
 
 
+@routine
+def _mend(
+    job: ForwardJob, task: int, panel_number: int, floors: Reals, results: Reals, width: int, thread: Thread
+) -> None:
+    """Sum directly those outputs of a panel that the guard lists."""
+    plan, split, panel = job.plan, job.plan.split, panel_width(results)
+    number, group = task_partition(split, task)
+    box = plan.boxes[shape_number(split.grid, number)]
+    guard, rows, source = box.guard, thread.ints + plan.listed_at, thread.reals + plan.mending_at
+    listed, sums = rows + MENDED_ROWS, source + box.source.pixels * box.source.pitch
+    weights, count = (
+        sums + MENDED_ROWS * panel,
+        list_swamped(guard, thread.reals + plan.findings_at, floors, results, width, listed),
+    )
+    if count == 0:
+        return
+    gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
+    move_panel(IN, job.plain, panel_number, weights, thread)
+    for first in range(0, count, MENDED_ROWS):
+        height = min(MENDED_ROWS, count - first)
+        for i in range(height):
+            rows[i] = guard.windows.starts[listed[first + i]] * guard.pitch
+        multiply(source, rows, height, guard.terms, job.plain.depth, weights, sums, panel, False, thread.ahead)
+        for i in range(height):
+            for j in range(0, width, lane_count(sums)):
+                store(results + (guard.slots[listed[first + i]] + j), load(sums + (i * panel + j)))
+
+
 @Worker
 def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     plan, split, spare, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
@@ -116,22 +157,22 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     shape = shape_number(split.grid, number)
     box = plan.boxes[shape]
     block, inputs, products = spare + plan.block_at, spare + plan.inputs_at, spare + plan.products_at
-    tiles, point_size = box.result_tiles, job.packing.point_step
+    tiles, point_size, findings = box.result_tiles, job.packing.point_step, spare + plan.findings_at
 
     if needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, block, thread)
+        survey(box.guard, block, split.channels, findings)
         if is_set(job.halvings):  # Threads that share a box store the same values.
             halve(job.halvings[shape], number, group * split.channels, split.channels, block, inputs, thread)
         _transform_inputs(plan, box.source_tiles, split.channels, spare)
     if plan.boxes[0].source.rank < 4:  # Boxes of more axes are too large for the cache as it is.
         expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
-    check = zeros(spare)
     for m in range(0, filters, panel):
         panel_number, weights = group * split.panels + (first_filter + m) // panel, spare + plan.panels_at
         if is_set(job.packed):
-            weights = reals_in(thread, job.packed[0]) + panel_number * plan.points * point_size
+            weights = reals_in(thread, job.packed[0]) + panel_number * job.packing.size
         else:
-            _pack_panel(job.packing, panel_number, weights + plan.points * point_size, weights, thread)
+            _pack_panel(job.packing, panel_number, weights + job.packing.size, weights, thread)
         for point in range(plan.points):
             multiply(
                 inputs + point * plan.input_point_step,
@@ -145,20 +186,27 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
                 False,
                 thread.ahead,
             )
+        width, check, floors = min(panel, filters - m), zeros(spare), weights + (job.packing.size - panel)
         for tile in range(tiles.count):
             target, source = block + (tiles.corners[tile] + m), products + tile * panel
-            for j in range(0, min(panel, filters - m), lane_count(spare)):
+            for j in range(0, width, lane_count(spare)):
                 check += restore(False, tiles.shape, target + j, source + j, plan.product_point_step, spare)
-    ints_in(thread, job.spoiled)[task] = any_nan(check)
-    if any_nan(check):
-        raise_alarm(thread)
-    else:
-        finish(job.out, box.result, number, group * split.filters + first_filter, filters, block, thread)
+        if findings[IS_UNEVEN] or any_nan(check) or has_floors(findings, floors):
+            _mend(job, task, panel_number, floors, block + m, width, thread)
+    finish(job.out, box.result, number, group * split.filters + first_filter, filters, block, thread)
 
 
 @kernel
 def _add_restored(
-    job: GradientJob, sums: Reals, point_step: int, channels: int, width: int, partial: Reals, add: bool, spare: Reals
+    job: GradientJob,
+    sums: Reals,
+    point_step: int,
+    channels: int,
+    width: int,
+    partial: Reals,
+    add: bool,
+    is_signed: bool,
+    spare: Reals,
 ) -> bool:
     """Turn one panel's transformed sums into the gradients of taps. Returns whether any is not finite."""
     split, panel, check = job.plan.split, panel_width(spare), zeros(spare)
@@ -168,7 +216,11 @@ def _add_restored(
             source = sums + (piece * split.channel_chunk + channel) * panel
             target = partial + (piece * split.channels + channel) * size
             for j in range(0, width, lane_count(spare)):
-                check += restore(True, job.taps, (restored if add else target) + j, source + j, point_step, spare)
+                made = restored if add else target
+                check += restore(True, job.taps, made + j, source + j, point_step, spare)
+                if not is_signed:
+                    for i in range(j, size, panel):
+                        store(made + i, relu(load(made + i)))
                 if add:
                     for i in range(j, size, panel):
                         store(target + i, load(target + i) + load(restored + i))
@@ -187,13 +239,21 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
     depth, point_step = split.channels * plan.pieces * taps, (rows | 1) * panel
     partial = reals_in(thread, job.partials) + first_channel * taps * panel
     partial += ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
+    findings, margins, is_signed, is_short = spare + plan.findings_at, spare + plan.mending_at, False, False
 
     for number in range(first_box + job.round.start, min(first_box + job.round.stop, last_box)):
         box = plan.boxes[shape_number(split.grid, number)]
         tiles, summed = box.result_tiles, (number - first_box) % _BOXES_PER_SUM
         gather(job.x, box.source, number, group * split.channels + first_channel, channels, block, thread)
+        survey(box.guard, block, channels, findings)
         _transform_inputs(plan, box.source_tiles, channels, spare)
         gather(job.dy, box.result, number, group * split.filters + first_filter, filters, block, thread)
+        if summed == 0:
+            is_signed = is_short = False
+            clear(margins, filters)
+        is_signed = is_signed or findings[IS_SIGNED] != 0 or has_negative(box.guard, block, filters)
+        if is_short or findings[IS_UNEVEN]:
+            is_short = add_to_margins(box.guard, findings, block, filters, margins)
         first = plan.boxes[0]
         expect_gradient(split, task, number + 1, job.x, first.source, job.dy, first.result, thread)
         for m in range(0, filters, panel):
@@ -222,7 +282,10 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
                 )
             if summed == _BOXES_PER_SUM - 1 or number == last_box - 1:
                 add = number - first_box >= _BOXES_PER_SUM
-                if _add_restored(job, sums, point_step, channels, width, partial + m * depth, add, spare):
+                if (
+                    _add_restored(job, sums, point_step, channels, width, partial + m * depth, add, is_signed, spare)
+                    or is_short
+                ):
                     raise_alarm(thread)
 
 
@@ -236,12 +299,13 @@ def _packing(geometry: ConvGeometry, real: DType, weights: View) -> Packing:
         points=scheme.points,
         depth=depth,
         point_step=(depth | 1) * panel_of(real),
+        size=(scheme.points * (depth | 1) + 1) * panel_of(real),
     )
 
 
 def _packed(steps: Steps, geometry: ConvGeometry, packing: Packing, w: Filter) -> View:
     weights, panel = packing.weights, panel_of(steps.real)
-    count, size = geometry.groups * weights.panels, packing.points * packing.point_step
+    count, size = geometry.groups * weights.panels, packing.size
 
     def fill(packed: View) -> None:
         load = Workload(count, size, (MOST_POINTS + weights.depth) * panel, weights.count)
@@ -277,22 +341,20 @@ def forward(
         halving.plan_halving(tiling, shape, box.source, halved, steps.real) for shape, box in blocks if halved
     )
     packed = () if packs else (place(_packed(steps, geometry, packing, w)),)
-    spoiled, target = steps.temporary((load.tasks,), dtype=np.dtype(np.int64)), output(out, epilogue, steps.real)
     job = ForwardJob(
         plan=plan,
         x=operand(x, steps.real),
         packing=packing,
         packed=packed,
-        out=target,
-        spoiled=place(spoiled),
+        out=output(out, epilogue, steps.real),
+        plain=describe(w.weights, steps.real),
         halvings=halvings,
     )
-    steps.launch(_forward, job, load._replace(ints=max(load.ints, packs * packing.weights.count)))
-    # The transforms spread a NaN or inf over its tile; done again directly, it stays in its windows.
-    steps.on_alarm(lambda again: direct.redo(again, geometry, x, w, out, epilogue, tiling.extents, spoiled))
+    steps.launch(_forward, job, load)
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+    """Raises the alarm if a sum is not finite, or if the guard cannot bound its error."""
     (plan, load, _), packing = gradient_plan(geometry, steps.real), _packing(geometry, steps.real, out)
     partials = partial_sums(steps, plan.split, packing.weights.depth)
     inputs, gradients = operand(x, steps.real), operand(dy, steps.real)

@@ -10,6 +10,7 @@ from nbconv.core.shapes import ConvGeometry, Shape, ceil_div, even_chunk, round_
 from nbconv.core.views import DType
 from nbconv.cpu.conv.epilogue import SPARE
 from nbconv.cpu.conv.split import Split, filter_chunk, forward_split, gradient_split
+from nbconv.cpu.conv.winograd.guard import Guard, plan_guard
 from nbconv.cpu.conv.winograd.scheme import Scheme, choices
 from nbconv.cpu.conv.winograd.transforms import MOST_POINTS, SIDE, Tile
 from nbconv.cpu.jit.records import Ints, Record
@@ -26,6 +27,7 @@ _MOST_TILES = 64  # of two axes
 _GRADIENT_TILES = 96
 _GRADIENT_CHANNELS = 64
 _GRADIENT_DEPTH = 256
+MENDED_ROWS = 96  # at a time
 
 
 class Tiles(Record):
@@ -43,6 +45,7 @@ class Box(Record):
     result_tiles: Tiles
     rows: Ints  # where each result tile's inputs start, among one point's transformed inputs
     columns: Ints  # where each piece and channel lies from there
+    guard: Guard
 
 
 class Plan(Record):
@@ -61,6 +64,9 @@ class Plan(Record):
     inputs_at: int
     products_at: int
     panels_at: int  # a gradient's transformed sums, or weights that a task packs for itself
+    findings_at: int
+    mending_at: int  # the forward pass' copies for summing directly, or a gradient's margins
+    listed_at: int  # among the ints
 
 
 class Planned(NamedTuple):
@@ -165,10 +171,11 @@ def _box(scheme: Scheme, tiling: Tiling, shape: Shape, split: Split, real: DType
         result_tiles=outputs,
         rows=rows,
         columns=outer_sum([pieces, np.arange(split.channel_chunk)]),
+        guard=plan_guard(scheme, shape, source, result, split.channel_chunk, real),
     )
 
 
-def _plan(scheme: Scheme, real: DType, tiling: Tiling, split: Split, panel_space: int) -> Planned:
+def _plan(scheme: Scheme, real: DType, tiling: Tiling, split: Split, panel_space: int, is_forward: bool) -> Planned:
     def odd_lines(count: int) -> int:
         """So that the points of a tile fall into different cache sets."""
         line = CACHE_LINE // real.itemsize
@@ -181,6 +188,11 @@ def _plan(scheme: Scheme, real: DType, tiling: Tiling, split: Split, panel_space
     regions.reserve(2 * MOST_POINTS * panel_of(real))
     # The source block is spent once it is transformed, so the result block takes its place.
     block_at = regions.reserve(max(source.pixels * source.pitch, result.pixels * result.pitch + SPARE))
+    guard, panel = boxes[0].guard, panel_of(real)
+    mending = (
+        source.pixels * source.pitch + (len(guard.terms) + MENDED_ROWS) * panel if is_forward else split.filter_chunk
+    )
+    ints = max(source.list_space, result.list_space, SPARE, len(guard.terms))
     starts, depths = (scheme.piece_ranges.T * split.channel_chunk).copy()
     plan = Plan(
         split=split,
@@ -196,10 +208,14 @@ def _plan(scheme: Scheme, real: DType, tiling: Tiling, split: Split, panel_space
         inputs_at=regions.reserve(scheme.points * input_step),
         products_at=regions.reserve(scheme.points * product_step),
         panels_at=regions.reserve(panel_space),
+        findings_at=regions.reserve(guard.survey_size),
+        mending_at=regions.reserve(mending),
+        listed_at=ints,
     )
     box_cycles = tiles * _tile_cycles(scheme, split.channel_chunk, split.filter_chunk, real)
-    ints = max(source.list_space, result.list_space, SPARE)
-    load = Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
+    load = Workload(
+        split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints + guard.outputs + MENDED_ROWS
+    )
     return Planned(plan, load, tiling)
 
 
@@ -221,7 +237,7 @@ def forward_plan(geometry: ConvGeometry, real: DType, packs: bool) -> Planned:
     most_tiles = max(_LEAST_TILES, min(_box_tiles(scheme, geometry.channels, real), for_balance))
     tiling = _tiling(scheme, _MOST_TILES if packs else most_tiles, geometry.channels, real)
     panel_space = packs * (scheme.points + scheme.piece_taps) * (scheme.pieces * geometry.channels + 1) * panel_of(real)
-    return _plan(scheme, real, tiling, forward_split(geometry, real, tiling.grid, filters), panel_space)
+    return _plan(scheme, real, tiling, forward_split(geometry, real, tiling.grid, filters), panel_space, True)
 
 
 def packs_in_tasks(geometry: ConvGeometry, real: DType) -> bool:
@@ -246,4 +262,4 @@ def gradient_plan(geometry: ConvGeometry, real: DType) -> Planned:
     most_tiles = min(_GRADIENT_TILES * _size_factor(scheme), max(_MOST_TILES, scheme.tiles // WANTED_TASKS))
     tiling = _tiling(scheme, most_tiles, channels, real)
     split = gradient_split(geometry, real, tiling.grid, channels, filters, scheme.pieces * scheme.piece_taps)
-    return _plan(scheme, real, tiling, split, scheme.points * (channels * scheme.pieces + 1) * filters)
+    return _plan(scheme, real, tiling, split, scheme.points * (channels * scheme.pieces + 1) * filters, False)

@@ -33,6 +33,14 @@ class Stretch(NamedTuple):
     piece_offsets: np.ndarray
 
 
+class Spread(NamedTuple):
+    """For each output along an axis, `length` positions of the block, `step` apart from its entry in `starts`."""
+
+    starts: np.ndarray
+    length: int
+    step: int
+
+
 class Plain(NamedTuple):
     """An axis that is not transformed, and so has tiles of one element."""
 
@@ -56,6 +64,13 @@ class Plain(NamedTuple):
         positions, output_step, tap_step = reach(self.axis, extent)
         outputs, taps = np.arange(extent), np.arange(self.axis.kernel)
         return Stretch(positions, np.arange(len(positions)), extent, outputs, outputs * output_step, taps * tap_step)
+
+    def windows(self, extent: int) -> Spread:
+        _, output_step, tap_step = reach(self.axis, extent)
+        return Spread(np.arange(extent) * output_step, self.axis.kernel, tap_step)
+
+    def tile_inputs(self, extent: int) -> Spread:
+        return self.windows(extent)
 
 
 class Transformed(NamedTuple):
@@ -105,6 +120,15 @@ class Transformed(NamedTuple):
         outputs = int(corners[count - 1]) + (self.outputs - 1) * dilation + 1
         offsets = numbers[:count] * stride, np.arange(self.pieces) * dilation
         return Stretch(positions, inputs, outputs, corners[:count], *offsets)
+
+    def windows(self, extent: int) -> Spread:
+        return Spread(np.arange(extent) * self.axis.stride, self.axis.kernel, self.axis.dilation)
+
+    def tile_inputs(self, extent: int) -> Spread:
+        """All that has a share in an output's rounding error."""
+        outputs, stride, dilation = np.arange(extent), self.axis.stride, self.axis.dilation
+        corners = outputs // self.unit * self.unit + outputs % dilation
+        return Spread(corners * stride, (self._last_repeat(0) * self.outputs + SIDE) * stride, dilation)
 
 
 class Scheme:

@@ -1,24 +1,19 @@
-"""Convolution by overlap-save on `scipy.fft`, for large kernels.
+"""The blocks of a convolution, their cost, and their transforms.
 
 Each block is transformed by one thread, so the bits do not depend on how many there are.
 """
 
 import itertools
 import math
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbconv.core import tables
-from nbconv.core.program import Epilogue, Filter
 from nbconv.core.shapes import Axis, ConvGeometry, Shape, ceil_div
-from nbconv.core.views import DType, View
-from nbconv.cpu.conv.algorithm import Algorithm, Problem
-from nbconv.cpu.runtime.steps import Steps
+from nbconv.core.views import DType
+from nbconv.cpu.conv.algorithm import Problem
 from nbconv.cpu.runtime.threads import pool
 from nbconv.cpu.tuning import COSTS, TUNING
 
@@ -26,7 +21,7 @@ _LEAST_TAPS = 32
 _SPECTRA_BYTES = 8 << 20  # of a block's channels, and of the filters that are held at once
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     sample: int
     outputs: tuple[slice, ...]
 
@@ -57,9 +52,9 @@ def _block_shape(geometry: ConvGeometry, real: DType) -> Shape:
     return shape
 
 
-def _cycles(problem: Problem) -> float:
+def cycles(problem: Problem) -> float:
     geometry, real = problem.geometry, problem.real
-    if geometry.taps <= _LEAST_TAPS or problem.has_addend:
+    if geometry.taps <= _LEAST_TAPS or problem.has_addend or (problem.is_counting and not problem.is_forward):
         return math.inf
     shape, channels, filters = _block_shape(geometry, real), geometry.channels, geometry.filters
     blocks = geometry.batch * math.prod(
@@ -79,7 +74,7 @@ def _filters_held(geometry: ConvGeometry, shape: Shape, real: DType) -> int:
     return max(1, _SPECTRA_BYTES // (geometry.channels * math.prod(shape) * real.itemsize))
 
 
-class _Blocks:
+class Blocks:
     """The blocks of one convolution, and their transforms."""
 
     def __init__(self, geometry: ConvGeometry, real: DType) -> None:
@@ -97,26 +92,32 @@ class _Blocks:
         for group, first in itertools.product(range(0, groups, together), range(0, filters, held)):
             yield slice(group, min(group + together, groups)), slice(first, min(first + held, filters))
 
-    def each(self, function: Callable[[_Block], Any]) -> Iterator[Any]:
-        """The function's result for every block, in order, with only a few in memory at a time."""
+    def each(self, function: Callable[[Block], Any], ahead: int) -> Iterator[Any]:
+        """The function's result for every block, in order. Each thread works so many blocks `ahead`."""
         steps = [_step(axis, length) for axis, length in zip(self.geometry.axes, self.shape, strict=True)]
         cuts = (
             [slice(i, min(i + step, axis.output_size)) for i in range(0, axis.output_size, step)]
             for axis, step in zip(self.geometry.axes, steps, strict=True)
         )
-        blocks = (_Block(sample, tuple(cut)) for sample, *cut in itertools.product(range(self.geometry.batch), *cuts))
-        threads = pool.thread_count()
-        with ThreadPoolExecutor(threads) as workers:
-            running = deque(workers.submit(function, block) for block in itertools.islice(blocks, 2 * threads))
-            while running:
-                yield running.popleft().result()
-                running.extend(workers.submit(function, block) for block in itertools.islice(blocks, 1))
+        blocks = (Block(sample, tuple(cut)) for sample, *cut in itertools.product(range(self.geometry.batch), *cuts))
+        return pool.in_order(function, blocks, ahead)
 
-    def spectrum(self, values: np.ndarray, where: Any) -> np.ndarray:
-        """Of `(groups, channels or filters, ..., *sizes)`, placed among zeros."""
-        padded = np.zeros((*values.shape[: -len(self.shape)], *self.shape), self.real)
+    def placed(self, values: np.ndarray, where: Any, real: DType | None = None) -> np.ndarray:
+        """`(..., *sizes)` among zeros that fill a block."""
+        padded = np.zeros((*values.shape[: -len(self.shape)], *self.shape), real or self.real)
         padded[where] = values
-        return np.asarray(self._fft.rfftn(padded, axes=self._axes))
+        return padded
+
+    def spectrum(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(self._fft.rfftn(values, axes=self._axes))
+
+    def correlated(self, values: np.ndarray, spectra: np.ndarray, block: Block) -> np.ndarray:
+        """`(..., channels, *shape)` with the conjugate spectra of `(..., filters, channels, *kernel)`."""
+        inputs, rank = self.spectrum(values), len(self.shape)
+        inputs = np.expand_dims(inputs, -rank - 2)
+        products = np.multiply(inputs, spectra, out=inputs if inputs.shape == spectra.shape else None)
+        summed = products.sum(-rank - 1) if self.geometry.channels > 1 else products.squeeze(-rank - 1)
+        return self.restored(summed, self.outputs(block))
 
     def restored(self, spectrum: np.ndarray, where: Any) -> np.ndarray:
         """Overwrites the spectrum. The last axis comes last, so that only the rows that are wanted are restored."""
@@ -124,7 +125,7 @@ class _Blocks:
             spectrum = self._fft.ifftn(spectrum, axes=self._axes[:-1], overwrite_x=True)
         return np.asarray(self._fft.irfft(spectrum[(*where[:-1], slice(None))], self.shape[-1])[..., where[-1]])
 
-    def outputs(self, block: _Block) -> Any:
+    def outputs(self, block: Block) -> Any:
         """Where a block's outputs lie in its transform."""
         return (
             ...,
@@ -134,11 +135,12 @@ class _Blocks:
             ),
         )
 
-    def outputs_in(self, y: np.ndarray, block: _Block, groups: slice) -> np.ndarray:
-        return _grouped(y[block.sample], self.geometry.groups)[(groups, slice(None), *block.outputs)]
+    def outputs_in(self, y: np.ndarray, block: Block, groups: slice) -> np.ndarray:
+        return grouped(y[block.sample], self.geometry.groups)[(groups, slice(None), *block.outputs)]
 
-    def input_spectrum(self, x: np.ndarray, block: _Block, groups: slice) -> np.ndarray:
-        values, where, borders = _grouped(x[block.sample], self.geometry.groups)[groups], [], []
+    def inputs(self, x: np.ndarray, block: Block, groups: slice) -> np.ndarray:
+        """`(groups, channels, *shape)`, with the padding."""
+        values, where, borders = grouped(x[block.sample], self.geometry.groups)[groups], [], []
         for number, (axis, cut) in enumerate(zip(self.geometry.axes, block.outputs, strict=True), 2):
             part = axis._replace(output_size=cut.stop - cut.start, before=axis.before - cut.start * axis.stride)
             inside = (min(max(edge, 0), part.span) for edge in (part.before, part.before + axis.input_size))
@@ -153,20 +155,20 @@ class _Blocks:
             for number, sources in borders:
                 picks[number] = sources
             values = values[np.ix_(*picks)]
-        return self.spectrum(_as_reals(values), (..., *where))
+        return self.placed(as_reals(values), (..., *where))
 
 
-def _grouped(channels: np.ndarray, groups: int) -> np.ndarray:
+def grouped(channels: np.ndarray, groups: int) -> np.ndarray:
     return channels.reshape(groups, -1, *channels.shape[1:])
 
 
-def _as_reals(values: np.ndarray) -> np.ndarray:
+def as_reals(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind != "c":
         return values
     return np.stack([values.real, values.imag], 2).reshape(len(values), 2 * values.shape[1], *values.shape[2:])
 
 
-def _channel_parts(values: np.ndarray, filters: slice) -> Sequence[tuple[np.ndarray, slice]]:
+def channel_parts(values: np.ndarray, filters: slice) -> Sequence[tuple[np.ndarray, slice]]:
     """Views of some real channels of `(groups, channels, ...)`, each with its place among them."""
     if values.dtype.kind != "c":
         return [(values[:, filters], slice(None))]
@@ -177,66 +179,3 @@ def _channel_parts(values: np.ndarray, filters: slice) -> Sequence[tuple[np.ndar
         )
         for imaginary, part in enumerate((values.real, values.imag))
     ]
-
-
-def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
-    """With no addend. Raises the alarm if a block is not finite."""
-    blocks, real = _Blocks(geometry, steps.real), steps.real
-
-    def convolve(x: np.ndarray, w: np.ndarray, out: np.ndarray, bias: np.ndarray | None = None) -> bool:
-        def store(groups: slice, filters: slice, spectra: np.ndarray, block: _Block) -> bool:
-            with np.errstate(all="ignore"):
-                inputs = blocks.input_spectrum(x, block, groups)[:, None]
-                products = np.multiply(inputs, spectra, out=inputs if inputs.shape == spectra.shape else None)
-                y = blocks.restored(
-                    products.sum(2) if geometry.channels > 1 else products[:, :, 0], blocks.outputs(block)
-                )
-                is_finite = math.isfinite(y.sum())
-                if bias is not None:
-                    biases = _as_reals(_grouped(bias, geometry.groups))[groups, filters].astype(real)
-                    y += biases.reshape(*biases.shape, *[1] * len(blocks.shape))
-                target = blocks.outputs_in(out, block, groups)
-                for part, place in _channel_parts(target, filters):
-                    part[...] = epilogue.activation.of(y[:, place])
-            return is_finite
-
-        for groups, filters in blocks.parts():
-            spectra = blocks.spectrum(w[groups, filters], blocks.taps).conj()
-            if not all(blocks.each(partial(store, groups, filters, spectra))):
-                return True
-        return False
-
-    steps.on_host(convolve, x, w.weights, out, *filter(None, [epilogue.bias]))
-
-
-def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
-    blocks = _Blocks(geometry, steps.real)
-
-    def correlate(x: np.ndarray, dy: np.ndarray, out: np.ndarray) -> bool:
-        def product(groups: slice, filters: slice, block: _Block) -> np.ndarray:
-            values = blocks.outputs_in(dy, block, groups)
-            with np.errstate(all="ignore"):
-                spectra = blocks.spectrum(_as_reals(values)[:, filters], blocks.outputs(block)).conj()
-                return np.asarray(blocks.input_spectrum(x, block, groups)[:, None] * spectra[:, :, None])
-
-        with np.errstate(all="ignore"):
-            for groups, filters in blocks.parts():
-                total = sum(blocks.each(partial(product, groups, filters)), np.zeros((), np.complex128))
-                gradient = blocks.restored(total, blocks.taps)
-                if not math.isfinite(gradient.sum()):
-                    return True
-                out[groups, filters] = gradient
-        return False
-
-    steps.on_host(correlate, x, dy, out)
-
-
-FFT = Algorithm(
-    name="fft",
-    family="fft",
-    applies=lambda problem: True,
-    cost=_cycles,
-    forward=forward,
-    weight_gradient=weight_gradient,
-    fuses_addend=False,
-)

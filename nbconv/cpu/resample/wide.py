@@ -1,0 +1,164 @@
+"""Pooling by windows too wide for tables: one axis at a time, through temporaries, a box of outputs at a time."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+import numpy as np
+
+from nbconv.core.lowering import plane_chunks
+from nbconv.core.shapes import Axis, ceil_div
+from nbconv.core.tables import EXACT_TAPS, Pooling, Taps, identity
+from nbconv.core.views import View
+from nbconv.core.windows import Windows
+from nbconv.cpu.elementwise import combine
+from nbconv.cpu.resample import argmax as walked
+from nbconv.cpu.resample import argmax_scans, separable
+from nbconv.cpu.resample.scans import scan
+from nbconv.cpu.runtime.steps import Steps
+
+_MOST_READS = 12  # of each input along an axis, beyond which a scan is faster
+_LONGEST_SEARCH = 1 << 16  # taps in a table for a maximum's index
+_TEMPORARY_BYTES = 8 << 20
+_LARGEST_FLAT_PLANE = 1 << 16
+_ALL = slice(None)
+
+Box = tuple[slice, ...]
+
+
+def _overlaps_a_lot(windows: Windows) -> bool:
+    return windows.longest * windows.sizes[1] > _MOST_READS * max(windows.sizes)
+
+
+def _is_wide(windows: Windows) -> bool:
+    return windows.longest > EXACT_TAPS or _overlaps_a_lot(windows)
+
+
+def _boxes(
+    shape: Sequence[int], maps: Sequence[Windows], order: Sequence[int], room: int
+) -> Iterator[tuple[Box, Box, list[Windows]]]:
+    """Boxes of the input and the output, and the maps between them, such that no pass makes over `room` elements.
+
+    The passes take the axes in this `order`.
+    """
+    maps = [*(Windows.sliding(Axis(size, size)) for size in shape[:2]), *maps]
+
+    def read(axis: int, extent: int) -> int:
+        reads = maps[axis].reads
+        return min(reads.end(extent - 1) - reads.first(0) + (reads.scale > 1), maps[axis].sizes[0])
+
+    def largest() -> int:
+        sizes, most = [read(*along) for along in enumerate(extents)], 0
+        for axis in order[:-1] or order:
+            sizes[axis] = extents[axis]
+            most = max(most, math.prod(sizes))
+        return most
+
+    extents = [windows.sizes[1] for windows in maps]
+    while largest() > room and max(extents) > 1:
+        divisible = (axis for axis, extent in enumerate(extents) if extent > 1)
+        axis = min(divisible, key=lambda axis: read(axis, ceil_div(extents[axis], 2)) / read(axis, extents[axis]))
+        extents[axis] = ceil_div(extents[axis], 2)
+    cuts = (
+        [slice(i, min(i + extent, along.sizes[1])) for i in range(0, along.sizes[1], extent)]
+        for along, extent in zip(maps, extents, strict=True)
+    )
+    for box in itertools.product(*cuts):
+        inputs = tuple(map(Windows.stretch, maps, box))
+        yield inputs, box, list(map(Windows.between, maps, inputs, box))[2:]
+
+
+def _resized(steps: Steps, view: View, axis: int, size: int, dtype: np.dtype[np.int64] | None = None) -> View:
+    shape = (*view.shape[:axis], size, *view.shape[axis + 1 :])
+    return steps.temporary(shape, channels_last=view.has_channels_innermost, dtype=dtype)
+
+
+def _along(steps: Steps, x: View, axis: int, windows: Windows, out: View, take_max: bool) -> None:
+    if not _is_wide(windows):
+        taps = [Pooling(windows) if number == axis else identity(size) for number, size in enumerate(x.shape)]
+        separable.resample(steps, x, taps[2:], out, take_max)
+        return
+    if windows.is_transposed and windows.dilation > 1:
+        combine(steps, out, [])  # Some positions may be in no window.
+    for part, inputs, outputs in windows.undilated():
+        scan(steps, x[(*[_ALL] * axis, inputs)], axis, part, out[(*[_ALL] * axis, outputs)], take_max)
+
+
+def _is_global_mean(windows: Windows) -> bool:
+    is_whole = windows.ranges.first(0) == 0 and windows.ranges.end(0) == windows.length and windows.dilation == 1
+    return (
+        windows.window_count == 1 and is_whole and windows.counted == (0, windows.length) and not windows.is_transposed
+    )
+
+
+def _pool_planes(steps: Steps, x: View, out: View, take_max: bool) -> None:
+    """Each plane as one window along one axis."""
+    plane, out = math.prod(x.shape[2:]), cast(View, out.flattened(2))
+    for part in [(_ALL, _ALL)] if x.flattened(2) else plane_chunks(x):
+        with steps.scope():
+            planes = x[part]
+            if not x.flattened(2):
+                planes = steps.temporary(planes.shape, channels_last=x.has_channels_innermost)
+                separable.resample(steps, x[part], list(map(identity, x.shape[2:])), planes, take_max=True)
+            scan(steps, cast(View, planes.flattened(2)), 2, Windows.adaptive(plane, 1), out[part], take_max)
+
+
+def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
+    maps = [axis.windows for axis in taps if axis.windows]
+    if not out.size:
+        return
+    if x.is_complex:
+        for imaginary in (False, True):
+            resample(steps, x.part(imaginary), taps, out.part(imaginary))
+        return
+    if len(maps) < len(taps):
+        separable.resample(steps, x, taps, out, take_max)
+    elif all(map(_is_global_mean, maps)) and math.prod(x.shape[2:]) <= _LARGEST_FLAT_PLANE:
+        _pool_planes(steps, x, out, take_max)
+    elif any(map(_is_wide, maps)) or math.prod(windows.longest for windows in maps) > EXACT_TAPS:
+        _axis_by_axis(steps, x, maps, out, take_max)
+    else:
+        separable.resample(steps, x, taps, out, take_max)
+
+
+def _axis_by_axis(steps: Steps, x: View, maps: Sequence[Windows], out: View, take_max: bool) -> None:
+    """The axis that shrinks most goes first."""
+    changed = (axis for axis, windows in enumerate(maps, 2) if not windows.is_identity)
+    order = sorted(changed, key=lambda axis: out.shape[axis] / x.shape[axis]) or [2]
+    room = _TEMPORARY_BYTES // steps.real.itemsize if len(order) > 1 else out.size
+    for inputs, outputs, local in _boxes(x.shape, maps, order, room):
+        with steps.scope():
+            source = x[inputs]
+            for axis in order:
+                target = out[outputs] if axis == order[-1] else _resized(steps, source, axis, local[axis - 2].sizes[1])
+                _along(steps, source, axis, local[axis - 2], target, take_max)
+                source = target
+
+
+def argmax(steps: Steps, x: View, windows: Sequence[Taps], indices: View) -> None:
+    """The last axis goes first, so that a tie goes to the first in C order."""
+    maps = [axis.windows for axis in windows if axis.windows]
+    if (
+        not indices.size
+        or len(maps) < len(windows)
+        or not any(_overlaps_a_lot(each) or each.longest > _LONGEST_SEARCH for each in maps)
+    ):
+        walked.argmax(steps, x, windows, indices)
+        return
+    flat = View.contiguous(x.slot, 0, x.shape[2:], np.dtype(np.uint8)).broadcast(x.shape)
+    order = range(x.ndim - 1, 1, -1)
+    room = _TEMPORARY_BYTES // (2 * indices.dtype.itemsize) if len(order) > 1 else indices.size
+    for inputs, outputs, local in _boxes(x.shape, maps, order, room):
+        with steps.scope():
+            values, labels = x[inputs], flat[inputs]
+            for axis in order:
+                winners = [indices[outputs]]
+                if axis != order[-1]:
+                    winners = [
+                        _resized(steps, values, axis, local[axis - 2].window_count, indices.dtype) for _ in range(2)
+                    ]
+                for part, read, made in local[axis - 2].undilated():
+                    sources = [view[(*[_ALL] * axis, read)] for view in (values, labels)]
+                    argmax_scans.search(steps, sources, axis, part, [view[(*[_ALL] * axis, made)] for view in winners])
+                labels, values = winners[0], winners[-1]
