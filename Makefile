@@ -1,14 +1,24 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint gpu-check bench bench-save bench-compare
+.PHONY: demo test test-host test-cuda lint gpu-targets gpu-check bench bench-save bench-compare
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/denoise.py
 
 # Idle threads must sleep, not spin, since the test processes share the cores.
-test: .venv-test/installed
-	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 .venv-test/bin/pytest -q -n auto --dist worksteal tests bench --benchmark-disable
+PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(1) .venv-test/bin/pytest -q -n auto --dist worksteal
+SOFTGPU = SOFTGPU_DEVICES=2 .venv-test/bin/python tests/softgpu/run
+
+test: test-host test-cuda
+
+test-host: .venv-test/installed
+	$(call PYTEST) -m "not cuda and not slow" tests bench --benchmark-disable
+
+# The compiled kernels, on a stand-in driver that does no work until something waits for it.
+test-cuda: .venv-test/installed
+	@if $(SOFTGPU) --check; then $(call PYTEST,$(SOFTGPU) --late) -m "cuda and not slow" tests; \
+	else echo "The CUDA tests were skipped."; fi
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check .
@@ -16,12 +26,13 @@ lint: .venv-lint/installed
 	.venv-lint/bin/mypy
 	.venv-lint/bin/lint-imports
 
+# The GPU's targets that need no GPU. Its times need an idle machine; ARGS=--counts leaves them out.
+gpu-targets: .venv-test/installed
+	.venv-test/bin/python -m bench.gpu_targets $(ARGS)
+
 # Runs in the environment of $(PYTHON), to find its array libraries. It needs the extra gpu-check; see docs/gpu.md.
 gpu-check:
-	@nvidia-smi --list-gpus 2>/dev/null | grep GPU || { echo "gpu-check: no NVIDIA GPU was found" >&2; exit 1; }
-	NBCONV_TEST_GPU=1 $(PYTHON) -m pytest -q -m cuda tests/cuda/test_kernels.py tests/cuda/test_arrays.py \
-		$(patsubst %,tests/api/test_%.py,operators octave layers recordings) tests/cpu/test_conv_kernels.py tests/compat
-	$(PYTHON) -m bench.gpu
+	$(PYTHON) -m bench.gpu_check $(ARGS)
 
 # For example: make bench ARGS="dense3 octave --rounds 15"
 bench: .venv-bench/installed

@@ -19,7 +19,7 @@ from bench import layers
 
 CALLS = 10
 GROUPS = {  # with the least geometric mean of our ratios, or for streams of our shares of the bandwidth
-    "dense": (layers.THREE_BY_THREE + layers.OTHER_DENSE + layers.TRANSPOSED, 0.6),
+    "dense": (layers.THREE_BY_THREE + layers.OTHER_DENSE + layers.TRANSPOSED, 0.8),
     "thin": (layers.THIN, 1.0),
     "backward": (layers.THREE_BY_THREE + layers.OTHER_DENSE + layers.THIN, None),
     "stream": ([stream for stream in layers.STREAMS if stream.operator != "lrn"], 0.7),

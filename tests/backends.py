@@ -1,24 +1,20 @@
 """The back ends that operator tests run on. Each looks like `nbconv`, and takes and returns NumPy arrays.
 
-CUDA runs in Numba's simulator, unless NBCONV_TEST_GPU is set: then it runs on a GPU, once for each array library.
+CUDA runs once for each array library: under tests/softgpu, or on a GPU if NBCONV_TEST_GPU is set.
 """
 
 import os
 from functools import cache
-from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 
 import nbconv
 
 ON_A_GPU = bool(os.environ.get("NBCONV_TEST_GPU"))
-os.environ["NUMBA_ENABLE_CUDASIM"] = "0" if ON_A_GPU else "1"
-
-_SIMULATED_EXAMPLES = int(os.environ.get("NBCONV_SIMULATED_EXAMPLES", 14))
-_SIMULATED_WORK = 20_000  # elements that one random example may read
+ON_SOFTGPU = "SOFTGPU_MODE" in os.environ
 
 
 def mapped(function, value):
@@ -32,7 +28,7 @@ def mapped(function, value):
 
 
 class Host:
-    is_cuda = is_simulated = False
+    is_cuda = False
 
     def __getattr__(self, name):
         return getattr(nbconv, name)
@@ -44,15 +40,11 @@ class Host:
     def wrap(self, function):
         return function
 
-    def assume_affordable(self, work):
-        assume(not self.is_simulated or work <= _SIMULATED_WORK)
-
 
 class Cuda(Host):
     """Uploads every array that it is given, and insists on getting the same library's arrays back."""
 
-    is_cuda, is_simulated = True, not ON_A_GPU
-    examples = 25 if ON_A_GPU else _SIMULATED_EXAMPLES
+    is_cuda, examples = True, 25
 
     def __init__(self, place, fetch):
         self._place, self.fetch = place, fetch
@@ -80,9 +72,6 @@ class Cuda(Host):
 
 def _numba():
     from numba import cuda
-
-    if not ON_A_GPU:
-        import_module("tests.cuda.simulator").install()
 
     def place(array):
         return cuda.to_device(array) if array.size and array.ndim else _filled(cuda, array)
@@ -131,7 +120,8 @@ def backend_named(name):
     return backend
 
 
-_LIBRARIES = ("numba", "cupy", "torch", "jax") if ON_A_GPU else ("numba",)
+# The precompiled kernels of PyTorch and JAX do not run under softgpu.
+_LIBRARIES = ("numba", "cupy", "torch", "jax") if ON_A_GPU and not ON_SOFTGPU else ("numba", "cupy")
 CUDA = [pytest.param(name, marks=pytest.mark.cuda) for name in _LIBRARIES]
 # The CPU's vector width is nothing to CUDA.
 ALL = ["cpu"] if "NBCONV_VECTOR_BYTES" in os.environ else ["cpu", *CUDA]

@@ -11,6 +11,19 @@ settings.register_profile("thorough", settings.get_profile("quick"), derandomize
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.name.startswith("test_example[gpu-"):  # the examples of docs/gpu.md
+            item.add_marker(pytest.mark.cuda)
+        if item.get_closest_marker("softgpu"):
+            item.add_marker(pytest.mark.cuda)
+            if not backends.ON_SOFTGPU:
+                item.add_marker(pytest.mark.skip(reason="needs tests/softgpu: run `make test-cuda`"))
+        if item.get_closest_marker("cuda") and not (backends.ON_A_GPU or backends.ON_SOFTGPU):
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA driver: run `make test-cuda`, or `make gpu-check`"))
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

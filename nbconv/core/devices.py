@@ -1,6 +1,7 @@
 """An array on a GPU, whichever library made it, as operators see it. Nothing here touches CUDA."""
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,16 +16,24 @@ class Library(Protocol):
 
     follows_stream: bool  # whether its own later work waits for what is launched on an array's `stream`
 
+    def describe(self, array: Array) -> "DeviceArray": ...
+
     def empty(self, model: "DeviceArray", device: int, shape: Shape, dtype: DType) -> tuple[Array, int]:
         """A new C-ordered array that is safe to write on `model`'s stream, and its address."""
+
+    def scratch(self, model: "DeviceArray", device: int, size: int) -> tuple[Any, int]:
+        """Likewise bytes for one call's temporaries, and what keeps them alive."""
 
     def finished(self, array: Array) -> Array:
         """A written array, as the caller should get it."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class DeviceArray:
-    view: View  # its offset is the first element's address
+    address: int  # of the first element
+    shape: Shape
+    strides: Shape
+    dtype: DType
     device: int | None  # None if it is empty, and its library does not say
     stream: int | None  # the handle of the stream that work on it must follow; None if it is ready
     writeable: bool
@@ -32,23 +41,20 @@ class DeviceArray:
     owner: Array  # keeps the memory alive
 
     @property
-    def address(self) -> int:
-        return self.view.offset
-
-    @property
-    def shape(self) -> Shape:
-        return self.view.shape
+    def view(self) -> View:
+        """Its offset is the address."""
+        steps = [stride for size, stride in zip(self.shape, self.strides, strict=True) if size > 1]
+        unit = self.dtype.itemsize // (2 if self.dtype.kind == "c" else 1) or 1
+        aligned = not any(number % unit for number in (self.address, *steps))
+        return View(0, self.address, self.shape, self.strides, self.dtype, aligned)
 
     @property
     def ndim(self) -> int:
-        return self.view.ndim
-
-    @property
-    def dtype(self) -> DType:
-        return self.view.dtype
+        return len(self.shape)
 
     def __getitem__(self, index: Any) -> "DeviceArray":
-        return replace(self, view=self.view[index])
+        part = self.view[index]
+        return replace(self, address=part.offset, shape=part.shape, strides=part.strides)
 
     def outline(self) -> np.ndarray:
         """A NumPy array at the same addresses, to test for overlap. Reading it would crash."""
@@ -57,6 +63,6 @@ class DeviceArray:
             "data": (self.address or 1, not self.writeable),
             "typestr": self.dtype.str,
             "shape": self.shape,
-            "strides": self.view.strides,
+            "strides": self.strides,
         }
-        return np.asarray(type("Outline", (), {"__array_interface__": interface})())
+        return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nbconv.core.activation import RELU
-from nbconv.cuda.runtime.driver import device_function
+from nbconv.cuda.runtime.intrinsics import device_function
 
 
 def activator(element: Any) -> Callable[[Any, Any], Any]:

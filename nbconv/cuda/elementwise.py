@@ -9,10 +9,11 @@ import numpy as np
 from nbconv.core.activation import NO_ACTIVATION, Activation
 from nbconv.core.views import View
 from nbconv.cuda.activation import activator
-from nbconv.cuda.runtime.driver import THREADS, cuda, device_function
-from nbconv.cuda.runtime.intrinsics import load4, typed
+from nbconv.cuda.runtime.driver import THREADS
+from nbconv.cuda.runtime.intrinsics import device_function, load4, typed
 from nbconv.cuda.runtime.kernels import Bytes, Element, Index, Indices, Kernel, Unsigned, Variant, variants
 from nbconv.cuda.runtime.steps import Steps
+from nbconv.cuda.runtime.toolkit import cuda
 
 _TYPES = ("b1", "u1", "i1", "u2", "i2", "f2", "f4", "u4", "i4", "u8", "i8", "f8")
 _B1, _U1, _I1, _U2, _I2, _F2, _F4, _U4, _I4, _U8, _I8, _F8 = range(len(_TYPES))

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from nbconv.core.program import Normalisation
 from nbconv.core.views import View
 from nbconv.cuda.planes import Strides, Walk, walker
-from nbconv.cuda.runtime.driver import THREADS, cuda
+from nbconv.cuda.runtime.driver import THREADS
 from nbconv.cuda.runtime.kernels import FLOATS, Element, Elements, Index, Kernel, Unsigned, Variant, variants
 from nbconv.cuda.runtime.steps import Steps
+from nbconv.cuda.runtime.toolkit import cuda
 from nbconv.cuda.staging import readable, slabs, writable
 
 # The gradient takes two launches: `out = dy / divisor` with each element's product, then the correction by those.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nbconv.core.views import View
-from nbconv.cuda.runtime.driver import device_function
+from nbconv.cuda.runtime.intrinsics import device_function
 from nbconv.cuda.runtime.kernels import Divisor, Index, Unsigned, Variant, divider
 
 

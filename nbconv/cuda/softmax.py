@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from nbconv.core.views import View
 from nbconv.cuda.elementwise import combine
-from nbconv.cuda.runtime.driver import THREADS, cuda
+from nbconv.cuda.runtime.driver import THREADS
 from nbconv.cuda.runtime.kernels import FLOATS, Elements, Index, Kernel, Variant, variants
+from nbconv.cuda.runtime.launches import Work
 from nbconv.cuda.runtime.steps import Steps
+from nbconv.cuda.runtime.toolkit import cuda
 from nbconv.cuda.staging import writable
 
 
@@ -54,4 +56,4 @@ def softmax(steps: Steps, x: View, out: View) -> None:
     """Into a C-ordered `out`, with one block for each sample."""
     with writable(steps, out) as scores:
         combine(steps, scores, [(1, x)])
-        steps.launch(KERNEL, steps.real.type, Job(scores, math.prod(x.shape[1:])), x.shape[0])
+        steps.launch(KERNEL, steps.real.type, [Work(Job(scores, math.prod(x.shape[1:])), x.shape[0])])

@@ -13,7 +13,7 @@ from nbconv.core.program import Array, Backend, Kept, Program
 from nbconv.core.views import View
 from nbconv.dispatch import libraries
 from nbconv.dispatch.arrays import StandIn, check_no_overlap, intake, intake_out, real_type
-from nbconv.dispatch.placement import on_one_gpu
+from nbconv.dispatch.placement import PLAIN_GPU_TYPES, on_one_gpu, views_on_gpu
 
 # `planner(program, *a view or None for each array, *options)` checks all of that, and returns its results' views.
 Planner = Callable[..., Sequence[View | None]]
@@ -54,6 +54,12 @@ def _host_backend() -> Backend:
     return CpuProgram
 
 
+def _gpu_backend() -> Backend:
+    from nbconv.cuda.program import CudaProgram
+
+    return CudaProgram
+
+
 def _frozen(value: Any) -> Hashable:
     """A key for an option. Equality alone would let 1.0 and True pass for 1."""
     if type(value) in _PLAIN:
@@ -75,7 +81,7 @@ def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kep
             key.append(None)
         else:
             if type(value) is not np.ndarray:
-                if libraries.is_on_gpu(value):
+                if type(value) in PLAIN_GPU_TYPES or libraries.is_on_gpu(value):
                     return _call_on_gpu(planner, arrays, options, kept)
                 value, converted = intake_out(value) if name == "out" else intake(name, value), True
             key.append((value.shape, value.strides, value.dtype, value.flags.aligned))
@@ -97,16 +103,14 @@ def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kep
 
 
 def _call_on_gpu(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None) -> list[Array]:
-    placed, views = on_one_gpu(arrays, kept)
-    from nbconv.cuda.program import CudaProgram
-
-    key = CudaProgram, planner, *views, *map(_frozen, options)
-    program, slots = _programs.get(key) or _plan(key, CudaProgram, planner, views, options)
+    placed, layouts = on_one_gpu(arrays, kept)
+    key = "cuda", planner, *layouts, *[option if type(option) in _PLAIN else _frozen(option) for option in options]
+    program, slots = _programs.get(key) or _plan(key, _gpu_backend(), planner, views_on_gpu(arrays, placed), options)
     out = arrays.get("out")
     if out is not None:
         libraries.check_can_be_written("out", out)
-        check_no_overlap({name: array and array.outline() for name, array in placed.items()})
-    return _run(program, slots, list(placed.values()), out, kept)
+        check_no_overlap({name: array and array.outline() for name, array in zip(arrays, placed, strict=True)})
+    return _run(program, slots, placed, out, kept)
 
 
 def views_of(arrays: dict[str, Array | None]) -> list[View | None]:

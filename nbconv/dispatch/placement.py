@@ -1,16 +1,22 @@
 """Gathers the arrays of a call that runs on a GPU, and checks that they are all on it."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 import numpy as np
+from array_api_compat import is_cupy_array
 
 from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array, Kept
 from nbconv.core.views import DType, View
-from nbconv.dispatch.arrays import StandIn, intake_anywhere, real_type
+from nbconv.dispatch.arrays import StandIn, intake, intake_anywhere, real_type
 
 # Every other array of a prepared layer's call is its own snapshot.
 _LAYER_ARGUMENTS = ("x", "x_h", "x_l", "out")
+_WIDEST_REAL = 8  # bytes
+
+# Types seen so far whose arrays are always on a GPU, and never masked, lazy or watched; and how to describe one.
+PLAIN_GPU_TYPES: dict[type, Callable[[Array], DeviceArray]] = {}
 
 
 def _place(array: np.ndarray | DeviceArray) -> str:
@@ -21,28 +27,25 @@ def _place(array: np.ndarray | DeviceArray) -> str:
 
 def _resident(name: str, snapshot: np.ndarray, model: DeviceArray, kept: Kept) -> DeviceArray:
     """A prepared layer's weights, uploaded once for each GPU and precision."""
-    from nbconv.cuda.runtime.queues import uploaded
-
-    real = real_type(model.dtype)
-    dtype: DType = np.result_type(real, np.complex64) if snapshot.dtype.kind == "c" else real
-    key = name, model.device, dtype
+    key = name, model.device, real_type(model.dtype)
     if key not in kept or model.device is None:
+        from nbconv.cuda.runtime.queues import uploaded
+
+        dtype: DType = np.result_type(key[2], np.complex64) if snapshot.dtype.kind == "c" else key[2]
         with np.errstate(over="ignore"):
             kept[key] = uploaded(snapshot.astype(dtype), model)
     array: DeviceArray = kept[key]
     return array
 
 
-def on_one_gpu(arrays: dict[str, Array], kept: Kept | None) -> tuple[dict[str, DeviceArray | None], list[View | None]]:
-    """Each array, and its view for planning. A stand-in for a shape has only a view, since it is never read."""
-    first = next(iter(arrays))
-    given = {
-        name: intake_anywhere(name, value)
-        for name, value in arrays.items()
-        if (name == first or value is not None)
-        and not isinstance(value, StandIn)
-        and (kept is None or name in _LAYER_ARGUMENTS)
-    }
+def _taken_in(name: str, value: Array) -> np.ndarray | DeviceArray:
+    array = intake_anywhere(name, value)
+    if isinstance(array, DeviceArray) and is_cupy_array(value) and type(value).__module__ == "cupy":
+        PLAIN_GPU_TYPES[type(value)] = array.library.describe
+    return array
+
+
+def _check_together(given: dict[str, np.ndarray | DeviceArray]) -> None:
     on_gpu = {name: array for name, array in given.items() if isinstance(array, DeviceArray)}
     leader, model = min(on_gpu.items(), key=lambda item: item[1].device is None)
     for name, array in given.items():
@@ -52,14 +55,41 @@ def on_one_gpu(arrays: dict[str, Array], kept: Kept | None) -> tuple[dict[str, D
                 "so put all arrays on one device"
             )
 
-    placed: dict[str, DeviceArray | None] = {}
-    views: list[View | None] = []
-    for slot, (name, value) in enumerate(arrays.items()):
-        if kept is not None and value is not None and name not in given:
-            on_gpu[name] = _resident(name, value, on_gpu[first], kept)
-        placed[name] = on_gpu.get(name)
-        if name in on_gpu:
-            views.append(replace(on_gpu[name].view, slot=slot, offset=0))
+
+def on_one_gpu(arrays: dict[str, Array], kept: Kept | None) -> tuple[list[DeviceArray | None], list[Hashable]]:
+    """Each array, and all of it that a plan depends on. A stand-in for a shape is never read, so it gives None."""
+    given: dict[str, Array] = {}
+    devices = set()
+    for name, value in arrays.items():
+        if value is None and (given or name != next(iter(arrays))):
+            continue
+        if (kept is None or name in _LAYER_ARGUMENTS) and not isinstance(value, StandIn):
+            describe = PLAIN_GPU_TYPES.get(type(value))
+            given[name] = array = describe(value) if describe else _taken_in(name, value)
+            devices.add(array.device)  # NumPy's is "cpu".
+    if len(devices) > 1:
+        _check_together(given)
+
+    placed: list[DeviceArray | None] = []
+    key: list[Hashable] = []
+    for name, value in arrays.items():
+        found = given.get(name)
+        if found is None and kept is not None and value is not None:
+            found = _resident(name, value, next(iter(given.values())), kept)
+        placed.append(found)
+        if found is None:
+            key.append(None if value is None else (value.shape, value.strides, value.dtype))
         else:
+            key.append((found.shape, found.strides, found.dtype, found.address % _WIDEST_REAL))
+    return placed, key
+
+
+def views_on_gpu(arrays: dict[str, Array], placed: list[DeviceArray | None]) -> list[View | None]:
+    views: list[View | None] = []
+    for slot, ((name, value), array) in enumerate(zip(arrays.items(), placed, strict=True)):
+        if array is None:
             views.append(None if value is None else View(slot, 0, value.shape, value.strides, value.dtype))
-    return placed, views
+        else:
+            intake(name, np.empty(0, array.dtype))  # The plain types have had no check of theirs.
+            views.append(replace(array.view, slot=slot, offset=0))
+    return views

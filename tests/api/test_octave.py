@@ -130,7 +130,6 @@ def test_long_rows(rng, layout, dtype):
 )
 def test_any_layer(backend, kind, sizes, layout, groups, dtype, kernel, options, seed):
     rng, kernel = np.random.default_rng(seed), min(kernel, 3 if len(sizes) < 4 else 2)
-    backend.assume_affordable(60 * np.prod(sizes) * kernel ** len(sizes))
     check(
         backend,
         rng,

@@ -12,7 +12,7 @@ import nbconv
 from nbconv.cpu.tuning import TUNING
 from tests import reference, strategies
 from tests.backends import sampled
-from tests.helpers import assert_close, conv_work, in_layout, inner, normal
+from tests.helpers import assert_close, in_layout, inner, normal
 from tests.strategies import layouts, seeds
 
 dtypes = st.sampled_from(["f4", "f8", "c16"])
@@ -39,7 +39,6 @@ def check_slope(rng, function, x, dy, dx):
 @sampled(strategies.convolutions(), layouts, dtypes, st.sampled_from(["auto", "im2col"]), seeds)
 def test_conv_transpose(backend, case, layout, dtype, algorithm, seed):
     (shape, w_shape, options), rng = case, np.random.default_rng(seed)
-    backend.assume_affordable(conv_work(*case))
     x, w = normal(rng, nbconv.conv_shape(shape, w_shape, **options), dtype), normal(rng, w_shape, dtype)
     bias, dy = normal(rng, shape[1], dtype), normal(rng, shape, dtype)
     ours = {"output_size": shape[2:], "algorithm": algorithm, **options}
@@ -55,7 +54,6 @@ def test_conv_transpose(backend, case, layout, dtype, algorithm, seed):
 @sampled(strategies.convolutions(), layouts, dtypes, seeds)
 def test_im2col_and_col2im(backend, case, layout, dtype, seed):
     (shape, w_shape, options), rng = case, np.random.default_rng(seed)
-    backend.assume_affordable(conv_work(*case) / w_shape[0] * options["groups"] * 4)
     x, options = normal(rng, shape, dtype), {"kernel_size": w_shape[2:], **options}
     want = reference.im2col(x, **{name: value for name, value in options.items() if name != "groups"})
     if layout == "channels_last":
@@ -71,7 +69,6 @@ def test_im2col_and_col2im(backend, case, layout, dtype, seed):
 @sampled(strategies.pools(), layouts, dtypes, st.booleans(), seeds)
 def test_avg_pool(backend, case, layout, dtype, count_include_pad, seed):
     (shape, options), rng = case, np.random.default_rng(seed)
-    backend.assume_affordable(2 * math.prod(shape) * math.prod(options["kernel_size"]))
     x, windows = normal(rng, shape, dtype), reference.pool_windows(shape, **options)
     if not (windows.size and all(len(taps) for taps, _ in windows.flat)):
         with pytest.raises(ValueError, match=r"holds no element|kernel needs"):
@@ -98,7 +95,6 @@ any_real_type = st.sampled_from(["f4", "f4", "f8", "f8", "f2", ">f4", "?", "i1",
 @sampled(strategies.pools(), layouts, any_real_type, seeds)
 def test_max_pool(backend, case, layout, dtype, seed):
     (shape, options), rng = case, np.random.default_rng(seed)
-    backend.assume_affordable(2 * math.prod(shape) * math.prod(options["kernel_size"]))
     windows = reference.pool_windows(shape, **options)
     assume(windows.size and all(len(taps) for taps, _ in windows.flat))
     x = tied_values(rng, shape, dtype)
@@ -116,7 +112,6 @@ def test_max_pool(backend, case, layout, dtype, seed):
 @sampled(strategies.resizings(), layouts, dtypes, seeds)
 def test_adaptive_pools(backend, case, layout, dtype, seed):
     (shape, size), rng = case, np.random.default_rng(seed)
-    backend.assume_affordable(10 * math.prod(shape[:2]) * (math.prod(shape[2:]) + math.prod(size)))
     assume(math.prod(size) < 600)
     x, windows = normal(rng, shape, dtype), reference.adaptive_windows(shape, size)
     check_linear(backend, rng, layout, "adaptive_avg_pool", x, reference.avg_pool(x, windows), output_size=size)
@@ -130,7 +125,6 @@ def test_adaptive_pools(backend, case, layout, dtype, seed):
 @sampled(strategies.convolutions(), layouts, dtypes, seeds)
 def test_unpool(backend, case, layout, dtype, seed):
     (shape, w_shape, options), rng = case, np.random.default_rng(seed)
-    backend.assume_affordable(math.prod(shape) * math.prod(w_shape[2:]))
     options, ones = {"stride": options["stride"], "padding": options["padding"]}, np.ones((shape[1], 1, *w_shape[2:]))
     x = normal(rng, nbconv.conv_shape(shape, ones.shape, groups=shape[1], **options), dtype)
     want = reference.conv_backward(x, np.zeros(shape), ones, shape[1], **options)[0]
@@ -140,7 +134,6 @@ def test_unpool(backend, case, layout, dtype, seed):
 @sampled(strategies.resizings(), layouts, dtypes, st.sampled_from(["i8", "u2", ">i4"]), seeds)
 def test_max_unpool(backend, case, layout, dtype, index_type, seed):
     (shape, size), rng = case, np.random.default_rng(seed)
-    backend.assume_affordable(10 * math.prod(shape[:2]) * (math.prod(shape[2:]) + math.prod(size)))
     x, indices = normal(rng, shape, dtype), rng.integers(math.prod(size), size=shape).astype(index_type)
     want = np.zeros((*shape[:2], math.prod(size)), reference.wide(x).dtype)
     for place in np.ndindex(shape):
@@ -164,7 +157,6 @@ def test_max_unpool(backend, case, layout, dtype, index_type, seed):
 )
 def test_interpolate(backend, case, layout, dtype, options, seed):
     (shape, size), rng = case, np.random.default_rng(seed)
-    backend.assume_affordable(3 ** len(size) * math.prod(shape[:2]) * (math.prod(shape[2:]) + math.prod(size)))
     x = normal(rng, shape, dtype)
     check_linear(
         backend, rng, layout, "interpolate", x, reference.interpolate(x, size, **options), size=size, **options
@@ -174,7 +166,6 @@ def test_interpolate(backend, case, layout, dtype, options, seed):
 @sampled(strategies.resizings(), layouts, any_real_type, seeds)
 def test_nearest_keeps_values_exactly(backend, case, layout, dtype, seed):
     (shape, size), rng = case, np.random.default_rng(seed)
-    backend.assume_affordable(10 * math.prod(shape[:2]) * (math.prod(shape[2:]) + math.prod(size)))
     x = tied_values(rng, shape, dtype)
     sources = np.ix_(*(np.arange(new) * old // new for old, new in zip(shape[2:], size, strict=True)))
     y = in_layout(layout, backend.interpolate, x, size=size, mode="nearest")
@@ -191,7 +182,6 @@ def test_nearest_keeps_values_exactly(backend, case, layout, dtype, seed):
 )
 def test_lrn(backend, shape, layout, size, beta, k, seed):
     rng, options = np.random.default_rng(seed), {"size": size, "alpha": 0.7, "beta": beta, "k": k}
-    backend.assume_affordable(5 * math.prod(shape) * min(size, shape[1]))
     x, dy = rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape), normal(rng, shape)
     for data in (x.astype("f4"), x):
         assert_close(in_layout(layout, backend.lrn, data, **options), reference.lrn(data, **options), data.dtype)
@@ -258,7 +248,6 @@ sides = st.sampled_from([0, 1, 2, 7, 16, 33, 200, 530])
 )
 def test_gemm(backend, sizes, batches, types, options, seed):
     (m, n, k), rng = sizes, np.random.default_rng(seed)
-    backend.assume_affordable(m * n * k + 10 * (m * n + m * k + n * k))
     assume(m * n * k < 3e7)
     a, b, c = (
         normal(rng, shape, dtype)

@@ -10,7 +10,7 @@ import pytest
 
 import nbconv
 from nbconv.compat import cuda_convnet
-from tests.backends import ON_A_GPU, backend_named
+from tests.backends import backend_named
 
 FOLDER = Path(__file__).parents[1] / "recordings"
 TOLERANCE = {2: 2e-3, 4: 2e-5, 8: 1e-11}  # of the largest value, by bytes in a real number
@@ -79,13 +79,6 @@ def test_recording(name, case):
     replay(backend_named("cpu"), name, case)
 
 
-def is_sampled(number):
-    """The simulator takes every seventh case, and the first of each function."""
-    return number % 7 == 0 or CASES[number].values[1]["call"] not in {case.values[1]["call"] for case in CASES[:number]}
-
-
-@pytest.mark.parametrize(
-    ("name", "case"), [case for number, case in enumerate(CASES) if ON_A_GPU or is_sampled(number)]
-)
+@pytest.mark.parametrize(("name", "case"), CASES)
 def test_recording_on_device_arrays(gpu, name, case):
     replay(gpu, name, case)

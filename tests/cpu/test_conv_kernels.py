@@ -11,7 +11,7 @@ from nbconv.cpu.conv.fft import blocks
 from tests import reference, strategies
 from tests.backends import sampled
 from tests.cpu.forcing import DIRECT_KERNELS, prefer
-from tests.helpers import assert_close, conv_work, in_layout, inner, normal
+from tests.helpers import assert_close, in_layout, inner, normal
 
 algorithms = pytest.mark.parametrize("algorithm", ["direct", "im2col", "winograd", "fft"])
 
@@ -237,7 +237,6 @@ def test_im2col_in_many_tiles(rng, layout, monkeypatch):
 )
 def test_any_convolution_matches_the_reference(backend, case, layout, dtype, algorithm, seed):
     x_shape, w_shape, options = case
-    backend.assume_affordable(conv_work(*case))
     algorithm = "auto" if backend.is_cuda and algorithm == "fft" else algorithm
     check(backend, np.random.default_rng(seed), layout, dtype, x_shape, w_shape, algorithm, **options)
 
@@ -245,7 +244,6 @@ def test_any_convolution_matches_the_reference(backend, case, layout, dtype, alg
 @sampled(strategies.convolutions(), strategies.layouts, strategies.seeds)
 def test_gradients_are_adjoint(backend, case, layout, seed):
     (x_shape, w_shape, options), rng = case, np.random.default_rng(seed)
-    backend.assume_affordable(conv_work(*case))
     x, w = normal(rng, x_shape), normal(rng, w_shape)
     y = in_layout(layout, backend.conv, x, w, **options)
     dy = normal(rng, y.shape)
@@ -278,6 +276,6 @@ def test_winograd_overflow_is_redone(rng):
 
 
 def test_direct_is_exact_on_small_integers(backend, rng, layout):
-    shape = (1, 20, 6, 8) if backend.is_simulated else (2, 20, 15, 18)
+    shape = (2, 20, 15, 18)
     x, w = rng.integers(-9, 9, shape).astype("f4"), rng.integers(-9, 9, (24, 20, 3, 3)).astype("f4")
     np.testing.assert_array_equal(in_layout(layout, backend.conv, x, w, algorithm="direct"), reference.conv(x, w))

@@ -1,9 +1,8 @@
 """Compiles kernels the way a launch does, but with no GPU, and reads the machine code.
 
-`python -m tests.cuda.assembly [name ...]` prints what each variant uses. It must run outside the simulator.
+`python -m tests.cuda.assembly [name ...]` prints what each variant uses.
 """
 
-import ctypes
 import importlib
 import json
 import pkgutil
@@ -11,15 +10,17 @@ import re
 import subprocess
 import sys
 import tempfile
-import warnings
 from contextlib import ExitStack
 from importlib.metadata import files
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
+
 import nbconv.cuda
-from nbconv.cuda.runtime import driver
+from nbconv.core.views import View
 from nbconv.cuda.runtime.kernels import Kernel, is_record
+from nbconv.cuda.runtime.launches import Launch, Work
 
 ARCHITECTURES = {"sm_80": (8, 0, ""), "sm_90": (9, 0, "a")}  # as Numba names them for these devices
 
@@ -84,43 +85,49 @@ def describe(cubin):
     }
 
 
-def launched_sizes(kernel, variant):
-    """Launch a blank job through Numba, as far as the driver. Returns the bytes in each argument that arrives."""
+def packed_bytes(kernel, variant, is_batch):
+    """The size of the parameters that a launch of a blank job packs."""
 
     def blank(annotation):
         if is_record(annotation):
             return annotation._make(map(blank, annotation.__annotations__.values()))
-        is_pointer, scalar = variant.resolve(annotation)
-        return 1 << 40 if is_pointer else scalar(1).item()
+        return None if variant.resolve(annotation)[0] else 1
 
-    job = blank(kernel.build(variant).__annotations__["job"])
-    with (
-        mock.patch("numba.cuda.dispatcher.launch") as launch,
-        mock.patch("numba.cuda.codegen.CUDACodeLibrary.get_cufunc"),
-        mock.patch("numba.cuda.dispatcher.LaunchConfig"),
-        mock.patch("numba.cuda.cudadrv.driver._to_core_stream"),
-        warnings.catch_warnings(action="error"),
-    ):
-        driver.launch(kernel.compiled(variant), (1, 1), 0, None, job)
-    return [8 if isinstance(value, int) else ctypes.sizeof(value) for value in launch.call_args.args[3:]]
+    batch = [Work(blank(kernel.build(variant).__annotations__["job"]), 1)] * (1 + is_batch)
+    with mock.patch("nbconv.cuda.runtime.launches.fits_narrow_indices", return_value=variant.index is np.int32):
+        launch = Launch(
+            kernel, variant.element, variant.option, batch, lambda table: View.contiguous(0, 0, (1,), table.dtype)
+        )
+    return launch.parameter_bytes
 
 
-def declared_sizes(ptx):
-    parameters = re.search(r"\.entry[^(]*\(([^)]*)\)", ptx)[1]
-    return [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", parameters)]
+def declared_bytes(ptx):
+    total = 0
+    for bits in re.findall(r"\.param \.[a-z](\d+)", re.search(r"\.entry[^(]*\(([^)]*)\)", ptx)[1]):
+        total += -total % (int(bits) // 8) + int(bits) // 8
+    return total
+
+
+def forms(kernel):
+    """Each listed variant; and as batches, the largest of each type."""
+    largest = {
+        (variant.element, variant.index): variant for variant in sorted(kernel.variants, key=lambda v: repr(v.option))
+    }
+    batches = [variant for variant in largest.values() if kernel.takes_batches and variant.index is np.int32]
+    return [(variant, False) for variant in kernel.variants] + [(variant, True) for variant in batches]
 
 
 def report(names):
     for name, kernel in every_kernel().items():
-        for variant in kernel.variants if name in names or not names else ():
+        for variant, is_batch in forms(kernel) if name in names or not names else ():
             with without_a_driver():
-                (overload,) = kernel.compiled(variant).overloads.values()
-            launched = launched_sizes(kernel, variant)
+                compiled = kernel.compiled(variant, is_batch)
+            labels = {"kernel": name, "element": variant.element.__name__, "index": variant.index.__name__}
+            labels |= {"option": variant.option, "batch": is_batch, "packed": packed_bytes(kernel, variant, is_batch)}
             for architecture, capability in ARCHITECTURES.items():
-                cubin = bytes(overload.library.get_cubin(cc=capability).code)
-                labels = {"kernel": name, "element": variant.element.__name__, "index": variant.index.__name__}
-                sizes = {"launched": launched, "declared": declared_sizes(overload.inspect_asm(capability))}
-                yield labels | {"option": variant.option, "architecture": architecture} | describe(cubin) | sizes
+                cubin = bytes(compiled.library.get_cubin(cc=capability).code)
+                declared = declared_bytes(compiled.inspect_asm(capability))
+                yield labels | {"architecture": architecture, "declared": declared} | describe(cubin)
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ class Exported:
         image = np.zeros(high - self._low + 8, np.uint8)
         self._in(image)[...] = view
         self._memory = backend_named("numba").place(image)
-        data = driver.address_of(self._memory) + view.ctypes.data - self._low, False
+        data = self._memory.device_ctypes_pointer.value + view.ctypes.data - self._low, False
         self.__cuda_array_interface__ = view.__array_interface__ | {"data": data, **extra}
 
     def _in(self, image):
@@ -123,7 +123,11 @@ def test_refusals(numba):
         (lambda: nbconv.Conv(host)(host, out=x), TypeError, "x is on the host"),
         (lambda: nbconv.lrn(x, 3, out=x), ValueError, "out overlaps x"),
         (lambda: nbconv.lrn(x, 3, out=w), ValueError, "out must have shape"),
-        (lambda: nbconv.lrn(x, 3, out=Exported(host, data=(driver.address_of(w), True))), ValueError, "read-only"),
+        (
+            lambda: nbconv.lrn(x, 3, out=Exported(host, data=(w.device_ctypes_pointer.value, True))),
+            ValueError,
+            "read-only",
+        ),
         (lambda: nbconv.lrn(Exported(host, mask=x), 3), TypeError, "has a mask"),
         (lambda: nbconv.lrn(Exported(host, typestr="|V8"), 3), TypeError, "x must hold"),
         (lambda: nbconv.conv(x, w, algorithm="fft"), ValueError, "only on the CPU"),

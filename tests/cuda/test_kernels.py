@@ -5,31 +5,17 @@ import pytest
 
 from nbconv.compat import cuda_convnet
 from nbconv.cuda.runtime import kernels, launches
+from nbconv.cuda.runtime.toolkit import cuda
 from nbconv.dispatch import calls
 from tests import reference
 from tests.api.test_octave import check as check_octave
 from tests.api.test_octave import layer
 from tests.cpu.test_conv_kernels import check
+from tests.cuda.spying import names
 from tests.helpers import assert_close, in_layout, normal
 from tests.operators import OPERATORS, each_array, leaves
 
-
-@pytest.fixture(autouse=True)
-def launched(monkeypatch):
-    """The kernel's name, variant and grid of each launch. Every call is planned afresh."""
-    found, launch = [], launches.Launch.__call__
-
-    def spy(self, place):
-        found.append((self._kernel.build(self._variant).__name__, self._variant, self._grid))
-        launch(self, place)
-
-    monkeypatch.setattr(launches.Launch, "__call__", spy)
-    monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
-    return found
-
-
-def names(launched):
-    return [name for name, _, _ in launched]
+pytestmark = pytest.mark.usefixtures("launched")
 
 
 @pytest.mark.parametrize(
@@ -66,7 +52,8 @@ def test_dense_layers_are_tiled_both_ways(gpu, rng, launched, layout, dtype, x_s
     assert names(launched).count("tiled") >= 3
 
 
-def test_rows_that_fill_tiles_become_layers(gpu, rng, launched):
+def test_rows_that_fill_tiles_become_layers(gpu, rng, launched, monkeypatch):
+    monkeypatch.setattr("nbconv.cuda.contraction.tiled._MOST_MERGED_ROWS", 0)
     x, w = normal(rng, (2, 2, 127), "f4"), normal(rng, (9, 2, 3), "f4")
     assert_close(gpu.conv(x, w, padding=1), reference.conv(x, w, padding=1))
     assert [(name, grid) for name, _, grid in launched] == [("tiled", (2, 1))]
@@ -138,7 +125,7 @@ def test_long_windows_take_two_passes(gpu, rng, launched, layout):
     assert_close(in_layout(layout, gpu.adaptive_avg_pool, x, output_size=(1, 2)), reference.avg_pool(x, windows))
     got = in_layout(layout, gpu.adaptive_max_pool, -abs(x), output_size=(1, 2))
     np.testing.assert_array_equal(got, reference.max_pool(-abs(x), windows)[0])
-    assert names(launched) == ["gather"] * 4
+    assert names(launched) == ["windows"] * 4
 
 
 def test_repeated_indices_are_summed_in_order(gpu, rng):
@@ -224,12 +211,20 @@ def test_the_stretches_of_a_signal_share_their_tables(gpu, rng, monkeypatch):
     assert short == long
 
 
-@pytest.mark.skipif(not launches.driver.SIMULATED, reason="calls a device function from Python")
+@pytest.mark.cuda
+@pytest.mark.filterwarnings("ignore:.*Grid size")
 @pytest.mark.parametrize("index", kernels.WIDTHS)
 def test_division_by_multiplying_is_exact(rng, index):
-    divide, most = kernels.divider(kernels.Variant(None, index)), np.iinfo(index).max
-    for value in [1, 2, 3, 7, 2**16, 2**30 + 1, most - 1, most, *rng.integers(1, 2**31, 50).tolist()]:
-        _, reciprocal, shift = kernels.Divisor.of(value)
-        divisor = kernels.Divisor(index(value), np.uint64(reciprocal), np.uint32(shift))
-        for number in (0, value - 1, value, most // value * value - 1, most // value * value, most):
-            assert divide(index(number), divisor) == divmod(number, value)
+    divide, most, divisor = kernels.divider(kernels.Variant(None, index)), np.iinfo(index).max, kernels.Divisor
+    values = [1, 2, 3, 7, 2**16, 2**30 + 1, most - 1, most, *rng.integers(1, 2**31, 50).tolist()]
+    pairs = [(n, v) for v in values for n in (0, v - 1, v, most // v * v - 1, most // v * v, most)]
+
+    @cuda.jit
+    def kernel(cases, out):
+        case = cases[cuda.blockIdx.x]
+        found = divide(index(case[0]), divisor(index(case[1]), case[2], np.uint32(case[3])))
+        out[cuda.blockIdx.x, 0], out[cuda.blockIdx.x, 1] = found
+
+    out = cuda.device_array((len(pairs), 2), index)
+    kernel[len(pairs), 1](cuda.to_device(np.array([(n, *divisor.of(v)) for n, v in pairs], np.uint64)), out)
+    assert out.copy_to_host().tolist() == [list(divmod(*pair)) for pair in pairs]

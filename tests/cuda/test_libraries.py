@@ -1,148 +1,288 @@
-"""Intake, the choice of device and stream, and hand-back, with stand-ins for each library's arrays."""
+"""Intake, devices, streams, lifetimes and hand-back. Work is held back, so a missing wait gives a wrong answer."""
 
 import ctypes
-import sys
+import gc
+import weakref
 from collections import namedtuple
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-import jax
 import numpy as np
 import pytest
-import torch
 
 import nbconv
-from nbconv.cuda.runtime import driver, libraries
+from nbconv.cuda.runtime import cubins, driver, libraries
+from nbconv.cuda.runtime.toolkit import cuda
 from tests import reference
-from tests.backends import ON_A_GPU, backend_named
-from tests.cuda import stand_ins
+from tests.cuda.spying import counted
 from tests.helpers import assert_close, normal
+from tests.processes import words
 
-pytestmark = pytest.mark.skipif(ON_A_GPU, reason="the stand-ins lie in host memory")
+jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
+stand_ins = pytest.importorskip("tests.cuda.stand_ins")
+
+pytestmark = pytest.mark.softgpu
 
 RNG = np.random.default_rng(0)
-X, W = normal(RNG, (2, 2, 12), "f4")[..., ::2], normal(RNG, (3, 2, 2), "f4")
+X, W = normal(RNG, (2, 2, 6), "f4"), normal(RNG, (3, 2, 2), "f4")
 Y = reference.conv(X, W)
 
 
-@pytest.fixture(autouse=True)
-def events(monkeypatch):
-    """Each launch and wait, with its device and stream. Both must happen while that device is current."""
-    backend_named("numba")
-    found, active, launch = [], [], driver.launch
-
-    @contextmanager
-    def activated(device):
-        active.append(device)
-        yield
-        active.pop()
-
-    def note(what, device, stream):
-        assert active[-1] == device
-        found.append((what, device, stream))
-
-    def launch_and_note(kernel, grid, device, stream, job):
-        note("launch", device, stream)
-        launch(kernel, grid, device, stream, job)
-
-    def upload(values, device, stream):
-        assert active[-1] == device
-        return driver.cuda.to_device(values)
-
-    monkeypatch.setattr(driver, "activated", activated)
-    monkeypatch.setattr(driver, "launch", launch_and_note)
-    monkeypatch.setattr(driver, "upload", upload)
-    monkeypatch.setattr(driver, "synchronize", lambda device, stream: note("wait", device, stream))
-    return found
+def on(cupy, device, values):
+    with cupy.cuda.Device(device) as gpu:
+        array = cupy.asarray(values)
+        gpu.synchronize()
+    return array
 
 
-@pytest.fixture
-def cupy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", module := stand_ins.cupy_module({0: 0, 1: 77}))
-    return module
+def exported(array, stream):
+    return Exporter(array, array.__cuda_array_interface__ | {"stream": stream and stream.ptr}, stream)
 
 
-@pytest.fixture
-def tensor(monkeypatch):
-    def empty(shape, dtype, device, allocate=torch.empty):
-        assert device == stand_ins.Tensor.device
-        return allocate(shape, dtype=dtype).as_subclass(stand_ins.Tensor)
-
-    monkeypatch.setattr(torch, "empty", empty)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=50 + device.index))
-    return lambda values: torch.from_numpy(values).as_subclass(stand_ins.Tensor)
+class Exporter:
+    def __init__(self, array, interface, stream):
+        self.__cuda_array_interface__, self.kept = interface, (array, stream)
 
 
-def values_of(tensor):
-    return tensor.as_subclass(torch.Tensor).detach().numpy()
+@pytest.mark.parametrize("device", [0, 1])
+def test_cupy_on_each_gpu_and_its_current_stream(cupy, device):
+    x, w = on(cupy, device, -X), on(cupy, device, W)
+    with cupy.cuda.Device(device):
+        stream = cupy.cuda.Stream(non_blocking=True).use()
+    try:
+        nbconv.conv(x, w)
+        with cupy.cuda.Device(device):
+            x *= -1
+        y = nbconv.conv(x, w)
+        assert (type(y), y.device.id, cupy.cuda.Device().id) == (cupy.ndarray, device, 0)
+        with cupy.cuda.Device(device):
+            assert_close(y.get(), Y)
+    finally:
+        with cupy.cuda.Device(device):
+            stream.synchronize()
+            cupy.cuda.Stream.null.use()
 
 
-@pytest.fixture
-def jax_array(monkeypatch):
-    monkeypatch.setattr(jax.numpy, "empty", stand_ins.jax_empty)
-    device = namedtuple("Device", "local_hardware_id")(3)
-    return lambda values: stand_ins.JaxArray(values, device)
-
-
-def exported(values, stream):
-    return SimpleNamespace(__cuda_array_interface__=stand_ins.interface(values, stream=stream))
-
-
-@pytest.mark.parametrize(("device", "stream"), [(0, driver.LEGACY_STREAM), (1, 77)])
-def test_cupy(cupy, events, device, stream):
-    y = nbconv.conv(cupy.ndarray(X, device), cupy.ndarray(W, device))
-    assert (type(y), y.device.id) == (cupy.ndarray, device)
-    assert_close(y.values, Y)
-    assert events == [("launch", device, stream)]
-
-
-def test_two_gpus_are_refused(cupy, events):
+def test_two_gpus_are_refused(cupy):
     with pytest.raises(TypeError, match="w is on GPU 0, but x is on GPU 1"):
-        nbconv.conv(cupy.ndarray(X, 1), cupy.ndarray(W, 0))
-    assert not events
+        nbconv.conv(on(cupy, 1, X), on(cupy, 0, W))
 
 
-def test_a_layer_follows_its_input_to_each_gpu(cupy, events):
+def test_a_layer_follows_its_input_to_each_gpu(cupy):
     layer = nbconv.Conv(W)
     for device in (0, 1, 0):
-        assert_close(layer(cupy.ndarray(X, device)).values, Y)
-    assert [device for _, device, _ in events] == [0, 1, 0]
+        assert_close(layer(on(cupy, device, X)).get(), Y)
     assert len(layer._kept) == 2
 
 
-def test_torch(tensor, events):
-    y = nbconv.conv(tensor(X), tensor(W))
+def test_the_first_use_of_another_gpu_leaves_the_context_alone():
+    script = """
+        import cupy, nbconv, types
+        from cuda.bindings.driver import cuCtxGetCurrent
+        with cupy.cuda.Device(1):
+            x = cupy.ones((1, 1, 4), "f4")
+        cupy.ones(1)
+        before = int(cuCtxGetCurrent()[1])
+        nbconv.conv(x, x)
+        foreign = types.SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+        y = nbconv.conv(foreign, foreign)
+        print(before != 0, int(cuCtxGetCurrent()[1]) == before)
+    """
+    assert words("-c", script) == ["True", "True"]
+
+
+def test_a_fresh_thread_touches_only_the_datas_gpu(cupy):
+    x, w = (exported(on(cupy, 1, values), None) for values in (X, W))
+
+    def run():
+        return nbconv.conv(x, w), int(driver.api.cuCtxGetCurrent()[1])
+
+    with ThreadPoolExecutor(1) as pool:
+        y, context = pool.submit(run).result()
+    assert (context, driver.device_of(y.device_ctypes_pointer.value)) == (0, 1)
+    with driver.activated(1):
+        assert_close(y.copy_to_host(), Y)
+
+
+def test_other_streams_are_followed_and_then_follow_without_a_wait(cupy):
+    first, second = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+    x, w = on(cupy, 0, X), on(cupy, 0, -W)
+    nbconv.conv(exported(x, first), exported(w, second))
+    cupy.cuda.Device().synchronize()
+    out = on(cupy, 0, np.zeros(Y.shape, "f4"))
+    for _ in range(2):
+        with second:
+            w *= -1
+        with counted() as counts:
+            nbconv.conv(exported(x, first), exported(w, second), out=exported(out, first))
+        with second:
+            w *= -1
+        second.synchronize()
+        assert_close(out.get(first), Y)
+    assert counts["waits"] == 0
+
+
+def test_a_result_keeps_a_foreign_stream_alive(cupy):
+    x = exported(on(cupy, 0, X), cupy.cuda.Stream(non_blocking=True))
+    lender, handle = weakref.ref(x), x.__cuda_array_interface__["stream"]
+    y = nbconv.conv(x, exported(on(cupy, 0, W), None))
+    del x
+    gc.collect()
+    assert lender() is not None
+    assert y.__cuda_array_interface__["stream"] == handle
+    assert_close(y.copy_to_host(), Y)
+
+
+def test_a_result_in_flight_names_its_stream(cupy):
+    y = nbconv.conv(cuda.to_device(X), cuda.to_device(W))
+    assert y.__cuda_array_interface__["stream"] == driver.LEGACY_STREAM
+    with cupy.cuda.Stream(non_blocking=True):
+        assert_close(cupy.asarray(y).get(), Y)
+
+
+def test_numba_arrays_keep_their_stream():
+    stream = cuda.stream()
+    y = nbconv.conv(*(cuda.to_device(values, stream=stream) for values in (X, W)))
+    assert y.stream is stream
+    assert_close(y.copy_to_host(), Y)
+
+
+def test_tables_and_weights_outlast_their_work(cupy, monkeypatch):
+    monkeypatch.setattr("nbconv.dispatch.calls._programs", programs := {})
+    freed, free = [], driver.api.cuMemFree
+    x, stream = on(cupy, 0, X), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        layer = nbconv.Conv(W)
+        y = layer(x)
+        monkeypatch.setattr(driver.api, "cuMemFree", lambda address: (freed.append(stream.done), free(address)))
+        with counted() as counts:
+            del layer
+            programs.clear()
+            gc.collect()
+        assert len(freed) >= 2
+        assert counts["waits"] >= 2 * len(freed)  # Softgpu counts the free itself as one.
+        assert_close(y.get(), Y)
+
+
+@pytest.mark.parametrize("library", ["numba", "cupy"])
+def test_a_repeated_call_neither_waits_nor_allocates(cupy, library):
+    place = cuda.to_device if library == "numba" else cupy.asarray
+    x, w, out = place(X), place(W), place(np.zeros((2, 3, 7), "f4"))
+    for _ in range(2):
+        with counted() as counts:
+            nbconv.conv(x, w, padding=1, padding_mode="reflect", out=out)  # which needs a temporary
+    assert [counts[name] for name in ("launches", "allocations", "copies", "waits")] == [2, 0, 0, 0]
+
+
+def test_streams_do_not_share_temporaries(cupy):
+    streams, w = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)], exported(on(cupy, 0, W), None)
+    models = [libraries.describe("x", exported(on(cupy, 0, X), stream)) for stream in streams]
+    first, second, again = (libraries.NUMBA.scratch(model, 0, 64)[1] for model in [*models, models[0]])
+    assert first == again != second
+    y = nbconv.conv(models[0].owner, w, padding=9, padding_mode="reflect")  # which needs more
+    assert_close(y.copy_to_host(), reference.conv(X, W, padding=9, padding_mode="reflect"))
+
+
+def test_a_second_process_compiles_nothing():
+    script = """
+        import sys, cupy, nbconv, nbconv.cuda.runtime.kernels as kernels
+        if sys.argv[1:]:
+            kernels.Kernel.compiled = None
+        x = cupy.ones((1, 1, 4), "f4")
+        print(nbconv.conv(x, x).item())
+    """
+    assert words("-c", script) == words("-c", script, "again") == ["4.0"]
+
+
+def test_damaged_and_unwritable_caches(tmp_path, monkeypatch):
+    monkeypatch.setenv("NBCONV_CUDA_CACHE_DIR", str(tmp_path))
+    assert cubins.cached("key", lambda: (b"a\0b", "entry")) == cubins.cached("key", None) == (b"a\0b", "entry")
+    (file,) = cubins.folders()[0].iterdir()
+    file.write_bytes(file.read_bytes()[:-1])
+    assert cubins.cached("key", lambda: (b"new", "entry")) == cubins.cached("key", None) == (b"new", "entry")
+    monkeypatch.setenv("NBCONV_CUDA_CACHE_DIR", str(file))
+    assert cubins.cached("key", lambda: (b"unkept", "entry")) == (b"unkept", "entry")
+
+
+@pytest.fixture
+def tensors(cupy, monkeypatch):
+    """Makes tensors on GPU 1, and reads them on PyTorch's stream there."""
+    with cupy.cuda.Device(1):
+        stream, memory = cupy.cuda.Stream(non_blocking=True), {}
+
+    def make(values):
+        array = on(cupy, 1, values)
+        memory[array.data.ptr] = array
+        return stand_ins.tensor_over(array)
+
+    def empty(shape, dtype, device):
+        assert device == stand_ins.Tensor.device
+        return make(torch.zeros(shape, dtype=dtype).numpy())
+
+    def read(tensor):
+        with cupy.cuda.Device(1):
+            return memory[tensor.data_ptr()].get(stream)
+
+    monkeypatch.setattr(torch, "empty", empty)
+    monkeypatch.setattr(torch.cuda, "current_stream", {1: SimpleNamespace(cuda_stream=stream.ptr)}.__getitem__)
+    yield SimpleNamespace(make=make, read=read)
+    stream.synchronize()
+
+
+def test_torch(tensors):
+    x = tensors.make(np.repeat(X, 2, -1))[..., ::2]
+    y = nbconv.conv(x, tensors.make(W))
     assert type(y) is stand_ins.Tensor
-    assert_close(values_of(y), Y)
-    assert events == [("launch", 1, 51)]
+    assert_close(tensors.read(y), Y)
     version = y._version
-    assert nbconv.conv(tensor(X), tensor(-W), out=y) is y
+    assert nbconv.conv(x, tensors.make(-W), out=y) is y
     assert y._version > version
-    assert_close(values_of(y), -Y)
+    assert_close(tensors.read(y), -Y)
 
 
-def test_a_lazily_conjugated_tensor(tensor):
+def test_a_lazily_conjugated_tensor_is_resolved(tensors):
     x = X * np.complex64(1 + 2j)
-    assert_close(values_of(nbconv.conv(tensor(x).conj(), tensor(W))), reference.conv(x.conj(), W))
+    described = libraries.describe("x", torch.from_numpy(x).as_subclass(stand_ins.Tensor).conj())
+    np.testing.assert_array_equal(described.outline(), x.conj())  # This one lies on the host.
 
 
-def test_tensors_that_require_grad(tensor):
-    x, w = tensor(X), tensor(W).requires_grad_()
+def test_tensors_that_require_grad(tensors):
+    x, w = tensors.make(X), tensors.make(W).requires_grad_()
     y = nbconv.conv(x, w)
     assert y.requires_grad
-    assert_close(values_of(y), Y)
+    assert_close(tensors.read(y), Y)
     with pytest.raises(TypeError, match="w requires grad"):
         nbconv.Conv(w)
     with pytest.raises(TypeError, match="x must hold"):
-        nbconv.conv(x.to(torch.bfloat16), w.detach())
+        nbconv.conv(x.view(torch.bfloat16), w.detach())
 
 
-def test_jax(jax_array, events):
+def test_a_shape_has_no_say_in_the_library(cupy, tensors):
+    dy = Y.astype("f4")
+    dx = nbconv.conv_backward(tensors.make(dy), X.shape, on(cupy, 1, W), wrt="x").x
+    assert type(dx) is stand_ins.Tensor
+    assert_close(tensors.read(dx), reference.conv_backward(dy, X, W)[0])
+
+
+@pytest.fixture
+def jax_array(cupy, monkeypatch):
+    placed, defaults = namedtuple("Device", "local_hardware_id")(1), []
+
+    def empty(shape, dtype, device):
+        assert defaults.pop() == device == placed
+        return stand_ins.JaxArray(on(cupy, 1, np.zeros(shape, jax.dtypes.canonicalize_dtype(dtype))), device)
+
+    monkeypatch.setattr(jax.numpy, "empty", empty)
+    monkeypatch.setattr(jax, "default_device", lambda device: defaults.append(device) or cupy.cuda.Device(1))
+    return lambda values: stand_ins.JaxArray(on(cupy, 1, values), placed)
+
+
+def test_jax(cupy, jax_array):
     x = jax_array(X)
     y = nbconv.conv(x, jax_array(W))
     assert y.devices() == x.devices()
-    assert_close(y.values, Y)
-    assert events == [("launch", 3, driver.LEGACY_STREAM), ("wait", 3, driver.LEGACY_STREAM)]
+    with cupy.cuda.Device(1):  # JAX's streams wait for no other.
+        assert_close(y.values.get(cupy.cuda.Stream(non_blocking=True)), Y)
     with pytest.raises(ValueError, match="out is read-only"):
         nbconv.conv(x, jax_array(W), out=y)
 
@@ -150,7 +290,7 @@ def test_jax(jax_array, events):
 def test_jax_without_64_bit_types(jax_array):
     with jax.enable_x64(False):
         _, indices = nbconv.max_pool(jax_array(X), 6, return_indices=True)
-    np.testing.assert_array_equal(indices.values, X.argmax(-1, keepdims=True).astype("i4"), strict=True)
+    np.testing.assert_array_equal(indices.values.get(), X.argmax(-1, keepdims=True).astype("i4"), strict=True)
 
 
 @pytest.mark.parametrize("shape", [(), (3, 2)])
@@ -162,34 +302,3 @@ def test_real_jax_lends_fresh_buffers_of_full_width(shape):
         assert (first.dtype, address != other) == ("i8", True)
         ctypes.memmove(address, np.full(shape, 7).tobytes(), first.nbytes)
         np.testing.assert_array_equal(libraries._JAX.finished(first), np.full(shape, 7, "i4"), strict=True)
-
-
-def test_numba_arrays_keep_their_stream(events):
-    stream = SimpleNamespace(handle=9)
-    x, w = (driver.cuda.to_device(values.copy()).bind(stream) for values in (X, W))
-    y = nbconv.conv(x, w)
-    assert y.stream is stream
-    assert_close(y.copy_to_host(), Y)
-    assert events == [("launch", 0, 9)]
-
-
-@pytest.mark.parametrize(
-    ("x_stream", "w_stream", "expected"),
-    [
-        (None, None, [("launch", 0, 1)]),
-        (2, None, [("launch", 0, 2)]),
-        (5, 5, [("launch", 0, 5)]),
-        (5, 6, [("wait", 0, 6), ("launch", 0, 5), ("wait", 0, 5)]),
-    ],
-)
-def test_the_interfaces_streams(events, x_stream, w_stream, expected):
-    assert_close(nbconv.conv(exported(X, x_stream), exported(W, w_stream)).copy_to_host(), Y)
-    assert events == expected
-
-
-def test_a_shape_has_no_say_in_the_library(cupy, tensor, events):
-    dy = Y.astype("f4")
-    dx = nbconv.conv_backward(tensor(dy), X.shape, cupy.ndarray(W, 1), wrt="x").x
-    assert type(dx) is stand_ins.Tensor
-    assert_close(values_of(dx), reference.conv_backward(dy, X, W)[0])
-    assert events == [("wait", 1, 77), ("launch", 1, 51), ("wait", 1, 51)]

@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 
 from nbconv.core import tables
+from nbconv.core.lowering import phase_filter
+from nbconv.core.phases import Phases, positions
 from nbconv.core.program import Addend, Epilogue, Filter
 from nbconv.core.shapes import Axis, ConvGeometry, narrowed
 from nbconv.core.tables import Taps
 from nbconv.core.views import View
+from nbconv.cuda.contraction import depthwise
 from nbconv.cuda.contraction.dimensions import PADDING_BITS, Contraction, Finish, dimension
 from nbconv.cuda.contraction.products import contract
 from nbconv.cuda.resample.separable import narrowed_to, resample
 from nbconv.cuda.runtime.steps import Steps
-from nbconv.cuda.staging import offsets, readable, slabs, stretches, temporary_like, writable
+from nbconv.cuda.staging import is_native, offsets, readable, slabs, stretches, temporary_like, writable
 
 _ALL = slice(None)
+_MOST_PHASES = 4096
 
 
 def _check(steps: Steps, algorithm: str) -> None:
@@ -93,29 +97,34 @@ def _boxes(axes: Sequence[Axis], x: View, y: View) -> Iterator[tuple[Sequence[sl
 
 def _correlate(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> None:
     """On native views, with weights `(groups, filters, channels, *kernel)`."""
+    if depthwise.applies(geometry, x, out, epilogue):
+        depthwise.correlate(steps, geometry, x, w, out, epilogue)
+        return
     for box, axes, source, target in _boxes(geometry.axes, x, out):
         addend = epilogue.addend and Addend(*narrowed_to(box, *epilogue.addend))
-        _correlate_box(steps, geometry._replace(axes=axes), source, w, target, epilogue._replace(addend=addend))
+        with steps.scope():
+            local = geometry._replace(axes=axes)
+            contract(steps, _correlation(steps, local, source, w, target, epilogue._replace(addend=addend)))
 
 
-def _correlate_box(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> None:
+def _correlation(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> Contraction:
+    """It may use temporaries of the enclosing scope."""
     _, groups, channels, filters, axes = geometry
-    with steps.scope():
-        x, pixels, taps = _windows(steps, axes, x)
-        addend, read, beta = _fusable(steps, epilogue.addend) if epilogue.addend else (None, [], 0)
-        by_group, within = zip(
-            *(_channels(view, groups) for view in (x, out, addend)), _channels(epilogue.bias, groups, 0), strict=True
-        )
-        layers = [dimension(groups, by_group[0], offsets(w, 0), 0, 0, *by_group[1:])]
-        columns = dimension(filters, 0, offsets(w, 1), 0, 0, *within[1:])
-        rows = [dimension(x.shape[0], offsets(x, 0), out=offsets(out, 0), addend=offsets(addend, 0))]
-        depth = [dimension(channels, within[0], offsets(w, 2))]
-        for number in range(len(axes)):
-            added = offsets(addend, 2 + number)[read[number]] if addend else 0
-            rows.append(dimension(**pixels[number], out=offsets(out, 2 + number), addend=added))
-            depth.append(dimension(**taps[number], b=offsets(w, 3 + number)))
-        finish = Finish(1, beta, epilogue.bias is not None, epilogue.activation.kind)
-        contract(steps, Contraction(layers, rows, columns, depth, x, w, out, addend, epilogue.bias, finish))
+    x, pixels, taps = _windows(steps, axes, x)
+    addend, read, beta = _fusable(steps, epilogue.addend) if epilogue.addend else (None, [], 0)
+    by_group, within = zip(
+        *(_channels(view, groups) for view in (x, out, addend)), _channels(epilogue.bias, groups, 0), strict=True
+    )
+    layers = [dimension(groups, by_group[0], offsets(w, 0), 0, 0, *by_group[1:])]
+    columns = dimension(filters, 0, offsets(w, 1), 0, 0, *within[1:])
+    rows = [dimension(x.shape[0], offsets(x, 0), out=offsets(out, 0), addend=offsets(addend, 0))]
+    depth = [dimension(channels, within[0], offsets(w, 2))]
+    for number in range(len(axes)):
+        added = offsets(addend, 2 + number)[read[number]] if addend else 0
+        rows.append(dimension(**pixels[number], out=offsets(out, 2 + number), addend=added))
+        depth.append(dimension(**taps[number], b=offsets(w, 3 + number)))
+    finish = Finish(1, beta, epilogue.bias is not None, epilogue.activation.kind)
+    return Contraction(layers, rows, columns, depth, x, w, out, addend, epilogue.bias, finish)
 
 
 def _of_samples(steps: Steps, epilogue: Epilogue, samples: slice) -> Epilogue:
@@ -134,6 +143,34 @@ def conv(
                 _correlate(
                     steps, geometry, readable(steps, x[samples]), weights, y, _of_samples(steps, epilogue, samples)
                 )
+
+
+def conv_phases(
+    steps: Steps, phases: Phases, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+) -> bool:
+    """All phases are one batch of contractions, unless some need copies or stretches of their own."""
+    if not 1 < math.prod(map(len, phases.by_axis)) <= _MOST_PHASES or epilogue.addend:
+        return False
+    combinations = phases.combinations()
+    geometries = list(map(phases.dense, combinations))
+    if any(_needs_padded_copy(each.axes) or len(stretches(each.output_shape[2:])) > 1 for each in geometries):
+        return False
+    # Converting only some phases' positions would take a launch for each.
+    is_whole = not phases.leave_gaps
+    if not (is_whole or is_native(out, steps.real)):
+        return False
+    _check(steps, algorithm)
+    with steps.scope():
+        w = Filter(readable(steps, w.weights))
+        for samples in slabs(steps, dy, out):
+            with writable(steps, out[samples]) as dx:
+                source, finish = readable(steps, dy[samples]), _of_samples(steps, epilogue, samples)
+                batch = (
+                    _correlation(steps, geometry, source, phase_filter(w, each).weights, positions(dx, each), finish)
+                    for geometry, each in zip(geometries, combinations, strict=True)
+                )
+                contract(steps, *batch)
+    return True
 
 
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:

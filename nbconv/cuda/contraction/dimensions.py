@@ -15,7 +15,7 @@ import numpy as np
 
 from nbconv.core.views import View
 from nbconv.cuda.activation import activator
-from nbconv.cuda.runtime.driver import device_function
+from nbconv.cuda.runtime.intrinsics import device_function
 from nbconv.cuda.runtime.kernels import Element, Unsigned
 
 Dimension: TypeAlias = np.ndarray

@@ -9,7 +9,7 @@ import numpy as np
 from nbconv.core.views import DType, View
 from nbconv.cuda.contraction.dimensions import ADDEND, BIAS, OUT, Contraction, Dimension, Finish, count, dimension, step
 from nbconv.cuda.contraction.thin import Threading
-from nbconv.cuda.contraction.tiled import Tiling
+from nbconv.cuda.contraction.tiled import Tiling, tile_for
 from nbconv.cuda.elementwise import combine
 from nbconv.cuda.runtime.kernels import FLOATS
 from nbconv.cuda.runtime.steps import Steps
@@ -24,12 +24,8 @@ def is_dense(whole: Contraction) -> bool:
     return wide_enough and whole.element in FLOATS
 
 
-def contract(steps: Steps, whole: Contraction) -> None:
-    """A long sum is split into parts, which a second contraction adds in a fixed order and finishes."""
-    plan = Tiling(whole) if is_dense(whole) else Threading(whole)
-    if plan.parts == 1:
-        plan.launch(steps, whole, 0)
-        return
+def _split(steps: Steps, whole: Contraction, part_count: int) -> tuple[Contraction, Contraction, int]:
+    """One contraction that writes partial sums, one that finishes them, and the distance between the parts."""
     outputs = [*whole.layers, *whole.rows, whole.columns]
     writing, reading, size = list(outputs), [], 1
     for number in sorted(range(len(outputs)), key=lambda number: step(outputs[number], OUT)):
@@ -38,14 +34,33 @@ def contract(steps: Steps, whole: Contraction) -> None:
         writing[number][:, OUT] = packed
         reading.append(dimension(len(table), packed, out=table[:, OUT], addend=table[:, ADDEND], bias=table[:, BIAS]))
         size *= len(table)
+    parts, layers = steps.temporary((part_count, size), dtype=np.dtype(whole.element)), len(whole.layers)
+    depth = [dimension(part_count, offsets(parts, 0))]
+    return (
+        Contraction(writing[:layers], writing[layers:-1], writing[-1], whole.depth, whole.a, whole.b, parts),
+        whole._replace(layers=[], rows=reading, columns=dimension(1), depth=depth, a=parts, b=np.ones(1)),
+        size,
+    )
+
+
+def contract(steps: Steps, *batch: Contraction) -> None:
+    """A long sum is split into parts, which a second contraction adds in a fixed order and finishes.
+
+    A batch shares its launches. Its members have the same columns and finish, and are parts of the same arrays.
+    """
+    largest = max(batch, key=lambda whole: count(whole.rows) * count(whole.depth))
+    tile = tile_for(largest, len(batch)) if is_dense(largest) else None
+    plans: list[Tiling | Threading] = [
+        Tiling(whole, tile, len(batch)) if tile else Threading(whole, len(batch)) for whole in batch
+    ]
+    if all(plan.parts == 1 for plan in plans):
+        plans[0].launch(steps, largest.element, [plan.work(whole, 0) for plan, whole in zip(plans, batch, strict=True)])
+        return
     with steps.scope():
-        parts, layers = steps.temporary((plan.parts, size), dtype=np.dtype(whole.element)), len(whole.layers)
-        split = Contraction(writing[:layers], writing[layers:-1], writing[-1], whole.depth, whole.a, whole.b, parts)
-        plan.launch(steps, split, size)
-        depth = [dimension(plan.parts, offsets(parts, 0))]
-        contract(
-            steps, whole._replace(layers=[], rows=reading, columns=dimension(1), depth=depth, a=parts, b=np.ones(1))
-        )
+        splits = [_split(steps, whole, plan.parts) for plan, whole in zip(plans, batch, strict=True)]
+        work = [plan.work(partial, size) for plan, (partial, _, size) in zip(plans, splits, strict=True)]
+        plans[0].launch(steps, largest.element, work)
+        contract(steps, *(finishing for _, finishing, _ in splits))
 
 
 def _multiply(steps: Steps, dtype: DType, a: View, b: View, c: View, out: View, alpha: Any, beta: Any) -> None:

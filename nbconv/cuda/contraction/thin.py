@@ -4,7 +4,7 @@ A thread sums 4 rows by 1 or 4 columns in registers, and leaves the reuse betwee
 follow the result's order in memory; where the depth is what lies together, they first share it out as *lanes*.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,10 +26,12 @@ from nbconv.cuda.contraction.dimensions import (
     step,
     storer,
 )
-from nbconv.cuda.runtime.driver import THREADS, cuda, device_function
-from nbconv.cuda.runtime.intrinsics import advanced, load4, unrolled
+from nbconv.cuda.runtime.driver import THREADS
+from nbconv.cuda.runtime.intrinsics import advanced, device_function, load4, unrolled
 from nbconv.cuda.runtime.kernels import FLOATS, Divisor, Elements, Index, Indices, Kernel, Variant, divider, variants
+from nbconv.cuda.runtime.launches import Work
 from nbconv.cuda.runtime.steps import Steps
+from nbconv.cuda.runtime.toolkit import cuda
 
 _WARP = 32
 _BUSY_THREADS = 1 << 17
@@ -56,6 +58,7 @@ class Job(NamedTuple):
     column_blocks: Divisor
     lanes: Divisor
     inner_place_count: Divisor
+    stripes: Index
     part_stride: Index
     finish: Finish
 
@@ -124,7 +127,7 @@ def _build(variant: Variant) -> Callable[[Job], None]:
                     for j in range(columns):
                         sums[i * columns + j] += value * weights[j]
                 inner = index(inner + job.lanes.value)
-            outer = index(outer + cuda.gridDim.y)
+            outer = index(outer + job.stripes)
 
         out = index(target[0] + (cuda.blockIdx.y * job.lanes.value + lane) * job.part_stride)
         store_rows((job, (out, target[1], target[2], target[3]), first_column, sums))
@@ -132,17 +135,18 @@ def _build(variant: Variant) -> Callable[[Job], None]:
     return thin
 
 
-KERNEL = Kernel(_build, [*variants(FLOATS, [1, 4]), Variant(np.int64, np.int64, 4)])
+KERNEL = Kernel(_build, [*variants(FLOATS, [1, 4]), Variant(np.int64, np.int64, 4)], takes_batches=True)
 
 
 class Threading:
     """How a contraction is shared among threads. Each of its `parts` sums a share of the depth."""
 
-    def __init__(self, whole: Contraction) -> None:
+    def __init__(self, whole: Contraction, batch: int) -> None:
+        """`batch` such contractions share the launch."""
         self._width = 1 if len(whole.columns) == 1 and whole.element in FLOATS else 4
         threads = count(whole.layers) * ceil_div(count(whole.rows), 4) * ceil_div(len(whole.columns), self._width)
         depth, terms = in_memory_order(whole.depth, A), count(whole.depth)
-        wanted = min(_BUSY_THREADS // threads, terms // _LEAST_DEPTH) if terms >= _LEAST_SPLIT_DEPTH else 1
+        wanted = min(_BUSY_THREADS // (threads * batch), terms // _LEAST_DEPTH) if terms >= _LEAST_SPLIT_DEPTH else 1
         wanted = max(wanted, ceil_div(terms, _MOST_DEPTH))
         nearest = min((step(table, A) for table in (*whole.layers, *whole.rows)), default=np.inf)
         # Lanes also fill a warp that would otherwise have few places.
@@ -156,7 +160,7 @@ class Threading:
         self._outer_depth, self._inner_depth = outer[:, :OUT], inner[:, :OUT]
         self.parts = self._stripes * self._lanes
 
-    def launch(self, steps: Steps, whole: Contraction, part_stride: int) -> None:
+    def work(self, whole: Contraction, part_stride: int) -> Work:
         # A thread's four rows are spread along the longest dimension, so that neighbours still read together.
         longest, *others = sorted(in_memory_order(whole.rows, OUT) or [dimension(1)], key=len, reverse=True)
         quads = ceil_div(len(longest), 4)
@@ -184,8 +188,11 @@ class Threading:
             column_blocks=Divisor.of(columns // self._width),
             lanes=Divisor.of(self._lanes),
             inner_place_count=Divisor.of(len(inner)),
+            stripes=self._stripes,
             part_stride=part_stride,
             finish=whole.finish,
         )
-        blocks = ceil_div(threads, THREADS) * columns // self._width
-        steps.launch(KERNEL, whole.element, job, blocks, self._stripes, self._width)
+        return Work(job, ceil_div(threads, THREADS) * columns // self._width, self._stripes)
+
+    def launch(self, steps: Steps, element: Any, batch: Sequence[Work]) -> None:
+        steps.launch(KERNEL, element, batch, self._width)

@@ -13,23 +13,25 @@ import numpy as np
 
 from nbconv.core.shapes import ceil_div
 from nbconv.core.views import View
-from nbconv.cuda.runtime.driver import THREADS, cuda
+from nbconv.cuda.resample.sums import ARGMAX, LONG_SUM, MAX, MOST_SHORT_TAPS, SUM, compensated, corrected
+from nbconv.cuda.runtime.driver import THREADS
 from nbconv.cuda.runtime.intrinsics import advanced, load4
 from nbconv.cuda.runtime.kernels import (
     FLOATS,
     Divisor,
+    Doubles,
     Elements,
     Index,
     Indices,
     Kernel,
     Longs,
+    Unsigned,
     Variant,
     divider,
     variants,
 )
 from nbconv.cuda.runtime.steps import Steps
-
-SUM, MAX, ARGMAX = "sum", "max", "argmax"
+from nbconv.cuda.runtime.toolkit import cuda
 
 
 class Line(NamedTuple):
@@ -40,6 +42,7 @@ class Line(NamedTuple):
     sources: np.ndarray  # of each tap
     weights: np.ndarray
     labels: np.ndarray  # each tap's share of a flat index
+    divisors: np.ndarray  # of each output
 
 
 class Job(NamedTuple):
@@ -51,6 +54,9 @@ class Job(NamedTuple):
     sources: Indices
     weights: Elements
     labels: Indices
+    divisors: Elements  # beside `windows`
+    long_divisors: Doubles  # instead, for LONG_SUM
+    divides: Unsigned
     threads: Index
     lanes: Divisor  # sets of planes that lie closer together than pixels do
     width: Divisor
@@ -60,11 +66,12 @@ class Job(NamedTuple):
 
 def _build(variant: Variant) -> Callable[[Job], None]:
     element, index, mode = variant
-    divide, is_sum, is_argmax = divider(variant), mode == SUM, mode == ARGMAX
-    start = element(-math.inf if mode == MAX else 0)
+    divide, is_sum, is_long, is_argmax = divider(variant), mode in (SUM, LONG_SUM), mode == LONG_SUM, mode == ARGMAX
+    carrier = np.float64 if is_long else element
+    start = carrier(-math.inf if mode == MAX else 0)
 
     def gather(job: Job) -> None:
-        results = cuda.local.array(4, element)
+        results, errors = cuda.local.array(4, carrier), cuda.local.array(4, carrier)
         winners = cuda.local.array(4, index)
         thread = index(cuda.blockIdx.x * index(THREADS) + cuda.threadIdx.x)
         if thread >= job.threads:
@@ -76,22 +83,26 @@ def _build(variant: Variant) -> Callable[[Job], None]:
         entry = index(8 * (rest * job.lanes.value + lane))
         planes = load4(job.planes, entry)
         first_k, stop_k, target_k, _ = load4(job.windows, index(4 * column))
-        first_j, stop_j, target_j, _ = load4(job.windows, index(4 * (job.width.value + row)))
-        i, stop_i, target_i, _ = load4(job.windows, index(4 * (job.width.value + job.height.value + layer)))
+        row, layer = index(job.width.value + row), index(job.width.value + job.height.value + layer)
+        first_j, stop_j, target_j, _ = load4(job.windows, index(4 * row))
+        i, stop_i, target_i, _ = load4(job.windows, index(4 * layer))
         for plane in range(4):
-            results[plane], winners[plane] = start, -1
+            results[plane], errors[plane], winners[plane] = start, 0, -1
 
         while i < stop_i:
             j = first_j
             while j < stop_j:
                 k, line = first_k, index(job.sources[i] + job.sources[j])
-                line_weight = job.weights[i] * job.weights[j] if is_sum else start
+                line_weight = carrier(job.weights[i]) * job.weights[j] if is_sum else start
                 line_label = index(job.labels[i] + job.labels[j]) if is_argmax else index(0)
                 while k < stop_k:
                     x = advanced(job.x, index(line + job.sources[k]))
                     for plane in range(4):
                         value, best = advanced(x, planes[plane])[0], results[plane]
-                        if is_sum:
+                        if is_long:
+                            term = line_weight * job.weights[k] * value
+                            results[plane], errors[plane] = compensated(best, errors[plane], term)
+                        elif is_sum:
                             results[plane] = best + line_weight * job.weights[k] * value
                         elif not is_argmax:
                             results[plane] = value if (value > best) | (value != value) else best
@@ -101,6 +112,13 @@ def _build(variant: Variant) -> Callable[[Job], None]:
                 j = index(j + 1)
             i = index(i + 1)
 
+        if is_long:
+            divisor = job.long_divisors[layer] * job.long_divisors[row] * job.long_divisors[column]
+            for plane in range(4):
+                results[plane] = corrected(results[plane], errors[plane]) / divisor
+        elif is_sum and job.divides:
+            for plane in range(4):
+                results[plane] /= job.divisors[layer] * job.divisors[row] * job.divisors[column]
         targets = load4(job.planes, entry + 4)
         for plane in range(4):
             target = index(targets[plane] + target_i + target_j + target_k)
@@ -114,10 +132,13 @@ def _build(variant: Variant) -> Callable[[Job], None]:
 
 KERNEL = Kernel(
     _build,
-    [*variants(FLOATS, [SUM, MAX, ARGMAX]), *(Variant(wide, np.int64, ARGMAX) for wide in (np.int64, np.uint64))],
+    [
+        *variants(FLOATS, [SUM, LONG_SUM, MAX, ARGMAX]),
+        *(Variant(wide, np.int64, ARGMAX) for wide in (np.int64, np.uint64)),
+    ],
 )
 
-_UNIT = Line(np.arange(2), np.zeros(1, int), np.zeros(1, int), np.ones(1), np.zeros(1, int))
+_UNIT = Line(np.arange(2), np.zeros(1, int), np.zeros(1, int), np.ones(1), np.zeros(1, int), np.ones(1))
 
 
 def _product(outer: Line, inner: Line) -> Line:
@@ -134,6 +155,7 @@ def _product(outer: Line, inner: Line) -> Line:
         np.add.outer(outer.sources, inner.sources).ravel()[order],
         np.outer(outer.weights, inner.weights).ravel()[order],
         np.add.outer(outer.labels, inner.labels).ravel()[order],
+        np.outer(outer.divisors, inner.divisors).ravel(),
     )
 
 
@@ -151,6 +173,9 @@ def gather(steps: Steps, mode: str, x: View, out: View, planes: np.ndarray, line
         windows.append(np.stack([axis.starts[:-1] + taps, axis.starts[1:] + taps, axis.targets, axis.targets], 1))
         taps += len(axis.sources)
     threads = len(sets) * lanes * math.prod(map(len, windows))
+    if mode == SUM and math.prod(int(np.diff(axis.starts).max()) for axis in axes) > MOST_SHORT_TAPS:
+        mode = LONG_SUM
+    divides = any((axis.divisors != 1).any() for axis in axes)
 
     def joined(field: str, is_used: bool = True) -> Any:
         return np.concatenate([getattr(axis, field) for axis in axes]) if is_used else None
@@ -162,8 +187,11 @@ def gather(steps: Steps, mode: str, x: View, out: View, planes: np.ndarray, line
         planes=sets.swapaxes(-1, -2),
         windows=np.concatenate(windows),
         sources=joined("sources"),
-        weights=joined("weights", mode == SUM),
+        weights=joined("weights", mode in (SUM, LONG_SUM)),
         labels=joined("labels", mode == ARGMAX),
+        divisors=joined("divisors", mode == SUM and divides),
+        long_divisors=joined("divisors", mode == LONG_SUM),
+        divides=divides,
         threads=threads,
         lanes=Divisor.of(lanes),
         width=Divisor.of(len(windows[0])),

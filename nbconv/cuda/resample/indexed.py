@@ -14,10 +14,11 @@ from nbconv.core.program import Move
 from nbconv.core.views import View
 from nbconv.cuda.elementwise import combine
 from nbconv.cuda.planes import Strides, Walk, walker
-from nbconv.cuda.runtime.driver import THREADS, cuda
+from nbconv.cuda.runtime.driver import THREADS
 from nbconv.cuda.runtime.intrinsics import atomic_exchange, atomic_max
 from nbconv.cuda.runtime.kernels import FLOATS, Elements, Index, Kernel, Longs, Unsigned, Variant, variants
 from nbconv.cuda.runtime.steps import Steps
+from nbconv.cuda.runtime.toolkit import cuda
 from nbconv.cuda.staging import readable, slabs, writable
 
 _LONG = np.dtype(np.int64)

@@ -11,7 +11,9 @@ from nbconv.core import tables
 from nbconv.core.shapes import Axis
 from nbconv.core.tables import Taps
 from nbconv.core.views import View
-from nbconv.cuda.resample.gather import ARGMAX, MAX, SUM, Line, gather
+from nbconv.cuda.resample import periodic, windows
+from nbconv.cuda.resample.gather import Line, gather
+from nbconv.cuda.resample.sums import ARGMAX, LONG_SUM, MAX, SUM
 from nbconv.cuda.runtime.steps import Steps
 from nbconv.cuda.staging import offsets, readable, slabs, stretches, temporary_like, writable
 
@@ -33,37 +35,47 @@ def _planes(x: View, out: View, leading: int) -> np.ndarray:
 
 
 def _line(taps: Taps, sources: Any, targets: Any, label_step: int = 0) -> Line:
-    return Line(taps.starts, targets, sources[taps.sources], taps.divided_weights, taps.sources * label_step)
+    divisors = np.ones(taps.output_size) if taps.divisors is None else taps.divisors
+    return Line(taps.starts, targets, sources[taps.sources], taps.weights, taps.sources * label_step, divisors)
 
 
-def _apply(steps: Steps, mode: str, x: View, taps: Sequence[Taps], out: View) -> None:
+def _apply(steps: Steps, mode: str, x: View, taps: Sequence[Taps], out: View, is_long: bool = False) -> None:
     lines = [
         _line(along, offsets(x, axis), offsets(out, axis), math.prod(x.shape[axis + 1 :]))
         for axis, along in enumerate(taps, 2)
     ]
-    gather(steps, mode, x, out, _planes(x, out, 2), lines)
+    gather(steps, LONG_SUM if is_long and mode == SUM else mode, x, out, _planes(x, out, 2), lines)
 
 
 def _in_two_passes(taps: Taps) -> tuple[Taps, Taps]:
-    """The first deals each window's taps out among several outputs, and the second joins those."""
-    shares, counts = math.isqrt(taps.most), np.diff(taps.starts)
-    owners = np.repeat(np.arange(taps.output_size), counts)
+    """The first deals each window's taps out among several outputs, and the second joins those.
+
+    A share is divided by its weights' sizes, and weighed by them again. So that of a mean is a mean, and as exact.
+    """
+    shares, owners = math.isqrt(taps.most), taps.owners
     outputs = owners * shares + (np.arange(len(owners)) - taps.starts[owners]) % shares
-    used = np.unique(outputs)
-    return (
-        Taps.from_entries(taps.input_size, taps.output_size * shares, outputs, taps.sources, taps.divided_weights),
-        Taps.from_entries(taps.output_size * shares, taps.output_size, used // shares, used, 1),
-    )
+    sizes = np.bincount(outputs, np.abs(taps.weights), taps.output_size * shares)
+    used = np.flatnonzero(sizes)
+    dealing = Taps.from_entries(taps.input_size, len(sizes), outputs, taps.sources, taps.weights)
+    joining = Taps.from_entries(len(sizes), taps.output_size, used // shares, used, sizes[used])
+    dealing.divisors, joining.divisors = np.where(sizes, sizes, 1), taps.divisors
+    return dealing, joining
 
 
 def _resample(steps: Steps, mode: str, x: View, taps: Sequence[Taps], out: View) -> None:
-    """A few long windows, as in global pooling, would leave a few threads all the work, and lose precision."""
+    if periodic.resample(steps, x, taps, out, mode == MAX):
+        return
+    if described := windows.described(taps, mode):
+        for imaginary in (False, True)[: 1 + x.is_complex]:
+            windows.pool(steps, mode, x.part(imaginary), described, out.part(imaginary))
+        return
+    # A few long windows would leave a few threads all the work.
     shares = math.prod(math.isqrt(axis.most) for axis in taps)
     if math.prod(axis.most for axis in taps) > _LONG_WINDOW and 1 < shares <= x.size // (4 * out.size):
         dealing, joining = zip(*map(_in_two_passes, taps), strict=True)
         dealt = temporary_like(steps, x, (*x.shape[:2], *(axis.output_size for axis in dealing)))
-        _apply(steps, mode, x, dealing, dealt)
-        _resample(steps, mode, dealt, joining, out)
+        _apply(steps, mode, x, dealing, dealt, is_long=True)
+        _apply(steps, mode, dealt, joining, out, is_long=True)
     else:
         _apply(steps, mode, x, taps, out)
 
@@ -86,12 +98,29 @@ def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: b
                 _resample(steps, MAX if take_max else SUM, readable(steps, source[samples]), local, y)
 
 
-def argmax(steps: Steps, x: View, windows: Sequence[Taps], indices: View) -> None:
+def argmax(steps: Steps, x: View, taps: Sequence[Taps], indices: View) -> None:
     # Only 64-bit integers could tie in working precision when they differ.
     exact = x.dtype.newbyteorder("=") if len(x.exact_parts()) > 1 else steps.real
     for samples in slabs(steps, x):
         with writable(steps, indices[samples], _LONG) as found:
-            _apply(steps, ARGMAX, readable(steps, x[samples], exact), windows, found)
+            source = readable(steps, x[samples], exact)
+            if described := windows.described(taps, ARGMAX):
+                windows.pool(steps, ARGMAX, source, described, found)
+            else:
+                _apply(steps, ARGMAX, source, taps, found)
+
+
+def maxima_gradient(steps: Steps, x: View, taps: Sequence[Taps], dy: View, dx: View) -> bool:
+    """One launch finds the maxima, and in another each input asks the windows that hold it. Or decline."""
+    described = windows.described(taps, ARGMAX)
+    if not described:
+        return False
+    for samples in slabs(steps, x, dy, dx):
+        with writable(steps, dx[samples]) as out:
+            indices = steps.temporary(dy[samples].shape, channels_last=x.has_channels_innermost, dtype=_LONG)
+            argmax(steps, x[samples], taps, indices)
+            windows.route(steps, readable(steps, dy[samples]), described, indices, out)
+    return True
 
 
 def _unrolled(axes: Sequence[Axis], x: View, columns: View) -> list[tuple[Taps, Any, Any]]:

@@ -1,119 +1,142 @@
-"""All that is asked of numba-cuda on the host: compiling, devices, streams, copies and launches."""
+"""All that is asked of the CUDA driver: contexts, streams, memory, modules and launches."""
 
-import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import lru_cache
-from importlib.util import find_spec
-from typing import Any, TypeVar, cast
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-if find_spec("numba_cuda") is None:
-    raise ImportError(
-        "nbconv needs numba-cuda for CUDA arrays: pip install 'nbconv[cuda12]', or 'nbconv[cuda13]' for CUDA 13"
-    )
+from nbconv.cuda.runtime import toolkit  # noqa: F401  (It says what to install, if need be.)
 
-from numba import cuda as cuda
-from numba.cuda.core import config
+# isort: split
+from cuda.bindings import driver as api
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-SIMULATED = bool(config.ENABLE_CUDASIM)
 THREADS = 128  # in every block
 LEGACY_STREAM = 1  # the handle of CUDA's default stream
 
-_configuring = threading.Lock()
+Stream = api.CUstream
 
 
-def device_function(function: Function) -> Function:
-    """Let kernels call a function. It must not use `cuda`, since the simulator runs it as plain Python."""
-    return function if SIMULATED else cast(Function, cuda.jit(device=True, forceinline=True)(function))
+def _checked(returned: tuple[Any, ...]) -> Any:
+    """The last value that a call of the driver returned, after its status."""
+    if returned[0]:
+        kind = MemoryError if returned[0] == api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
+        raise kind(f"the CUDA driver reported {returned[0].name}")
+    return returned[-1]
 
 
-def compiled(function: Callable[..., None], signature: Any, blocks: int) -> Any:
-    """So that at least `blocks` blocks fit on one multiprocessor."""
-    if SIMULATED:
-        return function
-    return cuda.jit(signature, launch_bounds=(THREADS, blocks), lto=False)(function)
+@cache
+def _start() -> None:
+    _checked(api.cuInit(0))
 
 
-def activated(device: int) -> AbstractContextManager[None]:
-    """Make a GPU the current one for this thread."""
-    return cast(AbstractContextManager[None], cuda.gpus[device])
+@cache
+def _context(device: int) -> int:
+    """The primary one, which all the array libraries share."""
+    _start()
+    return int(_checked(api.cuDevicePrimaryCtxRetain(_checked(api.cuDeviceGet(device)))))
+
+
+def enter(device: int) -> bool:
+    """Make a GPU current for this thread. If it was not, returns True, and `leave` must follow."""
+    context = _context(device)
+    if int(api.cuCtxGetCurrent()[1]) == context:
+        return False
+    _checked(api.cuCtxPushCurrent(context))
+    return True
+
+
+def leave() -> None:
+    _checked(api.cuCtxPopCurrent())
+
+
+@contextmanager
+def activated(device: int) -> Iterator[None]:
+    has_entered = enter(device)
+    try:
+        yield
+    finally:
+        if has_entered:
+            leave()
 
 
 def device_of(address: int) -> int:
-    if SIMULATED:
-        return 0
-    from numba.cuda.cudadrv.driver import binding, driver
-
-    cuda.current_context()  # The driver must have been started.
-    return int(driver.cuPointerGetAttribute(binding.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+    """This needs no context, so it starts none on a GPU that the caller does not use."""
+    _start()
+    status, device = api.cuPointerGetAttribute(api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)
+    if status:
+        raise ValueError(f"its address is unknown to CUDA ({status.name})")
+    return int(device)
 
 
 def current_device() -> int:
-    return 0 if SIMULATED else int(cuda.current_context().device.id)
+    _start()
+    status, device = api.cuCtxGetDevice()
+    return 0 if status else int(device)
 
 
-@lru_cache(maxsize=64)
-def numba_stream(device: int, handle: int | None) -> Any:
-    """A stream that someone else owns, as Numba takes it."""
-    if not handle:
-        return 0
-    return cuda.stream() if SIMULATED else cuda.external_stream(handle)
+def target(device: int) -> tuple[int, ...]:
+    """What machine code must suit: the GPU's compute capability, and the driver's version."""
+    names = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
+    capability = (_checked(api.cuDeviceGetAttribute(getattr(api.CUdevice_attribute, name), device)) for name in names)
+    return *capability, _checked(api.cuDriverGetVersion())
 
 
-def handle_of(stream: Any) -> int:
-    """Of a Numba stream, or of the 0 that stands for the default one."""
-    return int(getattr(stream, "handle", None) or 0) or LEGACY_STREAM
+def synchronize(stream: int) -> None:
+    _checked(api.cuStreamSynchronize(stream))
 
 
-def synchronize(device: int, stream: int) -> None:
-    numba_stream(device, stream).synchronize()
+def order(earlier: int, later: int) -> None:
+    """Make one stream's future work follow another's work so far. The host does not wait."""
+    event = _checked(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    try:
+        _checked(api.cuEventRecord(event, earlier))
+        _checked(api.cuStreamWaitEvent(later, event, 0))
+    finally:
+        api.cuEventDestroy(event)
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype[Any], stream: Any) -> Any:
-    """A Numba device array. `stream` is a Numba stream, or 0."""
-    return cuda.device_array(shape, dtype, stream=stream)
+def _free(device: int, address: int) -> None:
+    with activated(device):
+        # Any stream may still have work that uses it. Errors are left for a call that can raise them.
+        api.cuCtxSynchronize()
+        api.cuMemFree(address)
 
 
-def address_of(array: Any) -> int:
-    """Where a Numba device array's first element lies."""
-    return int(array.ctypes.data if SIMULATED else array.device_ctypes_pointer.value or 0)
+class Memory:
+    """Bytes on the current GPU, which outlast all work that was launched while this object lived."""
+
+    def __init__(self, device: int, size: int) -> None:
+        self.size, self.address = size, int(_checked(api.cuMemAlloc(max(size, 1))))
+        weakref.finalize(self, _free, device, self.address).atexit = False
 
 
-def upload(values: np.ndarray, device: int, stream: int) -> Any:
-    """A Numba device array that any stream may read at once."""
-    array = cuda.to_device(values, stream=numba_stream(device, stream))
-    synchronize(device, stream)
-    return array.bind(0)
+def upload(values: np.ndarray, device: int, stream: int) -> Memory:
+    """A copy of a C-ordered array, which any stream may read at once."""
+    memory = Memory(device, values.nbytes)
+    if values.size:
+        _checked(api.cuMemcpyHtoDAsync(memory.address, values.ctypes.data, values.nbytes, stream))
+        synchronize(stream)
+    return memory
 
 
-def download(address: int, size: int, device: int, stream: int) -> np.ndarray:
+def download(address: int, size: int, stream: int) -> np.ndarray:
     """Some bytes, as they are once the stream's work is done."""
-    interface = {"version": 3, "data": (address, False), "typestr": "|u1", "shape": (size,)}
-    if SIMULATED:
-        return np.array(type("Bytes", (), {"__array_interface__": interface})())
-    values = cuda.from_cuda_array_interface(interface).copy_to_host(stream=numba_stream(device, stream))
-    synchronize(device, stream)
-    return cast(np.ndarray, values)
+    values = np.empty(size, np.uint8)
+    _checked(api.cuMemcpyDtoHAsync(values.ctypes.data, address, size, stream))
+    synchronize(stream)
+    return values
 
 
-@lru_cache(maxsize=1024)
-def _configured(kernel: Any, grid: tuple[int, int], device: int, stream: int) -> Any:
-    # Numba warns of every small grid, which the caller of a small operator can do nothing about.
-    with _configuring:
-        warns, config.CUDA_LOW_OCCUPANCY_WARNINGS = config.CUDA_LOW_OCCUPANCY_WARNINGS, False
-        try:
-            return kernel[grid, THREADS, numba_stream(device, stream)]
-        finally:
-            config.CUDA_LOW_OCCUPANCY_WARNINGS = warns
+def load(cubin: bytes, name: str) -> Any:
+    """A kernel on the current GPU. It stays there until the process ends."""
+    return _checked(api.cuModuleGetFunction(_checked(api.cuModuleLoadData(cubin)), name.encode()))
 
 
-def launch(kernel: Any, grid: tuple[int, int], device: int, stream: int, job: tuple[Any, ...]) -> None:
-    if SIMULATED:
-        with _configuring:  # The simulator runs one kernel at a time.
-            cuda.jit(kernel)[grid, THREADS](job)
-    else:
-        _configured(kernel, grid, device, stream)(job)
+def launch(function: Any, grid: tuple[int, int, int], stream: Any, extra: int) -> None:
+    """`extra` is the address of the driver's description of the packed parameters."""
+    returned = api.cuLaunchKernel(function, *grid, THREADS, 1, 1, 0, stream, 0, extra)
+    if returned[0]:
+        _checked(returned)

@@ -11,8 +11,8 @@ from nbconv.core.shapes import Shape, ceil_div
 from nbconv.core.views import DType, View
 from nbconv.cuda.runtime import driver
 from nbconv.cuda.runtime.kernels import Kernel
-from nbconv.cuda.runtime.launches import Launch, Place
-from nbconv.cuda.runtime.queues import Queue, queue_for
+from nbconv.cuda.runtime.launches import Launch, Place, Work
+from nbconv.cuda.runtime.queues import Queue
 
 _ALIGNMENT = 256
 _BYTE = np.dtype(np.uint8)
@@ -27,7 +27,7 @@ class Steps(Arena):
         self._results: list[View] = []
         self._table_bytes = bytearray()
         self._table_offsets: dict[bytes, int] = {}
-        self._uploaded: dict[int, tuple[Any, int]] = {}
+        self._uploaded: dict[int, driver.Memory] = {}
 
     def result(self, shape: Shape, dtype: DType) -> View:
         check_size(shape, dtype)
@@ -41,20 +41,20 @@ class Steps(Arena):
             self._table_bytes += content + bytes(-len(content) % _ALIGNMENT)
         return View.contiguous(self._tables, self._table_offsets[content], (table.size,), table.dtype)
 
-    def launch(self, kernel: Kernel, element: Any, job: Any, blocks: int, parts: int = 1, option: Any = None) -> None:
-        if blocks:
-            self._steps.append(Launch(kernel, element, option, job, (blocks, parts), self._store))
-            self.note(f"cuda: {kernel.build.__module__.removeprefix('nbconv.cuda.')}, {blocks * parts} blocks")
+    def launch(self, kernel: Kernel, element: Any, batch: Sequence[Work], option: Any = None) -> None:
+        if blocks := sum(work.blocks * work.parts for work in batch):
+            self._steps.append(Launch(kernel, element, option, batch, self._store))
+            self.note(f"cuda: {kernel.build.__module__.removeprefix('nbconv.cuda.')}, {blocks} blocks")
 
     def launch_threads(self, kernel: Kernel, element: Any, job: Any, threads: int, option: Any = None) -> None:
-        self.launch(kernel, element, job, ceil_div(threads, driver.THREADS), 1, option)
+        self.launch(kernel, element, [Work(job, ceil_div(threads, driver.THREADS))], option)
 
     def inspect(self, scalar: View, check: Callable[[Any], None]) -> None:
         """Wait for the steps so far, and hand one number to the host."""
 
         def fetch(place: Place) -> None:
             address = place.addresses[scalar.slot] + scalar.offset
-            check(driver.download(address, scalar.dtype.itemsize, place.device, place.stream).view(scalar.dtype)[0])
+            check(driver.download(address, scalar.dtype.itemsize, int(place.stream)).view(scalar.dtype)[0])
 
         self._steps.append(fetch)
         self.note("cuda: wait, and check a number on the host")
@@ -62,17 +62,22 @@ class Steps(Arena):
     def _tables_on(self, queue: Queue) -> int:
         if queue.device not in self._uploaded:
             tables = driver.upload(np.frombuffer(self._table_bytes, _BYTE), queue.device, queue.stream)
-            self._uploaded.setdefault(queue.device, (tables, driver.address_of(tables)))
-        return self._uploaded[queue.device][1]
+            self._uploaded.setdefault(queue.device, tables)
+        return self._uploaded[queue.device].address
 
     def run(self, arguments: Sequence[Array | None], kept: Kept | None) -> list[Array]:
         """The arguments are `DeviceArray`s on one GPU. The results are of the first one's library."""
-        with queue_for([array for array in arguments if array is not None]) as queue:
-            results = [queue.empty(view.shape, view.dtype) for view in self._results]
-            arena, arena_address = queue.empty((self._arena_size,), _BYTE) if self._arena_size else (None, 0)
+        with Queue(arguments) as queue:
+            model, device, library = queue.model, queue.device, queue.model.library
+            arena, arena_address = library.scratch(model, device, self._arena_size) if self._arena_size else (None, 0)
             addresses = [0 if array is None else array.address for array in arguments]
-            addresses += [arena_address, self._tables_on(queue) if self._table_bytes else 0]
-            place = Place(queue.device, queue.stream, addresses + [address for _, address in results])
+            addresses += arena_address, self._tables_on(queue) if self._table_bytes else 0
+            results = []
+            for view in self._results:
+                result, address = library.empty(model, device, view.shape, view.dtype)
+                results.append(result)
+                addresses.append(address)
+            place = Place(device, driver.Stream(queue.stream), addresses)
             for step in self._steps:
                 step(place)
-        return [*arguments, arena, None, *(queue.model.library.finished(array) for array, _ in results)]
+        return [*arguments, arena, None, *map(library.finished, results)]

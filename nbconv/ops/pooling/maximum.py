@@ -1,13 +1,15 @@
 """Max pooling, its indices, and unpooling by them."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from nbconv.core import lowering
 from nbconv.core.program import Array, Move, Program
 from nbconv.core.shapes import Shape
+from nbconv.core.tables import Taps
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
@@ -16,6 +18,14 @@ from nbconv.ops.pooling.average import adaptive_windows, pool_windows
 from nbconv.ops.separable import Build, fitted, matching_parts, spatial_lengths
 
 _INDEX = np.dtype(np.int64)
+
+
+@runtime_checkable
+class _RoutesGradients(Protocol):
+    """A back end for which many small steps cost more than a temporary for the whole batch."""
+
+    def maxima_gradient(self, x: View, taps: Sequence[Taps], dy: View, dx: View) -> bool:
+        """Give each window's gradient to its first maximum. Or decline, and add no step."""
 
 
 def _plan_forward(
@@ -53,7 +63,12 @@ def _plan_backward(
     )
     x, dx = order.view_in(x), order.view_in(result)
     given = _checked_indices(program, indices, shape, x.shape[2:], order) if indices else None
-    for part in lowering.plane_chunks(dy):
+    parts = lowering.plane_chunks(dy)
+    if isinstance(program, _RoutesGradients) and dy.size:
+        if not given and program.maxima_gradient(x, windows, dy, dx):
+            return [result]
+        parts = [(slice(None), slice(None))] if given and dx.dtype == program.real else parts
+    for part in parts:
         with program.scope():
             found = given[part] if given else lowering.found_maxima(program, x[part], windows)
             # A float16 gradient is summed in float32, and rounded once.
