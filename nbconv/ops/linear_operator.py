@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any, cast
 
 import numpy as np
+from array_api_compat import is_cupy_array
 
 from nbconv.core.program import Array
 from nbconv.core.shapes import Shape
@@ -24,6 +26,14 @@ def _multiply(layer: Callable[[Array], Array], shape: Shape, dtype: DType, vecto
     return layer(vector.astype(wider, copy=False).reshape(shape)).ravel()
 
 
+def _multiply_on_gpu(layer: Callable[[Array], Array], shape: Shape, dtype: DType, vector: Array) -> Array:
+    if not is_cupy_array(vector):
+        raise TypeError(f"the vector must be a CuPy array, as the weights were; got {type(vector).__name__}")
+    with vector.device:
+        wider = np.result_type(vector.dtype, np.finfo(dtype).dtype)
+        return layer(vector.astype(wider, copy=False).reshape(shape)).ravel()
+
+
 def conv_operator(
     x_shape: Sequence[int],
     w: Array,
@@ -40,19 +50,23 @@ def conv_operator(
 
     It has the floating type of `w`, which is copied now and packed once. `rmatvec` is the exact adjoint, in every
     padding mode. The attributes `input_shape` and `output_shape` undo the flattening.
+    With CuPy weights it is CuPy's `LinearOperator`, and multiplies CuPy arrays.
     """
-    from scipy.sparse.linalg import LinearOperator  # Late, so that `import nbconv` does not wait for SciPy.
-
+    on_gpu = is_cupy_array(w)
+    # Late, so that `import nbconv` does not wait for SciPy.
+    linalg = import_module("cupyx.scipy.sparse.linalg" if on_gpu else "scipy.sparse.linalg")
+    multiply = _multiply_on_gpu if on_gpu else _multiply
     values = (stride, padding, dilation, groups, padding_mode, layout, algorithm)
     options: dict[str, Any] = dict(zip(CONV_OPTIONS, values, strict=True))
-    w, input_shape = arrays.intake("w", w), arrays.known_shape("x_shape", x_shape)
+    w = arrays.host_copy("w", w) if on_gpu else arrays.intake("w", w)
+    input_shape = arrays.known_shape("x_shape", x_shape)
     output_shape, dtype = cast(Shape, conv_shape(input_shape, w.shape, **options)), arrays.floating(w.dtype)
     lengths = layout_named(layout).shape_in(input_shape)[2:]
     adjoint = ConvTranspose(w.conj() if dtype.kind == "c" else w, output_size=lengths, **options)
-    operator = LinearOperator(
+    operator = linalg.LinearOperator(
         (math.prod(output_shape), math.prod(input_shape)),
-        matvec=partial(_multiply, Conv(w, **options), input_shape, dtype),
-        rmatvec=partial(_multiply, adjoint, output_shape, dtype),
+        matvec=partial(multiply, Conv(w, **options), input_shape, dtype),
+        rmatvec=partial(multiply, adjoint, output_shape, dtype),
         dtype=dtype,
     )
     operator.input_shape, operator.output_shape = input_shape, output_shape

@@ -4,9 +4,11 @@ import itertools
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator, Sequence
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
+from array_api_compat import is_cupy_array
 from dask.task_spec import Task, TaskRef
 
 from nbconv.core.program import Array
@@ -64,16 +66,29 @@ def _shares(runs: Runs, edges: Sequence[int]) -> list[Share]:
     return shares
 
 
-def _part(chunk: Array, bounds: tuple[slice, ...], copy: bool) -> np.ndarray:
+def _part(chunk: Array, bounds: tuple[slice, ...], copy: bool) -> Array:
+    if is_cupy_array(chunk):
+        with chunk.device:
+            return chunk[bounds].copy() if copy else chunk[bounds]
     # An array may declare plain chunks and yet deliver masked ones.
     return np.array(intake("chunk", chunk)[bounds], copy=copy or None)
 
 
-def _assemble(shape: Shape, dtype: DType, shares: Sequence[Sequence[Share]], *parts: np.ndarray) -> np.ndarray:
+def _assemble_on_gpu(shape: Shape, dtype: DType, shares: Sequence[Sequence[Share]], *parts: Array) -> Array:
+    cupy = import_module("cupy")
+    if not all(map(is_cupy_array, parts)) or len({part.device.id for part in parts}) > 1:
+        raise TypeError("neighbouring chunks must all be CuPy arrays on one GPU; nbconv never moves data")
+    with parts[0].device if parts else cupy.cuda.Device():
+        return _assemble(shape, dtype, shares, *parts, zeros=cupy.zeros)
+
+
+def _assemble(
+    shape: Shape, dtype: DType, shares: Sequence[Sequence[Share]], *parts: Array, zeros: Any = np.zeros
+) -> Array:
     as_it_lies = [[((slice(0, size), slice(0, size, 1)),)] for size in shape]
     if [[share.moves for share in along] for along in shares] == as_it_lies:
         return parts[0]
-    block = np.zeros(shape, dtype)
+    block = zeros(shape, dtype)
     for part, crossing in zip(parts, itertools.product(*shares), strict=True):
         for moves in itertools.product(*(share.moves for share in crossing)):
             sources, targets = zip(*moves, strict=True)
@@ -90,6 +105,7 @@ class Reading:
 
     def __init__(self, array: Array, runs: Sequence[Sequence[Runs]], follows: Sequence[int]) -> None:
         self.array, self._follows = array, follows
+        self.is_on_gpu = is_cupy_array(array._meta)
         self.identity = array.name, runs, follows
         self._lengths = [[sum(run.length for run in block) for block in along] for along in runs]
         self._shares = [
@@ -103,7 +119,7 @@ class Reading:
         shape = tuple(along[block] for along, block in zip(self._lengths, blocks, strict=True))
         shares = [along[block] for along, block in zip(self._shares, blocks, strict=True)]
         parts = (self._part(crossing, name, graph) for crossing in itertools.product(*shares))
-        return Task(None, _assemble, shape, self.array.dtype, shares, *parts)
+        return Task(None, _assemble_on_gpu if self.is_on_gpu else _assemble, shape, self.array.dtype, shares, *parts)
 
     def _part(self, crossing: Sequence[Share], name: str, graph: Graph) -> Any:
         place, bounds = [share.chunk for share in crossing], tuple(share.bounds for share in crossing)

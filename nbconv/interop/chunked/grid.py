@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from typing import Any, NamedTuple, cast
 
 import dask.array as da
 import numpy as np
+from array_api_compat import is_cupy_array
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
@@ -15,6 +17,7 @@ from nbconv.core.program import Array, Program
 from nbconv.core.shapes import Shape
 from nbconv.core.views import DType, View
 from nbconv.cpu.runtime.threads import pool
+from nbconv.dispatch.arrays import StandIn
 from nbconv.dispatch.calls import Planner, call
 from nbconv.dispatch.options import Layout
 from nbconv.interop.chunked.axes import Block, aligned
@@ -43,11 +46,21 @@ class Job(NamedTuple):
         return [result]
 
 
-def _run(job: Job, *inputs: np.ndarray | None) -> Array:
+def _run(job: Job, *inputs: Array | None) -> Array:
     """Dask already keeps each core busy with a task, so this one takes one thread."""
     arrays = {"precision": np.empty(0, job.real), **{f"input {i}": array for i, array in enumerate(inputs)}}
+    if any(map(is_cupy_array, inputs)):
+        arrays["precision"] = np.empty(0, job.real).view(StandIn)  # which is on no device
     with pool.one_thread():
         return call(cast(Planner, job), arrays, ())[0]
+
+
+def _finished(finish: Callable[..., Array], chunk: Array, blocks: Sequence[Block]) -> Array:
+    """`finish` is written in NumPy, so a GPU's chunk visits the host."""
+    if not is_cupy_array(chunk):
+        return finish(chunk, blocks)
+    with chunk.device:
+        return import_module("cupy").asarray(finish(chunk.get(), blocks))
 
 
 def by_channel(array: Array | None, channels: Shape) -> Reading | None:
@@ -103,7 +116,7 @@ class Builder(NamedTuple):
             local = job._replace(shape=self.layout.shape_out(shape), rules=tuple(block.rule for block in blocks))
             graph[key] = Task(None if finish else key, _run, local, *arguments)
             if finish:
-                graph[key] = Task(key, finish, graph[key], self.layout.shape_out(blocks))
+                graph[key] = Task(key, _finished, finish, graph[key], self.layout.shape_out(blocks))
         chunks = tuple(tuple(block.size for block in along) for along in grid)
         return _array(name, graph, self.layout.shape_out(chunks), job.dtype, inputs)
 
@@ -166,4 +179,8 @@ def _gathered(
 
 def _array(name: str, graph: Graph, chunks: tuple[Shape, ...], dtype: DType, inputs: Sequence[Reading | None]) -> Array:
     layers = HighLevelGraph.from_collections(name, graph, [reading.array for reading in inputs if reading])
-    return da.Array(layers, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+    places = {reading.is_on_gpu for reading in inputs if reading}
+    if len(places) > 1:
+        raise TypeError("some operands are on a GPU and some on the host; nbconv never moves data, so make all CuPy's")
+    library = import_module("cupy") if True in places else np
+    return da.Array(layers, name, chunks, meta=library.empty((0,) * len(chunks), dtype))

@@ -5,6 +5,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from array_api_compat import is_cupy_array
 from dask.base import is_dask_collection
 
 from nbconv.core.program import Array
@@ -25,7 +26,10 @@ def refuse_dask(name: str, value: Any) -> None:
 
 
 def lazy(name: str, value: Any) -> Array:
-    """A Dask array of known shape, with NumPy chunks. Other arrays are copied, as the caller may yet change them."""
+    """A Dask array of known shape, with NumPy or CuPy chunks. Other arrays are copied, as they may yet change."""
+    if is_cupy_array(value):
+        with value.device:  # A name made from its values would fetch them.
+            value = da.from_array(value.copy(), chunks=-1, name=False, asarray=False)
     if not isinstance(value, da.Array):
         refuse_dask(name, value)
         array = arrays.intake(name, value)
@@ -34,9 +38,9 @@ def lazy(name: str, value: Any) -> Array:
         raise TypeError(
             f"{name} has masked chunks, and their masks would be ignored; pass dask.array.ma.filled({name})"
         )
-    if not isinstance(value._meta, np.ndarray | np.generic):
+    if not isinstance(value._meta, np.ndarray | np.generic) and not is_cupy_array(value._meta):
         kind = type(value._meta)
-        raise TypeError(f"{name} must have NumPy chunks, got chunks of type {kind.__module__}.{kind.__name__}")
+        raise TypeError(f"{name} must have CuPy or NumPy chunks, got chunks of type {kind.__module__}.{kind.__name__}")
     if any(map(math.isnan, value.shape)):
         raise ValueError(f"{name} has unknown chunk sizes (shape {value.shape}); call {name}.compute_chunk_sizes()")
     arrays.intake(name, np.empty(0, value.dtype))
