@@ -149,18 +149,19 @@ def test_numba_arrays_keep_their_stream():
 
 def test_tables_and_weights_outlast_their_work(cupy, monkeypatch):
     monkeypatch.setattr("nbconv.dispatch.calls._programs", programs := {})
-    freed, free = [], driver.api.cuMemFree
-    x, stream = on(cupy, 0, X), cupy.cuda.Stream(non_blocking=True)
-    with stream:
+    x, events = on(cupy, 0, X), []
+    with cupy.cuda.Stream(non_blocking=True):
         layer = nbconv.Conv(W)
         y = layer(x)
-        monkeypatch.setattr(driver.api, "cuMemFree", lambda address: (freed.append(stream.done), free(address)))
-        with counted() as counts:
-            del layer
-            programs.clear()
-            gc.collect()
-        assert len(freed) >= 2
-        assert counts["waits"] >= 2 * len(freed)  # Softgpu counts the free itself as one.
+        gc.collect()
+        # Softgpu's own free waits, as CUDA's does not promise to, so the order of the calls is what shows it.
+        for name in ("cuCtxSynchronize", "cuMemFree"):
+            real = getattr(driver.api, name)
+            monkeypatch.setattr(driver.api, name, lambda *args, n=name, f=real: (events.append(n), f(*args))[1])
+        del layer
+        programs.clear()
+        gc.collect()
+        assert events == ["cuCtxSynchronize", "cuMemFree"] * 2
         assert_close(y.get(), Y)
 
 
