@@ -3,17 +3,20 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
 from nbconv.core import tables
-from nbconv.core.phases import Phase, Phases, positions
+from nbconv.core.phases import Phase, Phases, phase_count, positions
 from nbconv.core.program import NO_EPILOGUE, Addend, Epilogue, Filter, Move, Program
-from nbconv.core.shapes import ConvGeometry
+from nbconv.core.shapes import Axis, ConvGeometry, ceil_div
 from nbconv.core.tables import Taps
 from nbconv.core.views import View
+from nbconv.core.windows import Windows
 
 _SLAB_BYTES = 8 << 20
+_MOST_PHASES = 32
 _CHUNK_ELEMENTS = 1 << 20
 _ALL = slice(None)
 
@@ -48,6 +51,9 @@ def input_gradient(
     if any(axis.reads_border for axis in geometry.axes):
         _fold_border(program, geometry, dy, w, out, epilogue, algorithm)
         return
+    if algorithm in ("auto", "direct") and _has_too_many_phases(geometry):
+        _add_up_columns(program, geometry, dy, w, out, epilogue)
+        return
     phases = Phases.of(geometry)
     if phases.leave_gaps:
         finish(program, [], epilogue, out)
@@ -58,6 +64,51 @@ def input_gradient(
         if not program.conv_phases(line, dy, w, out, epilogue, algorithm):
             for each in line.combinations():
                 program.conv(line.dense(each), dy, phase_filter(w, each), positions(out, each), epilogue, algorithm)
+
+
+def _has_too_many_phases(geometry: ConvGeometry) -> bool:
+    """Each phase reads all of `dy`. That is repaid only if it makes enough channels."""
+    phases = phase_count(geometry)
+    return phases > _MOST_PHASES or phases > 4 * geometry.channels
+
+
+def _add_up_columns(
+    program: Program, geometry: ConvGeometry, dy: View, w: Filter, out: View, epilogue: Epilogue
+) -> None:
+    """The input gradient as one product, which makes every window's share, and a col2im, a slab at a time."""
+    _, groups, channels, filters, (first, *others) = geometry
+    weights, height, parts = w.weights.flattened(2), channels * geometry.taps, 1 + out.is_complex
+    if weights is None:
+        copy = program.temporary(w.weights.shape)
+        program.combine(copy, [(1, w.weights)])
+        weights = cast(View, copy.flattened(2))
+    w = Filter(weights.moveaxis(1, 2)[(_ALL, _ALL, _ALL, *[None] * len(geometry.axes))], w.key and (w.key, "columns"))
+    row = groups * height * math.prod(axis.output_size for axis in others) * program.real.itemsize
+    windows = max(_SLAB_BYTES // row, 2 * ceil_div(first.window, first.stride))
+    samples, rows = max(1, windows // first.output_size), windows * first.stride
+    for sample, start in itertools.product(range(0, geometry.batch, samples), range(0, out.shape[2], rows)):
+        batch, slab = slice(sample, sample + samples), slice(start, min(start + rows, out.shape[2]))
+        read = Windows.sliding(first)._replace(is_transposed=True).stretch(slab)
+        source, target = dy[batch, _ALL, read], out[batch, _ALL, slab]
+        shift = start - read.start * first.stride
+        axes = (
+            first._replace(input_size=target.shape[2], output_size=source.shape[2], before=first.before + shift),
+            *others,
+        )
+        product = ConvGeometry(
+            source.shape[0], groups, filters, height, tuple(Axis(size, size) for size in source.shape[2:])
+        )
+        with program.scope():
+            columns = program.temporary(product.output_shape, channels_last=True)
+            program.conv(product, source, w, columns, NO_EPILOGUE, "direct")
+            sums = target
+            if epilogue != NO_EPILOGUE:
+                sums = program.temporary(target.shape, out.is_complex, out.has_channels_innermost)
+            shares = columns.split(1, (out.shape[1], parts, *(axis.kernel for axis in axes)))
+            for imaginary in range(parts):
+                program.col2im(axes, shares[:, None, :, imaginary], sums.part(bool(imaginary))[:, None])
+            if sums is not target:
+                finish(program, [sums], epilogue, target)
 
 
 def _fold_border(

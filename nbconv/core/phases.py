@@ -31,6 +31,11 @@ def _stride_phases(axis: Axis) -> list[Phase]:
     return sorted(phases, key=lambda phase: phase.positions.start)
 
 
+def phase_count(geometry: ConvGeometry) -> int:
+    """At most, without listing them."""
+    return math.prod(min(axis.stride // math.gcd(axis.stride, axis.dilation), axis.kernel) for axis in geometry.axes)
+
+
 class Phases(NamedTuple):
     """Every combination of one phase from each axis' list."""
 

@@ -3,7 +3,7 @@
 from nbconv.cpu.conv.bias_gradient import channel_sums
 from nbconv.cpu.conv.passes import conv, conv_and_halve, conv_phases, conv_weight_gradient
 from nbconv.cpu.elementwise import combine, reduce, softmax
-from nbconv.cpu.gemm import gemm, integer_gemm
+from nbconv.cpu.gemm.blocked import gemm, integer_gemm
 from nbconv.cpu.lrn import lrn
 from nbconv.cpu.resample.columns import col2im, im2col
 from nbconv.cpu.resample.indexed import check_indices, move_indexed

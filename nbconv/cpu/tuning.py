@@ -84,8 +84,9 @@ COSTS = TUNING.costs
 # Kernels read these as constants.
 VECTOR_BYTES, TILE_ROWS, TILE_VECTORS = TUNING.vector_bytes, TUNING.tile_rows, TUNING.tile_vectors
 PIECE_DEPTH = TUNING.piece_depth
-# A few tasks for each of the machine's cores, however many of them are in use.
-WANTED_TASKS = 4 * (os.cpu_count() or 1)
+# The machine's, however many of them are in use: how sums are cut decides their rounding.
+CORES = os.cpu_count() or 1
+WANTED_TASKS = 4 * CORES
 
 # Between float16 and float32. Elsewhere LLVM would call a library function that a JIT may not find.
 CONVERTS_HALVES = _IS_ARM or "+f16c" in _FEATURES

@@ -139,7 +139,7 @@ def test_a_bad_index_leaves_out_untouched():
 @pytest.mark.parametrize("kind", ["f8", "i8"])
 def test_gemm_in_pieces(rng, monkeypatch, shapes, kind):
     for name, value in {"_LARGE_MULTIPLICATIONS": 1, "_BLAS_PIECE": 16, "_INTEGER_PIECE": 32}.items():
-        monkeypatch.setattr(f"nbconv.cpu.gemm.{name}", value)
+        monkeypatch.setattr(f"nbconv.cpu.gemm.blocked.{name}", value)
     monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
     a, b = (rng.integers(-9, 9, shape).astype(kind) for shape in shapes)
     np.testing.assert_array_equal(nbconv.gemm(a, b), a @ b, strict=True)

@@ -1,6 +1,7 @@
 """The program's convolution steps: state the problem, run the algorithm that is chosen, and redo what it spoils."""
 
 import math
+from dataclasses import replace
 from typing import cast
 
 from nbconv.core import lowering
@@ -31,6 +32,18 @@ def _problem(
     )
 
 
+def _parts_as_channels(view: View) -> View:
+    """One complex channel is two real ones, which every algorithm takes."""
+    if not view.is_complex or view.shape[1] > 1:
+        return view
+    real = view.part(False)
+    return replace(
+        real,
+        shape=(real.shape[0], 2, *real.shape[2:]),
+        strides=(real.strides[0], real.dtype.itemsize, *real.strides[2:]),
+    )
+
+
 def _as_one_row(geometry: ConvGeometry) -> ConvGeometry:
     """A pointwise layer's pixels need no rows, and one long row is cheaper to copy than many short ones."""
     if any(
@@ -44,6 +57,7 @@ def _as_one_row(geometry: ConvGeometry) -> ConvGeometry:
 def conv(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
+    x, out = _parts_as_channels(x), _parts_as_channels(out)
     # Chosen for one row even if the views cannot be, so that they get the same bits as their copies.
     flat = geometry if epilogue.addend or algorithm == "fft" else _as_one_row(geometry)
     choice = select(_problem(steps, flat, x, w.weights, out, epilogue), algorithm)
@@ -88,6 +102,7 @@ def conv_phases(
 
 
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
+    x, dy = _parts_as_channels(x), _parts_as_channels(dy)
     choice = select(_problem(steps, geometry, x, dy, dy)._replace(is_forward=False), algorithm)
     steps.note(str(choice))
     with steps.scope():

@@ -1,5 +1,6 @@
 """The JIT options, and the ways in which kernels are compiled and call each other."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -9,7 +10,7 @@ from typing import Any, Generic, TypeVar, cast, get_type_hints
 import numba
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, register_jitable
@@ -35,6 +36,25 @@ def inlined(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, no_cfunc_wrapper=True, **_INNER_OPTIONS)(function))
 
 
+class _Notice(event.Listener):
+    """Tells a person who is waiting, once, why. A program's log is left alone."""
+
+    is_due = True
+
+    def on_start(self, _: Any) -> None:
+        if self.is_due and sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+            print(
+                "nbconv: compiling kernels, which takes some seconds. Later runs load them from disk.", file=sys.stderr
+            )
+        self.is_due = False
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+NOTICE = _Notice()
+
+
 def _compile(function: Any, signature: Any, variant: str, options: dict[str, Any]) -> Any:
     # A name of its own gives each variant its own index file, so racing processes write equal bytes.
     renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
@@ -42,7 +62,8 @@ def _compile(function: Any, signature: Any, variant: str, options: dict[str, Any
     dispatcher = numba.njit(**options)(renamed)
     with suppress(RuntimeError):
         dispatcher._cache = KernelCache(renamed)
-    dispatcher.compile(signature)
+    with event.install_listener("numba:compile", NOTICE):
+        dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
 

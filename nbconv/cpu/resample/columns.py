@@ -88,6 +88,10 @@ def col2im(steps: Steps, axes: Sequence[Axis], columns: View, x: View) -> None:
         taps, positions = tables.unrolling(axis).transposed, np.arange(axis.input_size, dtype=np.int64)
         offsets = _column_offsets(axis, columns, number)[taps.sources]
         spatial.append(Entries(taps.starts, offsets, positions * x.strides[3 + number], 0 * offsets))
+    tap_stride = columns.strides[2 + len(axes)]
+    if axes[-1].dilation == 1 and axes[-1].stride > 2 and abs(tap_stride) < abs(columns.strides[-1]):
+        _launch(steps, columns, x, spatial, Advance(tap_stride, x.strides[-1]))  # Neighbours read neighbouring taps.
+        return
     # Positions a stride apart read neighbouring columns.
     spatial[-1] = spatial[-1].picked(np.argsort(positions % axes[-1].stride, kind="stable"))
     _launch(steps, columns, x, spatial, Advance(columns.strides[-1], x.strides[-1] * axes[-1].stride))

@@ -11,10 +11,17 @@ from nbconv.core.program import Move
 from nbconv.core.shapes import ceil_div
 from nbconv.core.views import View
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined
-from nbconv.cpu.jit.records import Ints, Reals, Record, pointer_at
+from nbconv.cpu.jit.records import Ints, Record
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
-from nbconv.cpu.staging.operands import Operand, address_in, operand, read_bits, read_element, write_element
+from nbconv.cpu.staging.operands import (
+    Operand,
+    address_in,
+    get_element,
+    operand,
+    read_bits,
+    set_element,
+)
 
 _CHANNELS_AT_ONCE = 32
 _ADD, _PUT, _TAKE, _TAKE_ONCE = (int(move) for move in (Move.ADD, Move.PUT, Move.TAKE, Move.TAKE_ONCE))
@@ -55,19 +62,6 @@ def _start(planes: Planes, thread: Thread, sample: int, channel: int) -> int:
     return int(address_in(thread, array.place) + sample * array.strides[0] + channel * array.channel_stride)
 
 
-@inlined
-def _get(array: Operand, address: int, like: Reals) -> float:
-    return float(pointer_at(address, like)[0]) if array.native else read_element(array, address)
-
-
-@inlined
-def _set(array: Operand, address: int, value: float, like: Reals) -> None:
-    if array.native:
-        pointer_at(address, like)[0] = value
-    else:
-        write_element(array, address, value)
-
-
 @Worker
 def _move(job: Job, thread: Thread, task: int) -> None:
     pooled, indices, full, like, taken = job.pooled.array, job.indices.array, job.full.array, thread.reals, thread.ints
@@ -79,7 +73,7 @@ def _move(job: Job, thread: Thread, task: int) -> None:
     if job.move in (_ADD, _PUT):
         for flat in range(job.full.count):
             for channel in range(channels):
-                _set(full, full_start + _offset(job.full, flat) + channel * full.channel_stride, 0.0, like)
+                set_element(full, full_start + _offset(job.full, flat) + channel * full.channel_stride, 0.0, like)
     elif job.move == _TAKE_ONCE:
         for word in range(job.full.count * channels // 64 + 1):
             taken[word] = 0
@@ -94,14 +88,16 @@ def _move(job: Job, thread: Thread, task: int) -> None:
                 full_start + _offset(job.full, index) + channel * full.channel_stride,
             )
             if job.move == _ADD:
-                _set(full, there, _get(full, there, like) + _get(pooled, here, like), like)
+                set_element(full, there, get_element(full, there, like) + get_element(pooled, here, like), like)
             elif job.move == _PUT:
-                _set(full, there, _get(pooled, here, like), like)
+                set_element(full, there, get_element(pooled, here, like), like)
             elif job.move == _TAKE:
-                _set(pooled, here, _get(full, there, like), like)
+                set_element(pooled, here, get_element(full, there, like), like)
             else:
                 bit = index * channels + channel
-                _set(pooled, here, 0.0 if taken[bit >> 6] >> (bit & 63) & 1 else _get(full, there, like), like)
+                set_element(
+                    pooled, here, 0.0 if taken[bit >> 6] >> (bit & 63) & 1 else get_element(full, there, like), like
+                )
                 taken[bit >> 6] |= 1 << (bit & 63)
 
 

@@ -42,7 +42,7 @@ from nbconv.cpu.resample.lines import (
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.operands import Operand, operand, write_element
+from nbconv.cpu.staging.operands import Operand, operand, set_element
 from nbconv.cpu.staging.transfer import transfer
 from nbconv.cpu.tuning import WANTED_TASKS
 
@@ -285,10 +285,7 @@ def _reduce(job: ReduceJob, thread: Thread, task: int) -> None:
         if not reduction.take_max:
             value /= _divisor(reduction, output) * reduction.factors[0]
         target = line_address(job.lines, job.out, line, thread) + output * job.out.channel_stride
-        if job.out.native:
-            pointer_at(target, thread.reals)[0] = value
-        else:
-            write_element(job.out, target, value)
+        set_element(job.out, target, value, thread.reals)
         line, output = (line, output + 1) if output + 1 < reduction.outputs else (line + 1, 0)
 
 

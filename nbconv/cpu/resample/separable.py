@@ -36,7 +36,13 @@ from nbconv.cpu.resample.long_axes import in_pieces
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.convert import IN, OUT, convert_run
-from nbconv.cpu.staging.operands import Operand, address_in, operand, read_element, write_element
+from nbconv.cpu.staging.operands import (
+    Operand,
+    address_in,
+    get_element,
+    operand,
+    set_element,
+)
 from nbconv.cpu.tuning import CACHE_LINE, TUNING, VECTOR_BYTES
 
 _TASK_ELEMENTS = 32768
@@ -96,9 +102,7 @@ def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: 
             for channel in range(job.depth):
                 for pixel in range(pixels):
                     address = offsets[tap] + pixel * job.source.pixel_stride + channel * array.channel_stride
-                    row[pixel * job.depth + channel] = (
-                        pointer_at(address, row)[0] if array.native else read_element(array, address)
-                    )
+                    row[pixel * job.depth + channel] = get_element(array, address, row)
         for i in range(0, length, lane_count(row)):
             store(blended + i, merge(job.take_max, load(blended + i), weights[tap], load(row + i)))
 
@@ -150,14 +154,8 @@ def _store_row(job: Job, address: int, pixels: int, row: Reals, pixel_step: int,
         return
     for pixel in range(pixels):
         for channel in range(job.depth):
-            place, value = (
-                address + pixel * job.target.pixel_stride + channel * array.channel_stride,
-                row[pixel * pixel_step + channel],
-            )
-            if array.native:
-                pointer_at(place, row)[0] = value
-            else:
-                write_element(array, place, value)
+            place = address + pixel * job.target.pixel_stride + channel * array.channel_stride
+            set_element(array, place, row[pixel * pixel_step + channel], row)
 
 
 @kernel

@@ -5,9 +5,11 @@ for any thread count.
 """
 
 import math
+import sys
 import threading
+import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -26,12 +28,15 @@ from nbconv.cpu.tuning import CACHE_LINE, TILE_VECTORS, TUNING, VECTOR_BYTES
 
 # A long job returns to Python this often, so that Ctrl-C is heard.
 SLICE_CYCLES = 400_000_000
+_SECONDS_PER_CYCLE = 1e-9  # Generous, so that threads are not blamed for a poor estimate.
 AHEAD_LINES = 8192
 LINES_AT_ONCE = 8  # are written to that list, even past its end
 # Before `Thread.ahead` lie how many addresses it holds, how many have been fetched, and the offsets of a panel's rows.
 LISTED, FETCHED, PANEL_ROWS = -1, -2, -40
 _AHEAD_AT = 2 * CACHE_LINE - 8 * PANEL_ROWS
 _INTS_AT = _AHEAD_AT + 8 * (AHEAD_LINES + LINES_AT_ONCE)
+# Time spent waiting for a core is no part of a launch's length. Windows counts a thread's own time too coarsely.
+_ALONE_CLOCK = time.perf_counter if sys.platform == "win32" else time.thread_time
 _PAGE = 4096
 _SMALL_BYTES = 1 << 15
 
@@ -173,6 +178,7 @@ class Launch:
         self._worker, self._job, self._real = worker, job, real
         self._tasks = load.tasks
         self._is_large = load.tasks > 1 and load.tasks * load.cycles > TUNING.parallel_cycles
+        self._seconds_alone = load.tasks * load.cycles * _SECONDS_PER_CYCLE  # until it has been timed
         self._slice_tasks = max(1, int(SLICE_CYCLES / load.cycles))
         self._reals_at = round_up(_INTS_AT + 8 * load.ints, CACHE_LINE)
         self.pitch = round_up(self._reals_at + load.reals * real.itemsize, _PAGE)
@@ -183,15 +189,25 @@ class Launch:
         return self._worker.address(self._real), int(self._job)
 
     def run(self, frame: Frame) -> None:
-        code, lock, tasks, pitch = self._code, pool.lock, self._tasks, self.pitch
-        parallel = self._is_large and lock.acquire(blocking=False)
+        if not self._is_large:
+            self._run_on(1, frame, time.perf_counter)
+            return
         try:
-            threads = min(pool.thread_count(), tasks) if parallel else 1
-            drive, step = compile_driver(drive_tasks, threads > 1), threads * self._slice_tasks
-            scratch = _scratch.reserve(threads * pitch)
-            places = *code, frame.table, address_of(scratch), pitch, self._reals_at
-            for first in range(0, tasks, step):
-                drive(*places, first, min(step, tasks - first), threads)
+            may_share = pool.pacer.allows_threads(time.perf_counter(), self._seconds_alone) and pool.claim()
+            threads = min(pool.thread_count(), self._tasks) if may_share else 1
+            if threads == 1:
+                self._seconds_alone = self._run_on(1, frame, _ALONE_CLOCK)
+            else:
+                taken = self._run_on(threads, frame, time.perf_counter)
+                pool.pacer.record(time.perf_counter(), self._seconds_alone, taken)
         finally:
-            if parallel:
-                lock.release()
+            pool.release()
+
+    def _run_on(self, threads: int, frame: Frame, clock: Callable[[], float]) -> float:
+        """Returns the time taken, less any spent on compiling."""
+        drive, step, tasks = compile_driver(drive_tasks, threads > 1), threads * self._slice_tasks, self._tasks
+        scratch = _scratch.reserve(threads * self.pitch)
+        places, start = (*self._code, frame.table, address_of(scratch), self.pitch, self._reals_at), clock()
+        for first in range(0, tasks, step):
+            drive(*places, first, min(step, tasks - first), threads)
+        return clock() - start

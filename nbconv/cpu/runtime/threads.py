@@ -19,10 +19,14 @@ from typing import TypeVar
 import numba
 from numba.core.compiler_lock import global_compiler_lock
 
+from nbconv.cpu.runtime.pacing import Pacer
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _FORKED_WITHOUT_EXEC = 0x40  # among a Linux process' flags
+_IS_BOUND = not {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}.isdisjoint(os.environ)
+_CORES_AT_START = numba.config.NUMBA_DEFAULT_NUM_THREADS
 
 
 def _inherits_openmp() -> bool:
@@ -33,18 +37,34 @@ def _inherits_openmp() -> bool:
     return False
 
 
+def _allowed_cores() -> int:
+    """Numba reads the affinity only once. Where OpenMP binds threads, it says nothing of the other threads' cores."""
+    if not hasattr(os, "sched_getaffinity") or _IS_BOUND or (cores := len(os.sched_getaffinity(0))) >= _CORES_AT_START:
+        return sys.maxsize
+    return cores
+
+
 class Pool:
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self.lock = threading.Lock()
+        self.pacer = Pacer()
+        self._claims: dict[None, int] = {}
         self._is_started, self._is_unusable = False, _inherits_openmp()
 
     def thread_count(self) -> int:
         if not self._is_started:
             self._start()
-        return 1 if self._is_unusable else int(numba.get_num_threads())
+        return 1 if self._is_unusable else min(int(numba.get_num_threads()), _allowed_cores())
+
+    def claim(self) -> bool:
+        """Unlike a lock, a claim can be released without knowing whether Ctrl-C came before or after it was made."""
+        return self._claims.setdefault(None, threading.get_ident()) == threading.get_ident()
+
+    def release(self) -> None:
+        if self._claims.get(None) == threading.get_ident():
+            del self._claims[None]
 
     @contextmanager
     def one_thread(self) -> Iterator[None]:

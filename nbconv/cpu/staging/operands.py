@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from nbconv.core.shapes import Shape
 from nbconv.core.views import DType, View
 from nbconv.cpu.jit.compiler import Thread, inlined, kernel
-from nbconv.cpu.jit.records import WORD, Ints, Reals, Record, pointer_at
+from nbconv.cpu.jit.records import WORD, Ints, Reals, Record, as_item, pointer_at
 from nbconv.cpu.tuning import TUNING
 
 FLOAT, SIGNED, UNSIGNED, BOOL = range(4)
@@ -207,3 +207,18 @@ def write_element(array: Operand, address: int, value: float) -> None:
     else:
         bits = _to_half(np.float64(value))
     _write_bits(address, array.size, array.swapped, bits)
+
+
+@inlined
+def get_element(array: Operand, address: int, like: Reals) -> Any:
+    """In the type that `like` points to."""
+    return pointer_at(address, like)[0] if array.native else as_item(read_element(array, address), like)
+
+
+@inlined
+def set_element(array: Operand, address: int, value: float, like: Reals) -> None:
+    """Rounded first to the type that `like` points to."""
+    if array.native:
+        pointer_at(address, like)[0] = value
+    else:
+        write_element(array, address, as_item(value, like))

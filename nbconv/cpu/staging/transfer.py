@@ -11,6 +11,7 @@ from nbconv.cpu.staging.operands import Operand, channel_offset
 from nbconv.cpu.tuning import CACHE_LINE
 
 _CONVERTED_PIXELS = 64
+_FAR_CHANNELS = 8
 
 
 @inlined
@@ -81,6 +82,17 @@ def transfer(
                     block + (slots[p] + channel), load_alternate(pointer_at(address + offsets[p], block) + 2 * channel)
                 )
         return
+    if channels >= lanes and abs(array.channel_stride) < CACHE_LINE:
+        step = array.channel_stride // item_size(block)
+        for p in range(count):
+            spread, packed = pointer_at(address + offsets[p], block), block + slots[p]
+            if direction == IN:
+                for channel in range(channels):
+                    packed[channel] = spread[channel * step]
+            else:
+                for channel in range(channels):
+                    spread[channel * step] = packed[channel]
+        return
     if channels < lanes:
         for channel in range(channels):
             plane, column = address + channel * array.channel_stride, block + channel
@@ -116,8 +128,7 @@ def transfer(
     if not singles:
         return
     # Far-apart channels would evict each other from the cache, so take few of them at a time.
-    width = channels if abs(array.channel_stride) < CACHE_LINE else 8
-    for channel in range(0, channels, width):
+    for channel in range(0, channels, _FAR_CHANNELS):
         for i in range(singles):
             source, target = (
                 pointer_at(address + offsets[spare[i]], block) + channel * plane_step,
@@ -126,5 +137,5 @@ def transfer(
             source_step, target_step = plane_step, 1
             if direction == OUT:
                 source, target, source_step, target_step = target, source, 1, plane_step
-            for lane in range(min(width, channels - channel)):
+            for lane in range(min(_FAR_CHANNELS, channels - channel)):
                 target[lane * target_step] = source[lane * source_step]

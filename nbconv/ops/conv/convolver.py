@@ -3,6 +3,7 @@
 Back ends take only real weights, so a complex product is spelled out here as a real 2x2 one.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from nbconv.core import lowering
@@ -24,7 +25,10 @@ class Convolver(NamedTuple):
     conjugated: bool = False  # so that `input_gradient` is the plain transpose
 
     def forward(self, geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
-        if geometry.batch:
+        if self._goes_by_parts(x, out, epilogue):
+            for parts in _each_part(x, out, epilogue):
+                self.forward(geometry, *parts)
+        elif geometry.batch:
             with self.program.scope():
                 w, epilogue = self._filter(geometry, x, out), self._epilogue(epilogue, out)
                 self.program.conv(_widen(geometry, x, out), x, w, out, epilogue, self.spec.algorithm)
@@ -41,7 +45,10 @@ class Convolver(NamedTuple):
         return halved
 
     def input_gradient(self, geometry: ConvGeometry, dy: View, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
-        if geometry.batch:
+        if self._goes_by_parts(dy, out, epilogue):
+            for parts in _each_part(dy, out, epilogue):
+                self.input_gradient(geometry, *parts)
+        elif geometry.batch:
             with self.program.scope():
                 w, epilogue = self._filter(geometry, out, dy), self._epilogue(epilogue, out)
                 lowering.input_gradient(
@@ -54,6 +61,12 @@ class Convolver(NamedTuple):
             program.combine(out, [])
         elif not any_complex(x, dy, out):
             program.conv_weight_gradient(geometry, x, dy, _grouped(out, geometry), self.spec.algorithm)
+        elif x.is_complex and dy.is_complex and not out.is_complex:
+            with program.scope():
+                shares = [program.temporary(out.shape) for _ in range(2)]
+                for share, imaginary in zip(shares, (False, True), strict=True):
+                    self.weight_gradient(geometry, x.part(imaginary), dy.part(imaginary), share)
+                program.combine(out, [(1, share) for share in shares])
         else:
             with program.scope():
                 spelled, blocks = self._spelled(x, dy)
@@ -63,6 +76,10 @@ class Convolver(NamedTuple):
                 for imaginary in (False, True)[: _parts(out)]:
                     terms = [(sign, block) for block, part, sign in blocks if part == imaginary]
                     program.combine(out.part(imaginary), terms)
+
+    def _goes_by_parts(self, source: View, out: View, epilogue: Epilogue) -> bool:
+        """Real weights do not mix the parts, so half of a 2x2 product would be zeros."""
+        return source.is_complex and out.is_complex and not self.w.is_complex and epilogue.addend is None
 
     def _spelled(self, x: View, y: View) -> tuple[View, list[tuple[View, bool, int]]]:
         """Room for `[[re, -im], [im, re]]`, less the row or column that a real side lacks.
@@ -100,6 +117,13 @@ class Convolver(NamedTuple):
 
 def _grouped(weights: View, geometry: ConvGeometry) -> View:
     return weights.split(0, (geometry.groups, weights.shape[0] // geometry.groups))
+
+
+def _each_part(source: View, out: View, epilogue: Epilogue) -> Iterator[tuple[View, View, Epilogue]]:
+    bias = epilogue.bias
+    for imaginary in (False, True):
+        own = bias.part(imaginary) if bias and (bias.is_complex or not imaginary) else None
+        yield source.part(imaginary), out.part(imaginary), epilogue._replace(bias=own)
 
 
 def _parts(view: View) -> int:

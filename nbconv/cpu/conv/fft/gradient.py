@@ -36,9 +36,9 @@ def _by_levels(blocks: Blocks, values: np.ndarray, dy: np.ndarray, block: Block)
         level = pending if is_last else pending & (peaks >= ceiling / ratio)
         total = total + _product(blocks, np.where(magnitudes > ceiling, 0, values), dy * level, block)
         if is_last:
-            return total
+            return np.asarray(total)
         pending &= ~level
-    return total * np.nan
+    return np.asarray(total * np.nan)
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:

@@ -17,7 +17,7 @@ from nbconv.cpu.jit.records import Ints, Record
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.boxes import Footprint, Reach, Tiling, choose_extents, copy_cycles, inputs_per_output, outer_sum
-from nbconv.cpu.tuning import CACHE_LINE, COSTS, TUNING, WANTED_TASKS
+from nbconv.cpu.tuning import CACHE_LINE, CORES, COSTS, TILE_ROWS, TUNING, WANTED_TASKS
 
 _LARGEST_INPUT_BYTES = 8 << 20
 _MOST_PIECES = 64  # or a gradient's transformed sums grow large
@@ -233,8 +233,11 @@ def _box_tiles(scheme: Scheme, channels: int, real: DType) -> int:
 def forward_plan(geometry: ConvGeometry, real: DType, packs: bool) -> Planned:
     """If tasks are to pack their own weights, all tiles are in one box, so that each panel is packed once."""
     scheme, filters = scheme_for(geometry, real), filter_chunk(geometry, real)
+    least_tiles = _LEAST_TILES
+    if ceil_div(scheme.tiles, least_tiles) * geometry.groups * ceil_div(geometry.filters, filters) < CORES:
+        filters, least_tiles = panel_of(real), TILE_ROWS  # An idle core costs more than small tasks do.
     for_balance = scheme.tiles * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
-    most_tiles = max(_LEAST_TILES, min(_box_tiles(scheme, geometry.channels, real), for_balance))
+    most_tiles = max(least_tiles, min(_box_tiles(scheme, geometry.channels, real), for_balance))
     tiling = _tiling(scheme, _MOST_TILES if packs else most_tiles, geometry.channels, real)
     panel_space = packs * (scheme.points + scheme.piece_taps) * (scheme.pieces * geometry.channels + 1) * panel_of(real)
     return _plan(scheme, real, tiling, forward_split(geometry, real, tiling.grid, filters), panel_space, True)

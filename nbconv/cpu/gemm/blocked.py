@@ -10,6 +10,7 @@ import numpy as np
 from nbconv.core.shapes import ceil_div, even_chunk
 from nbconv.core.views import DType, View
 from nbconv.cpu.elementwise import combine
+from nbconv.cpu.gemm import small
 from nbconv.cpu.jit.compiler import Thread, Worker, kernel
 from nbconv.cpu.jit.records import Ints, Reals, Record
 from nbconv.cpu.jit.simd import lane_count, load, store
@@ -170,6 +171,9 @@ def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta:
                 steps.on_host(_matmul, a, b, product := steps.temporary(out.shape))
                 combine(steps, out, [(alpha, product), (beta, c)][: 1 + bool(beta)])
             return
+    if small.suits(a, out):
+        small.multiply(steps, a, b, c, out, alpha, beta)
+        return
     if out.shape[-1] < min(out.shape[-2], panel):
         # Vectors run along a result's rows, so make those the longer side.
         a, b, c, out = (view.moveaxis(-1, -2) for view in (b, a, c, out))

@@ -1,0 +1,31 @@
+"""Notices when threads cost more time than they save, and then keeps launches on the calling thread for a while.
+
+An OpenMP region waits for every thread. If BLAS' idle threads or another process hold a core, each launch therefore
+waits for a time slice, which can be a hundred times its own length.
+"""
+
+# All in seconds. Savings are remembered up to a limit, so that a stray delay on an idle machine changes nothing.
+_MOST_SAVED, _MOST_LOST = 0.03, 0.001
+_LONGEST_REST = 1.0
+_LONG_LAUNCH = 0.03  # which a time slice more does little harm
+_FIRST_PATIENCE, _MOST_PATIENCE = 8, 128  # a rest's length, over the loss that led to it
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self._saved, self._patience, self._resting_until = 0.0, _FIRST_PATIENCE, 0.0
+
+    def allows_threads(self, now: float, alone: float) -> bool:
+        """For a launch that takes one thread `alone` seconds."""
+        return now >= self._resting_until or alone > _LONG_LAUNCH
+
+    def record(self, now: float, alone: float, taken: float) -> None:
+        """Of a launch that ran on several threads, and has just ended."""
+        if alone > _LONG_LAUNCH:
+            return
+        self._saved += alone - taken
+        if self._saved >= _MOST_SAVED:
+            self._saved, self._patience = _MOST_SAVED, _FIRST_PATIENCE
+        elif self._saved < -_MOST_LOST:
+            self._resting_until = now + min(-self._saved * self._patience, _LONGEST_REST)
+            self._saved, self._patience = 0.0, min(2 * self._patience, _MOST_PATIENCE)

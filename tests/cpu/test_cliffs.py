@@ -1,0 +1,80 @@
+"""Calls far from a network's layers, which have kernels or lowerings of their own."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nbconv
+from nbconv.core.shapes import Axis, ConvGeometry
+from nbconv.cpu.conv.winograd import plan
+from tests import reference, strategies
+from tests.helpers import assert_close, in_layout, normal
+from tests.operators import FORMS
+
+
+@given(
+    st.data(),
+    strategies.layouts,
+    st.sampled_from(["f4", "f8", "c16"]),
+    st.sampled_from([300, 1 << 23]),
+    strategies.seeds,
+)
+def test_a_large_stride_is_one_product(data, layout, dtype, slab_bytes, seed):
+    rng, rank = np.random.default_rng(seed), data.draw(st.integers(1, 2))
+    sizes = st.lists(st.integers(*[(40, 70), (6, 11)][rank - 1]), min_size=rank, max_size=rank)
+    kernel, stride, groups = data.draw(sizes), data.draw(sizes), int(rng.integers(1, 3))
+    options = {
+        "stride": stride,
+        "padding": int(rng.integers(9)),
+        "groups": groups,
+        "padding_mode": rng.choice(["zeros", "reflect"]),
+    }
+    x = normal(rng, (2, 3 * groups, *(k + rng.integers(12 * s) for k, s in zip(kernel, stride, strict=True))), dtype)
+    w, bias = normal(rng, (5 * groups, 3, *kernel), dtype), normal(rng, 3 * groups, dtype)
+    dy = normal(rng, nbconv.conv_shape(x.shape, w.shape, **options), dtype)
+    want = reference.conv_backward(dy, x, w, **options)[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nbconv.dispatch.calls._programs", {})
+        patch.setattr("nbconv.core.lowering._SLAB_BYTES", slab_bytes)
+        assert_close(in_layout(layout, nbconv.conv_backward, dy, x, w, wrt="x", **options).x, want, dtype)
+        y = in_layout(layout, nbconv.conv_transpose, dy, w.conj(), bias, output_size=x.shape[2:], **options)
+    assert_close(y, want + bias.reshape(-1, *[1] * rank), dtype)
+
+
+def test_a_plan_does_not_grow_with_the_stride():
+    steps = nbconv.explain(nbconv.conv_transpose, np.ones((1, 4, 4, 4)), np.ones((4, 1, 64, 64)), stride=64)
+    assert len(steps.splitlines()) < 10
+
+
+@pytest.mark.parametrize("w_type", ["f4", "c8"])
+@pytest.mark.parametrize("stride", [1, 8])
+def test_one_complex_channel_gets_vectors_along_space(rng, w_type, stride):
+    x, w, bias = normal(rng, (2, 1, 9, 700), "c8"), normal(rng, (1, 1, 3, 5), w_type), normal(rng, 1, w_type)
+    assert "by direct, along space" in nbconv.explain(nbconv.conv, x, w, stride=stride)
+    y = nbconv.conv(x, w, bias, stride=stride)
+    assert_close(y, reference.conv(x, w, bias, stride=stride))
+    dx, dw, _ = reference.conv_backward(y, x, w, stride=stride)
+    for got, want in zip(
+        nbconv.conv_backward(y, x, w, stride=stride), (dx, dw if w_type == "c8" else dw.real), strict=False
+    ):
+        assert_close(got, want)
+
+
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 300, 1), (3, 3, 3), (6, 9, 5), (70, 4100, 1), (2, 1, 4)])
+@pytest.mark.parametrize("stack", [(), (700,), (3, 1, 5)])
+def test_stacks_of_small_products(rng, dtype, stack, rows, depth, columns):
+    stack = tuple(min(size, 9000 // depth) for size in stack)
+    a, b, c = (normal(rng, shape, dtype) for shape in ((*stack, rows, depth), (*stack[-1:], depth, columns), columns))
+    assert "gemm.small" in nbconv.explain(nbconv.gemm, a, b)
+    y = nbconv.gemm(a, b, c, alpha=2, beta=-3)
+    assert_close(y, 2 * reference.wide(a) @ b - 3 * c, dtype)
+    for form in FORMS.values():
+        np.testing.assert_array_equal(nbconv.gemm(form(a), form(b), form(c), alpha=2, beta=-3), y)
+
+
+def test_one_image_gives_tasks_to_many_cores(monkeypatch):
+    monkeypatch.setattr(plan, "CORES", 64)
+    monkeypatch.setattr(plan, "WANTED_TASKS", 256)
+    geometry = ConvGeometry(1, 1, 64, 64, (Axis(56, 56, 3, before=1),) * 2)
+    assert plan.forward_plan.__wrapped__(geometry, np.dtype("f4"), False).load.tasks >= 56
