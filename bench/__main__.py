@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bench import budgets, report
-from bench.groups import GROUPS, Group
+from bench.groups import GROUPS
 from bench.limits import Limits
 from bench.peers import THREADS
+from bench.races import Group
 
 PAUSE_SECONDS = 0.05
 CALLS_IN_A_ROW = 3
@@ -25,6 +26,7 @@ class Result(NamedTuple):
     seconds: float
     ratio: float
     peer: str
+    target: float  # of its row alone, or 0
 
 
 class Outcome(NamedTuple):
@@ -46,7 +48,8 @@ class Outcome(NamedTuple):
 
     @property
     def met(self):
-        return self.mean >= self.group.mean_target and self.worst >= self.group.worst_target
+        rows_are_met = all(result.ratio >= result.target for _, results in self.rows for result in results)
+        return rows_are_met and self.mean >= self.group.mean_target and self.worst >= self.group.worst_target
 
 
 def agree(got, want):
@@ -91,7 +94,7 @@ def run_race(race, rounds):
         allowed = [name for name in race.peers if not (race.same_layout and name.endswith(OTHER_LAYOUT[layout]))]
         peer = min(allowed, key=lambda name: np.median(times[name]))
         # A shared machine changes pace from second to second, so compare within each round.
-        yield Result(float(np.median(times[layout])), float(np.median(times[peer] / times[layout])), peer)
+        yield Result(float(np.median(times[layout])), float(np.median(times[peer] / times[layout])), peer, race.target)
 
 
 def run_group(name, rounds, limits):
@@ -136,7 +139,7 @@ def main():
             measured.append(budget)
             verdict = "met" if budget.met else "MISSED"
             print(
-                f"  {budget.name:60}{budget.measured:7.1f} {budget.unit} (limit {budget.limit}): {verdict}", flush=True
+                f"  {budget.name:60}{budget.measured:7.3g} {budget.unit} (limit {budget.limit}): {verdict}", flush=True
             )
     if arguments.publish:
         report.publish([outcome for outcome in outcomes if outcome.rows], measured, method)

@@ -1,4 +1,4 @@
-"""What is held to a fixed limit, rather than raced: scratch memory and start-up time."""
+"""What is held to a fixed limit, rather than raced: memory, start-up time, and threads on a busy machine."""
 
 import os
 import subprocess
@@ -7,6 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+from bench import conditions
 
 FIRST_RESULT = """
 import numpy as np, nbconv
@@ -34,6 +36,31 @@ LARGE_CALLS = [
     ("octave_conv", (64, 32, 256, 256), f"nbconv.octave_conv(x, {HALVED}, weights)"),
     ("octave_conv", (1, 32, 2048, 2048), f"nbconv.octave_conv(x, {HALVED}, weights)"),
 ]
+ANY_CALL = """
+import itertools, tracemalloc, nbconv.__main__
+from concurrent.futures import ThreadPoolExecutor
+from bench import calls
+from bench.layers import flat
+def extra(race):
+    tracemalloc.start()
+    with ThreadPoolExecutor(1) as fresh:  # which has no scratch yet
+        results = flat(fresh.submit(race.ours["nbconv"].call).result())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - sum(result.nbytes for result in results)
+for job in nbconv.__main__._compilations().values():
+    job()
+print(max(map(extra, itertools.chain(calls.cliffs(), calls.random_calls(150)))) / 2**20)
+"""
+PLANS = """
+import tracemalloc, numpy as np, nbconv
+resize = lambda length: nbconv.interpolate(np.ones(length, "f4"), 120_001, mode="cubic", layout="spatial")
+resize(9)
+tracemalloc.start()
+for number in range(253):
+    resize(125_000 + number)
+print(tracemalloc.get_traced_memory()[0] / 2**20)
+"""
 
 
 class Budget(NamedTuple):
@@ -68,3 +95,7 @@ def measure():
         script = SCRATCH.format(call=call, shape=shape, channels=shape[1], rank=len(shape) - 2)
         size = float(_run(script, NUMBA_NUM_THREADS="2"))
         yield Budget(f"Scratch of `{name}` on {'x'.join(map(str, shape))}", size, 64, "MiB")
+    yield Budget("The most scratch and tables of any call in *cliffs* and *any-call*", float(_run(ANY_CALL)), 64, "MiB")
+    yield Budget("Plans kept after resizing 253 clips of different lengths", float(_run(PLANS)), 64, "MiB")
+    for name, pace in conditions.paces():
+        yield Budget(f"{name}: time over one thread's", 1 / pace, 1.25, "x")

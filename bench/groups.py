@@ -1,39 +1,17 @@
 """The groups of races, and the ratio that each is meant to reach."""
 
-from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numba
 import numpy as np
 
 import nbconv
-from bench import layers, peers
+from bench import builders, calls, conditions, layers, networks, peers
 from bench.layers import LAYOUTS, arranged, flat
-from bench.peers import Contender
-from examples import resnet
+from bench.races import Contender, Group, Race
 from nbconv.core.shapes import is_winograd
 
 OCTAVE_SHARE = np.array([7 / 16, 5 / 8])  # of a plain layer's work
-RESNET_MULTIPLICATIONS = 1.81e9  # for one picture
-
-
-class Race(NamedTuple):
-    name: str
-    work: Sequence[float]  # multiply-adds done directly, and bytes moved
-    ours: dict[str, Contender]  # by layout
-    peers: dict[str, Contender]
-    comparable: bool = True  # whether all compute the same thing
-    same_layout: bool = False  # whether PyTorch must use our layout: for work that is bound by memory
-
-
-class Group(NamedTuple):
-    description: str
-    races: Callable[[], Iterator[Race]]
-    mean_target: float
-    worst_target: float
-    against_others: bool = True
-    columns: Sequence[str] = ("Channels first", "Channels last")  # one for each of a race's `ours`
 
 
 def _ours(prepare, *arguments):
@@ -165,39 +143,58 @@ def image_filters(table):
         yield Race(str(each), work, {"spatial": ours}, peers.scipy_convolve(x, w, options))
 
 
-def whole_resnet(batch=8):
-    try:
-        state = resnet.download()
-    except OSError as error:
-        print(f"  skipped, because {resnet.MODEL} cannot be downloaded: {error}")
-        return
-    x = np.random.default_rng(0).standard_normal((batch, 3, resnet.SIZE, resnet.SIZE), np.float32)
-    ours = {"channels_last": Contender(partial(resnet.ResNet18(state), arranged("channels_last", x)), flat)}
-    name = f"ResNet-18 {batch}x3 {resnet.SIZE}x{resnet.SIZE}"
-    yield Race(name, (batch * RESNET_MULTIPLICATIONS, x.nbytes), ours, peers.torch_resnet(state, x))
+def _our_network(name):
+    network, shape, _ = networks.NETWORKS[name]
+    x, model = np.random.default_rng(0).standard_normal(shape, np.float32), builders.Ours(network, len(shape) - 2)
+    ours = Contender(partial(model, arranged("channels_last", x)), lambda y: [np.moveaxis(y, -1, 1)])
+    ours.call()
+    return x, (model.multiplications, x.nbytes), {"channels_last": ours}
+
+
+def whole_networks():
+    for name, (network, _, target) in networks.NETWORKS.items():
+        x, work, ours = _our_network(name)
+        yield Race(name, work, ours, peers.whole_network(network, x), target=target)
+
+
+def network_saving():
+    name, plain = list(networks.NETWORKS)[:2]
+    _, work, ours = _our_network(name)
+    yield Race(name, work, ours, {"our ResNet-50": _our_network(plain)[2]["channels_last"]}, comparable=False)
 
 
 DENSE = layers.THREE_BY_THREE + layers.OTHER_DENSE
 GROUPS = {
-    "dense3": Group("`Conv`, 3x3", partial(prepared, layers.THREE_BY_THREE), 2.0, 1.2),
+    "dense3": Group("`Conv`, 3x3", partial(prepared, layers.THREE_BY_THREE), 2.3, 1.6),
     "dense3-ncnn": Group("`Conv`, 3x3, against ncnn's Winograd", against_ncnn, 1.0, 1.0),
-    "octave": Group("`OctaveConv`; `octave_conv` with its backward", octave, 2.0, 1.5),
-    "octave-saving": Group("`OctaveConv` against our `Conv` of the same width", octave_saving, 1.5, 1.3, False),
-    "stateless3": Group("`conv`, 3x3, packing on every call", partial(stateless, layers.THREE_BY_THREE), 1.8, 1.0),
-    "backward3": Group("`conv_backward`, 3x3", partial(backward, layers.THREE_BY_THREE), 1.8, 1.2),
+    "octave": Group("`OctaveConv`; `octave_conv` with its backward", octave, 2.4, 1.6),
+    "octave-saving": Group("`OctaveConv` against our `Conv` of the same width", octave_saving, 1.55, 1.35, False),
+    "stateless3": Group("`conv`, 3x3, packing on every call", partial(stateless, layers.THREE_BY_THREE), 2.1, 1.4),
+    "backward3": Group("`conv_backward`, 3x3", partial(backward, layers.THREE_BY_THREE), 2.4, 1.6),
     "dense": Group(
-        "Other dense layers, prepared", partial(prepared, layers.OTHER_DENSE + layers.TRANSPOSED), 1.0, 0.85
+        "Other dense layers, prepared", partial(prepared, layers.OTHER_DENSE + layers.TRANSPOSED), 1.35, 0.95
     ),
-    "thin": Group("Depthwise and small groups, prepared", partial(prepared, layers.THIN, same_layout=True), 1.5, 1.0),
-    "backward": Group("`conv_backward`, other layers", partial(backward, layers.OTHER_DENSE + layers.THIN), 1.3, 0.9),
-    "double": Group("`conv` in float64", partial(stateless, DENSE + layers.THIN, np.float64), 4.0, 1.5),
-    "filter": Group("One-channel images", partial(stateless, layers.FILTERS, others=peers.image_filters), 1.2, 0.9),
-    "stream": Group("Pooling, unpooling, interpolation, LRN", streams, 2.0, 0.9),
+    "thin": Group("Depthwise and small groups, prepared", partial(prepared, layers.THIN, same_layout=True), 2.3, 1.3),
+    "backward": Group("`conv_backward`, other layers", partial(backward, layers.OTHER_DENSE + layers.THIN), 2.6, 0.95),
+    "double": Group("`conv` in float64", partial(stateless, DENSE + layers.THIN, np.float64), 5.0, 0.95),
+    "filter": Group("One-channel images", partial(stateless, layers.FILTERS, others=peers.image_filters), 1.6, 1.05),
+    "psf": Group("One large kernel", partial(stateless, layers.PSFS, others=peers.large_kernels), 1.4, 1.05),
+    "stream": Group("Pooling, unpooling, interpolation, LRN", streams, 4.5, 0.95),
     "ndimage": Group("`ndimage.convolve`", partial(image_filters, layers.NDIMAGE), 10, 10, columns=["nbconv"]),
     "ndimage-other": Group(
         "The same with other types and options", partial(image_filters, layers.OTHER_NDIMAGE), 1, 1, columns=["nbconv"]
     ),
-    "resnet": Group("ResNet-18, end to end", whole_resnet, 1.3, 1.3, columns=["Channels last"]),
+    "networks": Group(
+        "Whole networks, against PyTorch, ONNX Runtime and OpenVINO", whole_networks, 1, 1, columns=["Channels last"]
+    ),
+    "network-saving": Group(
+        "Oct-ResNet-50 against our ResNet-50", network_saving, 1.55, 1.55, False, ["Channels last"]
+    ),
+    "data": Group("Awkward data against clean data", conditions.awkward_data, 1 / 3, 1 / 3, False, ["nbconv"]),
+    "cliffs": Group("Calls far from a network's layers", calls.cliffs, 1, 0.5, columns=["nbconv"]),
+    "any-call": Group(
+        "Every operator and gradient, on 150 random calls", partial(calls.random_calls, 150), 1, 0.5, columns=["nbconv"]
+    ),
     "tiny": Group("A repeated tiny `conv`", partial(stateless, layers.TINY), 1 / 1.5, 1 / 1.5),
     "auto": Group(
         '`"auto"` against our best forced algorithm',

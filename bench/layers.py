@@ -161,6 +161,11 @@ THIN = (
     Layer(1, 1, 1, (64, 256, 256)),
 )
 FILTERS = (Layer(1, 1, 1, (2048, 2048), 5), Layer(1, 1, 1, (1024, 1024), 11), Layer(1, 1, 1, (1024, 1024), 63))
+PSFS = (
+    *(Layer(1, 1, 1, (60, 256, 256), kernel) for kernel in (15, 31)),
+    Layer(1, 1, 1, (128, 256, 256), 63),
+    Layer(1, 1, 1, (4_000_000,), 4097),
+)
 NDIMAGE = (ImageFilter((2048, 2048), (5, 5)), ImageFilter((64, 256, 256), (3, 3, 3)))
 OTHER_NDIMAGE = (
     ImageFilter((2048, 2048), (5, 5), "float64"),

@@ -1,13 +1,8 @@
-"""The same layers in other libraries, each set up the way that suits it best.
-
-A contender is timed on `call`, and `result` turns what that returns into channels-first arrays.
-"""
+"""The same layers in other libraries, each set up the way that suits it best."""
 
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import cv2
 import ncnn
@@ -15,22 +10,20 @@ import numba
 import numpy as np
 import onnx
 import onnxruntime
+import openvino
 import scipy.fft
 import scipy.ndimage
 import scipy.signal
 import torch
 import torch.nn.functional as F
 
-from bench.torch_resnet import resnet18
+from bench import builders
+from bench.graphs import Graph
+from bench.races import Contender
 
 THREADS = numba.get_num_threads()
 torch.set_num_threads(THREADS)
 cv2.setNumThreads(THREADS)
-
-
-class Contender(NamedTuple):
-    call: Callable
-    result: Callable
 
 
 def _numpy(result):
@@ -85,21 +78,45 @@ def image_filters(layer, x, w):
     return {name: Contender(call, lambda y: [y[None, None]]) for name, call in calls.items()}
 
 
-def _threaded_fftconvolve(image, kernel):
+def _threaded_fftconvolve(image, kernel, function=scipy.signal.fftconvolve):
     with scipy.fft.set_workers(THREADS):
-        return scipy.signal.fftconvolve(image, kernel, "same")
+        return function(image, kernel, "same")
+
+
+def large_kernels(layer, x, w):
+    arguments = x[0, 0], np.flip(w[0, 0]).copy()
+    return {
+        name: Contender(
+            partial(_threaded_fftconvolve, *arguments, getattr(scipy.signal, name)), lambda y: [y[None, None]]
+        )
+        for name in ("fftconvolve", "oaconvolve")
+    }
 
 
 def scipy_convolve(x, w, options):
     return {"scipy.ndimage": Contender(lambda: scipy.ndimage.convolve(x, w, **options), lambda y: [np.float64(y)])}
 
 
-def torch_resnet(state, x):
-    def contender(memory_format):
-        pictures = torch.from_numpy(x).contiguous(memory_format=memory_format)
-        return Contender(partial(resnet18(state, memory_format), pictures), _numpy)
+def whole_network(network, x):
+    """PyTorch in both memory formats, and the two that optimise a whole graph."""
 
-    return {"torch first": contender(torch.contiguous_format), "torch last": contender(torch.channels_last)}
+    def contender(name, memory_format):
+        model = torch.inference_mode()(builders.Torch(network, x.ndim - 2, memory_format).__call__)
+        return f"torch {name}", Contender(
+            partial(model, torch.from_numpy(x).contiguous(memory_format=memory_format)), _numpy
+        )
+
+    last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+    graph = Graph(network, x.shape)
+    model = _onnx_model(graph.nodes, {"x": x}, graph.constants, [graph.output])
+    core, settings = openvino.Core(), {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
+    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
+    infer = partial(request.infer, [x], share_inputs=True, share_outputs=True)
+    return {
+        **dict([contender("first", torch.contiguous_format), contender("last", last)]),
+        **_onnx_session(model, {"x": x}),
+        "openvino": Contender(infer, lambda results: list(results.values())),
+    }
 
 
 def _octave(x_h, x_l, hh, hl, lh, ll):
@@ -120,7 +137,7 @@ def torch_octave_training(inputs, weights, dy):
     return in_torch(step, *dy, *inputs, *weights[:4], requires_grad=True)
 
 
-def _onnx_session(nodes, inputs, constants, outputs):
+def _onnx_model(nodes, inputs, constants, outputs):
     def described(name, shape):
         return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
@@ -132,9 +149,13 @@ def _onnx_session(nodes, inputs, constants, outputs):
         [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     model = onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", 19)])
+    return model.SerializeToString()
+
+
+def _onnx_session(model, inputs):
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
     return {"onnxruntime": Contender(lambda: session.run(None, inputs), list)}
 
 
@@ -152,7 +173,7 @@ def _onnx_conv(layer, source, weights, target):
 
 
 def onnx_conv(layer, x, w):
-    return _onnx_session([_onnx_conv(layer, "x", "w", "y")], {"x": x}, {"w": w}, ["y"])
+    return _onnx_session(_onnx_model([_onnx_conv(layer, "x", "w", "y")], {"x": x}, {"w": w}, ["y"]), {"x": x})
 
 
 def onnx_octave(layer, inputs, weights):
@@ -172,7 +193,8 @@ def onnx_octave(layer, inputs, weights):
         node("Add", ["from_hl", "from_ll"], ["y_l"]),
     ]
     constants = {name: getattr(weights, name) for name in paths} | {"scales": np.float32([1, 1, 2, 2])}
-    return _onnx_session(nodes, dict(zip(("x_h", "x_l"), inputs, strict=True)), constants, ["y_h", "y_l"])
+    named = dict(zip(("x_h", "x_l"), inputs, strict=True))
+    return _onnx_session(_onnx_model(nodes, named, constants, ["y_h", "y_l"]), named)
 
 
 def ncnn_conv(layer, x, w):

@@ -7,16 +7,18 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
+from nbconv.cpu import tuning
+
 DOCS = Path(__file__).parent.parent / "docs"
 MARKER = "<!-- The rest of this page is written by `make bench ARGS=--publish`. -->\n"
-LIBRARIES = "numba", "numpy", "scipy", "torch", "onnxruntime", "ncnn", "opencv-python-headless"
+LIBRARIES = "numba", "numpy", "scipy", "torch", "onnxruntime", "openvino", "ncnn", "opencv-python-headless"
 LONGEST_TABLE = 18  # of a larger group, only the rows that a peer wins are listed
 
 
 def _processor():
     info = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return found[1] if found else platform.processor()
+    return f"{found[1] if found else platform.processor()} ({tuning.CPU_NAME}, {tuning.KIND})"
 
 
 def _tables(outcomes, budgets, method):
@@ -30,7 +32,7 @@ def _tables(outcomes, budgets, method):
         yield f"| {each.name} | {group.description} | {each.mean:.2f}x | {each.worst:.2f}x | {targets} | {verdict} |"
     yield "\n| Budget | Measured | Limit | |\n|---|---|---|---|"
     for name, measured, limit, unit in budgets:
-        yield f"| {name} | {measured:.1f} {unit} | {limit} {unit} | {'met' if measured <= limit else '**missed**'} |"
+        yield f"| {name} | {measured:.3g} {unit} | {limit} {unit} | {'met' if measured <= limit else '**missed**'} |"
     for each in outcomes:
         is_long = len(each.rows) > LONGEST_TABLE
         rows = [row for row in each.rows if not is_long or min(result.ratio for result in row[1]) < 0.85]
@@ -43,6 +45,8 @@ def _tables(outcomes, budgets, method):
         columns = "Layer", *each.group.columns, "Fastest peer"
         yield f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}"
         for name, results in rows:
+            if target := results[0].target:
+                name += f" (target {target:.3g}x{', **missed**' * (results[0].ratio < target)})"
             cells = (
                 f"{r.seconds * 1e3:.3g} ms, {'**' * (r.ratio < 1)}{r.ratio:.2f}x{'**' * (r.ratio < 1)}" for r in results
             )

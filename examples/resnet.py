@@ -37,13 +37,11 @@ class Block:
     def __init__(self, state, name):
         halves = f"{name}.downsample.0.weight" in state
         self.first = folded(state, f"{name}.conv1", f"{name}.bn1", stride=2 if halves else 1, activation="relu")
-        self.second = folded(state, f"{name}.conv2", f"{name}.bn2")
+        self.second = folded(state, f"{name}.conv2", f"{name}.bn2", activation="relu")
         self.shortcut = folded(state, f"{name}.downsample.0", f"{name}.downsample.1", stride=2) if halves else None
 
     def __call__(self, x):
-        y = self.second(self.first(x))
-        y += self.shortcut(x) if self.shortcut else x
-        return np.maximum(y, 0, out=y)
+        return self.second(self.first(x), residual=self.shortcut(x) if self.shortcut else x)
 
 
 class ResNet18:

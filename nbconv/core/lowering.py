@@ -3,11 +3,13 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
+from operator import itemgetter
 from typing import cast
 
 import numpy as np
 
-from nbconv.core import tables
+from nbconv.core import long_windows, tables
 from nbconv.core.phases import Phase, Phases, phase_count, positions
 from nbconv.core.program import NO_EPILOGUE, Addend, Epilogue, Filter, Move, Program
 from nbconv.core.shapes import Axis, ConvGeometry, ceil_div
@@ -33,6 +35,8 @@ def finish(program: Program, terms: Sequence[View], epilogue: Epilogue, out: Vie
     with program.scope():
         if epilogue.addend:
             terms = [*terms, resampled(program, *epilogue.addend, out.has_channels_innermost)]
+        if epilogue.residual:
+            terms = [*terms, epilogue.residual]
         if epilogue.bias:
             terms = [*terms, epilogue.bias[(_ALL, *[None] * (out.ndim - 2))]]
         program.combine(out, [(1, term) for term in terms], epilogue.activation)
@@ -48,6 +52,15 @@ def input_gradient(
     program: Program, geometry: ConvGeometry, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
     """One dense convolution for each phase of the stride. An addend is supported only at stride 1."""
+    number = long_windows.long_axis([axis if axis.reads_border else Axis(1, 1) for axis in geometry.axes])
+    if number is not None and not (epilogue.addend or epilogue.residual):
+
+        def transpose(axes: tuple[Axis, ...], dy: View, out: View) -> None:
+            input_gradient(program, geometry._replace(axes=axes), dy, w, out, epilogue, algorithm)
+
+        axes, middle = long_windows.transpose_ends(program, geometry.axes, number, dy, out, transpose)
+        transpose(axes, dy, out.along(2 + number, middle))
+        return
     if any(axis.reads_border for axis in geometry.axes):
         _fold_border(program, geometry, dy, w, out, epilogue, algorithm)
         return
@@ -55,6 +68,9 @@ def input_gradient(
         _add_up_columns(program, geometry, dy, w, out, epilogue)
         return
     phases = Phases.of(geometry)
+    if phases.leave_gaps and epilogue.residual:  # Filling all of `out` first could overwrite it.
+        _add_up_columns(program, geometry, dy, w, out, epilogue)
+        return
     if phases.leave_gaps:
         finish(program, [], epilogue, out)
     lines = phases.lines()
@@ -63,7 +79,8 @@ def input_gradient(
     for line in lines:
         if not program.conv_phases(line, dy, w, out, epilogue, algorithm):
             for each in line.combinations():
-                program.conv(line.dense(each), dy, phase_filter(w, each), positions(out, each), epilogue, algorithm)
+                made = partial(positions, combination=each)
+                program.conv(line.dense(each), dy, phase_filter(w, each), made(out), epilogue.viewed(made), algorithm)
 
 
 def _has_too_many_phases(geometry: ConvGeometry) -> bool:
@@ -106,28 +123,30 @@ def _add_up_columns(
                 sums = program.temporary(target.shape, out.is_complex, out.has_channels_innermost)
             shares = columns.split(1, (out.shape[1], parts, *(axis.kernel for axis in axes)))
             for imaginary in range(parts):
-                program.col2im(axes, shares[:, None, :, imaginary], sums.part(bool(imaginary))[:, None])
+                long_windows.col2im(program, axes, shares[:, None, :, imaginary], sums.part(bool(imaginary))[:, None])
             if sums is not target:
-                finish(program, [sums], epilogue, target)
+                finish(program, [sums], epilogue.viewed(itemgetter((batch, _ALL, slab))), target)
 
 
 def _fold_border(
     program: Program, geometry: ConvGeometry, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
     """Find the gradient of the padded input, a slab at a time, and add its border to the elements it copies."""
-    first, *others = (axis.unpadded for axis in geometry.axes)
-    first_fold, *other_folds = (tables.padding(axis).transposed for axis in geometry.axes)
+    first, *others = (axis.unpadded if axis.reads_border else axis for axis in geometry.axes)
+    first_fold, *other_folds = map(_folding, geometry.axes)
     channels_last, padded_sizes = out.has_channels_innermost, [axis.input_size for axis in others]
     rows = max(1, _SLAB_BYTES // (out.shape[1] * math.prod(padded_sizes) * program.real.itemsize))
     samples = max(1, rows // first.input_size)
     for sample, start in itertools.product(range(0, geometry.batch, samples), range(0, out.shape[2], rows)):
         batch, slab = slice(sample, sample + samples), slice(start, min(start + rows, out.shape[2]))
         target = out[batch, _ALL, slab]
-        fold, used = first_fold.section(slab).compacted()
+        fold, runs = _runs_read(first_fold, slab)
         with program.scope():
-            padded = program.temporary((*target.shape[:2], len(used), *padded_sizes), out.is_complex, channels_last)
-            for run in _runs(used):
-                window = first._replace(input_size=run.stop - run.start, before=int(used[run.start]))
+            padded = program.temporary(
+                (*target.shape[:2], fold.input_size, *padded_sizes), out.is_complex, channels_last
+            )
+            for run, position in runs:
+                window = first._replace(input_size=run.stop - run.start, before=first.before + position)
                 part = geometry._replace(batch=target.shape[0], axes=(window, *others))
                 input_gradient(program, part, dy[batch], w, padded[_ALL, _ALL, run], NO_EPILOGUE, algorithm)
             if epilogue == NO_EPILOGUE:
@@ -137,13 +156,20 @@ def _fold_border(
             if addend:
                 addend = Addend(addend.view[batch], [addend.taps[0].section(slab), *addend.taps[1:]])
             folded = resampled(program, padded, [fold, *other_folds], channels_last)
-            finish(program, [folded], epilogue._replace(addend=addend), target)
+            finish(program, [folded], epilogue.viewed(itemgetter((batch, _ALL, slab)))._replace(addend=addend), target)
 
 
-def _runs(ascending: np.ndarray) -> list[slice]:
-    """Cut positions into consecutive runs."""
-    starts = np.flatnonzero(np.diff(ascending, prepend=-2) > 1).tolist()
-    return [slice(start, stop) for start, stop in itertools.pairwise([*starts, len(ascending)])]
+def _folding(axis: Axis) -> Taps:
+    return tables.padding(axis).transposed if axis.reads_border else tables.identity(axis.input_size)
+
+
+def _runs_read(fold: Taps, slab: slice) -> tuple[Taps, list[tuple[slice, int]]]:
+    """A slab's fold from only the runs of positions that it reads; and each run's place there, and first position."""
+    if isinstance(fold, tables.Rule):  # The identity, which needs no table.
+        return tables.identity(slab.stop - slab.start), [(slice(0, slab.stop - slab.start), slab.start)]
+    fold, used = fold.section(slab).compacted()
+    starts = np.flatnonzero(np.diff(used, prepend=-2) > 1).tolist()
+    return fold, [(slice(start, stop), int(used[start])) for start, stop in itertools.pairwise([*starts, len(used)])]
 
 
 def bias_gradient(program: Program, dy: View, out: View) -> None:

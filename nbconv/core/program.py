@@ -9,7 +9,7 @@ To a convolution, a complex view is a real one with twice the channels, real and
 alternating; its weights and bias are real.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from enum import IntEnum
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -42,9 +42,14 @@ class Addend(NamedTuple):
 class Epilogue(NamedTuple):
     """What is done to a result, in this order, before it is stored."""
 
-    bias: View | None = None  # (M,)
     addend: Addend | None = None
+    residual: View | None = None  # of the result's shape; it may be the very view that is written
+    bias: View | None = None  # (M,)
     activation: Activation = NO_ACTIVATION
+
+    def viewed(self, view: Callable[[View], View]) -> "Epilogue":
+        """For `view(result)`."""
+        return self._replace(residual=self.residual and view(self.residual))
 
 
 NO_EPILOGUE = Epilogue()

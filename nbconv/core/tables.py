@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -137,15 +137,10 @@ def _by_column(length: int, sources: np.ndarray, weights: Any) -> Taps:
     return Taps.from_entries(length, sources.shape[-1], np.arange(sources.shape[-1]), sources, weights)
 
 
-_remembered = lru_cache(maxsize=64)
-
-
-@_remembered
 def identity(length: int) -> Taps:
     return nearest(length, length, centred=False)
 
 
-@_remembered
 def halving(length: int) -> Taps:
     """Averages of pairs; the last of an odd length stands alone."""
     return window_means(Axis(length, ceil_div(length, 2), kernel=2, stride=2), (0, 0))
@@ -176,7 +171,6 @@ def border_source(position: int, length: int, mode: int) -> int:
     return -1
 
 
-@_remembered
 def padding(axis: Axis) -> Taps:
     """From the input to the `axis.span` positions that the windows pass over."""
     return _copying(np.arange(axis.span) - axis.before, axis)

@@ -104,6 +104,9 @@ class View:
         pair = self.split(axis, (count, step))
         return replace(pair, shape=(*self.shape[:axis], count, length, *self.shape[axis + 1 :]))
 
+    def along(self, axis: int, part: slice) -> "View":
+        return self[(*[slice(None)] * (axis % self.ndim), part)]
+
     def __getitem__(self, index: Any) -> "View":
         """Index the leading axes by slices, by integers that are in range, or by None."""
         offset, shape, strides = self.offset, [], []

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from nbconv.core import long_windows
 from nbconv.core.program import Array, Program
 from nbconv.core.shapes import Axis, Shape
 from nbconv.core.views import View
@@ -46,11 +47,11 @@ class _Unrolling(NamedTuple):
 
     def unroll(self, program: Program, image: View, columns: View) -> None:
         for source, target in matching_parts(program, self.image(image), self.columns(columns)) if self.batch else ():
-            program.im2col(self.axes, source, target)
+            long_windows.im2col(program, self.axes, source, target)
 
     def add_up(self, program: Program, columns: View, image: View) -> None:
         for source, target in matching_parts(program, self.columns(columns), self.image(image)) if self.batch else ():
-            program.col2im(self.axes, source, target)
+            long_windows.col2im(program, self.axes, source, target)
 
 
 def _unrolling(

@@ -109,6 +109,8 @@ def test_a_big_endian_memory_map_is_converted_piece_by_piece(rng, tmp_path, algo
         ("unpool", {"kernel_size": 3, "stride": 2}),
         ("interpolate", {"scale_factor": 1.5, "mode": "cubic"}),
         ("interpolate", {"size": 1_234_567}),
+        ("im2col", {"kernel_size": 5, "stride": 2, "padding": 3, "padding_mode": "circular"}),
+        ("conv", {"w": np.ones(5), "stride": 2, "padding": 3, "padding_mode": "reflect"}),
     ],
 )
 def test_a_long_signal_needs_no_long_table(rng, name, options):

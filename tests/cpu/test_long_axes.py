@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbconv
+from tests import reference
 from tests.helpers import assert_close, in_layout, normal
 from tests.operators import leaves
-from tests.strategies import layouts, seeds
+from tests.strategies import MODES, layouts, seeds
 
 
 @st.composite
@@ -46,3 +47,23 @@ def test_pieces_agree_with_the_whole(call, rank, limits, layout, seed):
             patch.setattr(f"nbconv.cpu.resample.long_axes.{constant}", value)
         for got, expected in zip(leaves(both_ways()), want, strict=True):
             assert_close(got, expected)
+
+
+@given(st.data(), st.integers(1, 2), layouts, seeds)
+def test_windows_on_long_axes(data, rank, layout, seed):
+    rng, small = np.random.default_rng(seed), st.integers(1, 4)
+    kernel, stride, dilation = ([data.draw(each) for _ in range(rank)] for each in (small, small, st.integers(1, 2)))
+    options = {"stride": stride, "dilation": dilation, "padding": rng.integers(5, size=(rank, 2)).tolist()}
+    options["padding_mode"] = [data.draw(st.sampled_from(MODES)) for _ in range(rank)]
+    x, w = normal(rng, (1, 2, *rng.integers(130, 190, rank))), normal(rng, (2, 2, *kernel))
+    columns = reference.im2col(x, kernel, **options)
+    columns, dy = columns.reshape(1, -1, *columns.shape[3:]), reference.conv(x, w, **options)
+    added = nbconv.col2im(columns, x.shape[2:], kernel, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nbconv.dispatch.calls._programs", {})
+        patch.setattr("nbconv.core.long_windows._MOST_TAPS", 60)
+        patch.setattr("nbconv.core.long_windows._ROW_TAPS", 16)
+        np.testing.assert_array_equal(nbconv.im2col(x, kernel, **options), columns)
+        assert_close(nbconv.col2im(columns, x.shape[2:], kernel, **options), added)
+        dx = in_layout(layout, nbconv.conv_backward, dy, x, w, wrt="x", **options).x
+    assert_close(dx, reference.conv_backward(dy, x, w, **options)[0])

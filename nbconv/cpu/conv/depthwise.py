@@ -7,15 +7,17 @@ import math
 
 import numpy as np
 
+from nbconv.core.activation import IDENTITY
 from nbconv.core.program import Epilogue, Filter
 from nbconv.core.shapes import ConvGeometry, Shape, round_up
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv.algorithm import Problem
-from nbconv.cpu.conv.epilogue import Output, activated, output
+from nbconv.cpu.conv.epilogue import Output, finish, output
 from nbconv.cpu.conv.split import Round, partition_count, rounds
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
 from nbconv.cpu.jit.simd import Vector, lane_count, load, prefetch, store
+from nbconv.cpu.microkernels.activation import activated
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of
 from nbconv.cpu.microkernels.sliding import MOST_TAPS, OUTPUTS, lanewise_tile, tap_runs
 from nbconv.cpu.runtime.steps import Steps
@@ -139,10 +141,11 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
         thread.staged[0], address = 0, address_in(thread, job.w.place)
         clear(nothing, 3 * pitch)
         transfer(IN, job.w, address, 0, channels, weights, job.tap_offsets, job.tap_slots, plan.taps, thread.ints)
-        if is_set(out.bias):
+        if is_set(out.bias) and not is_set(out.residual):
             address = address_in(thread, out.bias[0].place)
             transfer(IN, out.bias[0], address, 0, channels, bias, job.tap_slots, job.tap_slots, 1, thread.ints)
 
+    activation = IDENTITY if is_set(out.residual) else out.activation
     inputs, outputs = thread.ints + plan.table_at, thread.ints + (plan.table_at + box.source.pixels)
     _list_inputs(job.x, box.source, task, channels, nothing + plan.source_at, inputs, thread)
     _list_addresses(out.array, box.result, task, result, discarded, outputs, thread)
@@ -153,8 +156,12 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
             sums = lanewise_tile(inputs + box.starts[tile], box.step, c, box.runs, box.run_count, weights + c, pitch)
             shift = load(bias + c)
             for j in range(OUTPUTS):
-                store(pointer_at(outputs[tile * OUTPUTS + j], bias) + c, activated(out, sums[j] + shift))
-    if box.result.pitch > 1:
+                store(
+                    pointer_at(outputs[tile * OUTPUTS + j], bias) + c, activated(activation, out.slope, sums[j] + shift)
+                )
+    if is_set(out.residual):
+        finish(out, box.result, task, 0, channels, result, thread)
+    elif box.result.pitch > 1:
         scatter(out.array, box.result, task, 0, channels, result, thread)
 
 
@@ -200,9 +207,12 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
             store(partial + i, load(sums + i) + load(partial + i) if number > first else load(sums + i))
 
 
-def _plan(geometry: ConvGeometry, real: DType, x: Operand, y: Operand) -> tuple[Plan, Workload]:
+def _plan(
+    geometry: ConvGeometry, real: DType, x: Operand, y: Operand, has_residual: bool = False
+) -> tuple[Plan, Workload]:
     axes, channels, pitch = box_axes(geometry), geometry.groups, block_pitch(geometry.groups, real)
     pitches = [1 if array.native and array.channel_stride == real.itemsize else pitch for array in (x, y)]
+    pitches[1] = pitch if has_residual else pitches[1]
     for_balance = math.prod(axis.output_size for axis in axes) // WANTED_TASKS
     most_pixels = min(max(for_balance, 64), _MOST_PIXELS)
 
@@ -255,7 +265,7 @@ def _plan(geometry: ConvGeometry, real: DType, x: Operand, y: Operand) -> tuple[
 def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
     """For real arrays, and with no addend."""
     source, target, kernels = operand(x, steps.real), output(out, epilogue, steps.real), w.weights[None, :, 0, 0]
-    plan, load = _plan(geometry, steps.real, source, target.array)
+    plan, load = _plan(geometry, steps.real, source, target.array, epilogue.residual is not None)
     offsets = outer_sum(np.arange(n) * step for n, step in zip(kernels.shape[2:], kernels.strides[2:], strict=True))
     slots = np.arange(geometry.taps, dtype=np.int64) * plan.pitch
     steps.launch(

@@ -1,34 +1,43 @@
-"""The last step of a forward task: bias, addend and activation while the block is in cache, then the store."""
+"""The last step of a forward task: the epilogue, while the block is in cache, and then the store."""
 
-from nbconv.core.activation import IDENTITY, RELU
+import numpy as np
+
+from nbconv.core.activation import IDENTITY
 from nbconv.core.program import Epilogue
 from nbconv.core.tables import identity
 from nbconv.core.views import DType, View
 from nbconv.cpu.jit.compiler import Thread, inlined, kernel, routine
 from nbconv.cpu.jit.records import Reals, Record, is_set, item_size, on_the_stack, pointer_at
-from nbconv.cpu.jit.simd import Vector, lane_count, load, load_first, relu, store, zeros
+from nbconv.cpu.jit.simd import lane_count, load, load_first, store, zeros
+from nbconv.cpu.microkernels.activation import activated
 from nbconv.cpu.microkernels.blend import AxisTaps, axis_taps, extend_taps
-from nbconv.cpu.staging.boxes import Footprint, scatter, span_start
+from nbconv.cpu.staging.boxes import Footprint, list_pixels, scatter, span_start
+from nbconv.cpu.staging.convert import IN
 from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, operand, place, read_element
+from nbconv.cpu.staging.transfer import transfer
 from nbconv.cpu.tuning import VECTOR_BYTES
 
 # Holds the taps of an addend's row: two along each spatial axis but the last.
 SPARE = 16
 _VECTOR_REALS = VECTOR_BYTES // 4
+_RESIDUAL_PIXELS = 64  # that are copied at a time, if they cannot be read where they lie
+_RESIDUAL_REALS = _RESIDUAL_PIXELS * _VECTOR_REALS
 
 
 class Output(Record):
     array: Operand
     in_place: bool  # whether blocks are parts of the array itself
     activation: int
+    slope: Reals
+    residual: tuple[Operand, ...]  # one or none
     bias: tuple[Operand, ...]  # one or none
     addend: tuple[Place, ...]
     addend_taps: tuple[AxisTaps, ...]
 
 
 def output(out: View, epilogue: Epilogue, real: DType, in_place: bool = False) -> Output:
-    """With an addend, blocks cannot be in place."""
-    bias, addend, activation = epilogue
+    """With an addend or a residual, blocks cannot be in place."""
+    addend, residual, bias, activation = epilogue
     addend_taps: tuple[AxisTaps, ...] = ()
     if addend:
         view = addend.view
@@ -38,15 +47,12 @@ def output(out: View, epilogue: Epilogue, real: DType, in_place: bool = False) -
         array=operand(out, real),
         in_place=in_place,
         activation=activation.kind,
+        slope=np.array([activation.slope], real),
+        residual=(operand(residual, real),) if residual else (),
         bias=(operand(bias[None], real),) if bias else (),
         addend=(place(addend.view),) if addend else (),
         addend_taps=addend_taps,
     )
-
-
-@inlined
-def activated(out: Output, value: Vector) -> Vector:
-    return relu(value) if out.activation == RELU else value
 
 
 @inlined
@@ -89,6 +95,34 @@ def _add_resampled(
 
 
 @routine
+def add_residual(
+    array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
+) -> None:
+    offsets, slots, lanes = thread.ints, thread.ints + footprint.pixels, lane_count(block)
+    count, address = list_pixels(array, footprint, box, offsets), address_in(thread, array.place)
+    if array.native and array.channel_stride == item_size(block):
+        for p in range(count):
+            source, target = pointer_at(address + offsets[p], block) + first_channel, block + slots[p]
+            for c in range(0, channels, lanes):
+                store(target + c, load(target + c) + load_first(source + c, channels - c))
+        return
+    copy, places, spare = (
+        on_the_stack(_RESIDUAL_REALS, block),
+        on_the_stack(_RESIDUAL_PIXELS, offsets),
+        slots + footprint.pixels,
+    )
+    for p in range(_RESIDUAL_PIXELS):
+        places[p] = p * lanes
+    for c in range(0, channels, lanes):
+        for first in range(0, count, _RESIDUAL_PIXELS):
+            width, pixels = min(lanes, channels - c), min(_RESIDUAL_PIXELS, count - first)
+            transfer(IN, array, address, first_channel + c, width, copy, offsets + first, places, pixels, spare)
+            for p in range(pixels):
+                target = block + (slots[first + p] + c)
+                store(target, load(target) + load_first(copy + p * lanes, width))
+
+
+@routine
 def finish(
     out: Output, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
@@ -96,6 +130,8 @@ def finish(
     size, lanes = footprint.pixels * footprint.pitch, lane_count(block)
     if is_set(out.addend):
         _add_resampled(out, footprint, box, first_channel, channels, block, thread)
+    if is_set(out.residual):
+        add_residual(out.residual[0], footprint, box, first_channel, channels, block, thread)
     if is_set(out.bias) or out.activation != IDENTITY:
         for c in range(0, channels, lanes):
             biases = on_the_stack(_VECTOR_REALS, block)
@@ -104,6 +140,6 @@ def finish(
                 biases[lane] = bias_of(out, first_channel + c + lane, thread)
             bias = load(biases)
             for i in range(c, size, footprint.pitch):
-                store(block + i, activated(out, load(block + i) + bias))
+                store(block + i, activated(out.activation, out.slope, load(block + i) + bias))
     if not out.in_place:
         scatter(out.array, footprint, box, first_channel, channels, block, thread)

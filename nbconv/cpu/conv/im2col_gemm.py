@@ -3,16 +3,18 @@
 import itertools
 import math
 from collections.abc import Iterator
+from operator import itemgetter
+from typing import cast
 
 import numpy as np
 
-from nbconv.core.program import Addend, Epilogue, Filter
+from nbconv.core import long_windows
+from nbconv.core.program import Addend, Epilogue, Filter, Program
 from nbconv.core.shapes import Axis, ConvGeometry
 from nbconv.core.views import View
 from nbconv.cpu.conv.algorithm import Algorithm
 from nbconv.cpu.conv.direct import kernels as direct
 from nbconv.cpu.elementwise import combine
-from nbconv.cpu.resample.columns import im2col
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.staging.boxes import box_axes, choose_extents
 
@@ -41,7 +43,9 @@ def _tiles(steps: Steps, geometry: ConvGeometry, x: View) -> Iterator[tuple[Conv
             columns = steps.temporary((product.batch, groups * depth, *sizes))
             unrolled = columns.split(1, (x.shape[1], parts, *(axis.kernel for axis in windows)))
             for imaginary in range(parts):
-                im2col(steps, windows, part.part(bool(imaginary)), unrolled[:, None, :, imaginary])
+                long_windows.im2col(
+                    cast(Program, steps), windows, part.part(bool(imaginary)), unrolled[:, None, :, imaginary]
+                )
             yield product, columns, (samples, slice(None), *box)
 
 
@@ -53,7 +57,9 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
             addend = Addend(
                 addend.view[place[0]], [taps.section(cut) for taps, cut in zip(addend.taps, place[2:], strict=True)]
             )
-        direct.forward(steps, product, columns, w, out[place], epilogue._replace(addend=addend))
+        direct.forward(
+            steps, product, columns, w, out[place], epilogue.viewed(itemgetter(place))._replace(addend=addend)
+        )
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:

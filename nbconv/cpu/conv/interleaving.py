@@ -1,6 +1,7 @@
 """Several phases of an input gradient in one direct pass, which gathers `dy` once and stores whole rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from nbconv.core.lowering import phase_filter
 from nbconv.core.phases import Phase, Phases, positions
@@ -20,8 +21,8 @@ def suits(phases: Phases) -> bool:
     return lines == 1 or (lines <= _MOST_INTERLEAVED and all(map(_are_alike, outer_axes, outer)))
 
 
-def shared_pass(phases: Phases, w: Filter, out: View) -> tuple[ConvGeometry, list[Filter], View, Interleaving]:
-    """One window that holds those of all the last axis' phases; the filters; the rows that they make, and how."""
+def shared_pass(phases: Phases, w: Filter) -> tuple[ConvGeometry, list[Filter], Callable[[View], View], Interleaving]:
+    """A window that holds those of the last axis' phases; the filters; which rows of a result they make, and how."""
     (*outer_axes, line), (*outer, along_line) = phases.geometry.axes, phases.by_axis
     before = max(phase.axis.before for phase in along_line)
     taps = tuple(range(before - axis.before, before - axis.before + axis.kernel) for _, _, axis in along_line)
@@ -29,7 +30,7 @@ def shared_pass(phases: Phases, w: Filter, out: View) -> tuple[ConvGeometry, lis
     firsts = [along[0] for along in outer]
     geometry = phases.dense([*firsts, along_line[0]._replace(axis=window)])
     sets = tuple(axis.stride for axis in outer_axes) if len(phases.lines()) > 1 else ()
-    rows = _phases_first(out, outer_axes) if sets else positions(out, firsts)
+    rows = partial(_phases_first, axes=outer_axes) if sets else partial(positions, combination=firsts)
     return (
         geometry,
         [phase_filter(w, each) for each in phases.combinations()],

@@ -44,6 +44,10 @@ def _parts_as_channels(view: View) -> View:
     )
 
 
+def _one_row(view: View) -> View:
+    return cast(View, view.flattened(2))
+
+
 def _as_one_row(geometry: ConvGeometry) -> ConvGeometry:
     """A pointwise layer's pixels need no rows, and one long row is cheaper to copy than many short ones."""
     if any(
@@ -57,13 +61,13 @@ def _as_one_row(geometry: ConvGeometry) -> ConvGeometry:
 def conv(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
-    x, out = _parts_as_channels(x), _parts_as_channels(out)
+    x, out, epilogue = _parts_as_channels(x), _parts_as_channels(out), epilogue.viewed(_parts_as_channels)
     # Chosen for one row even if the views cannot be, so that they get the same bits as their copies.
     flat = geometry if epilogue.addend or algorithm == "fft" else _as_one_row(geometry)
     choice = select(_problem(steps, flat, x, w.weights, out, epilogue), algorithm)
-    if flat != geometry and (x_row := x.flattened(2)) and (out_row := out.flattened(2)):
+    if flat != geometry and all(view.flattened(2) for view in (x, out, epilogue.residual or out)):
         w = w._replace(weights=w.weights[(_ALL, _ALL, _ALL, *[0] * (x.ndim - 3))])
-        geometry, x, out = flat, x_row, out_row
+        geometry, x, out, epilogue = flat, _one_row(x), _one_row(out), epilogue.viewed(_one_row)
     with steps.scope():
         if epilogue.addend and not choice.algorithm.fuses_addend:
             sums = steps.temporary(out.shape, out.is_complex, channels_last=True)
@@ -95,9 +99,9 @@ def conv_phases(
     if choice.algorithm.interleaved is None:
         return False
     steps.note(f"{choice}; {len(phases.combinations())} such phases share one pass")
-    geometry, filters, rows, order = interleaving.shared_pass(phases, w, out)
+    geometry, filters, rows, order = interleaving.shared_pass(phases, w)
     with steps.scope():
-        choice.algorithm.interleaved(steps, geometry, dy, filters, rows, epilogue, order)
+        choice.algorithm.interleaved(steps, geometry, dy, filters, rows(out), epilogue.viewed(rows), order)
     return True
 
 

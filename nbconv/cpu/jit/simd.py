@@ -232,6 +232,20 @@ def power(_: Any, vector: Any, exponent: Any) -> Any:
 
 
 @intrinsic
+def power_of_two(_: Any, shifted: Any) -> Any:
+    """Two to the whole number in the last bits of each lane's mantissa."""
+    width = shifted.dtype.bitwidth
+    mantissa, bias = (23, 127) if width == 32 else (52, 1023)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        integers = ir.VectorType(ir.IntType(width), shifted.lanes)
+        exponents = builder.add(builder.bitcast(args[0], integers), integers([bias] * shifted.lanes))
+        return builder.bitcast(builder.shl(exponents, integers([mantissa] * shifted.lanes)), args[0].type)
+
+    return shifted(shifted), emit
+
+
+@intrinsic
 def sum_of_lanes(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         total = args[0]

@@ -1,7 +1,6 @@
 """Weighted sums and maxima of equally long runs of reals, and the tap tables that list such runs."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
@@ -28,7 +27,6 @@ class AxisTaps(Record):
     divisors: Reals  # ones, if it has none
 
 
-@lru_cache(maxsize=8)
 def axis_taps(taps: Taps, stride: int, real: DType) -> AxisTaps:
     return AxisTaps(
         size=taps.output_size,

@@ -82,7 +82,7 @@ def _along(steps: Steps, x: View, axis: int, windows: Windows, out: View, take_m
     if windows.is_transposed and windows.dilation > 1:
         combine(steps, out, [])  # Some positions may be in no window.
     for part, inputs, outputs in windows.undilated():
-        scan(steps, x[(*[_ALL] * axis, inputs)], axis, part, out[(*[_ALL] * axis, outputs)], take_max)
+        scan(steps, x.along(axis, inputs), axis, part, out.along(axis, outputs), take_max)
 
 
 def _is_global_mean(windows: Windows) -> bool:
@@ -159,6 +159,6 @@ def argmax(steps: Steps, x: View, windows: Sequence[Taps], indices: View) -> Non
                         _resized(steps, values, axis, local[axis - 2].window_count, indices.dtype) for _ in range(2)
                     ]
                 for part, read, made in local[axis - 2].undilated():
-                    sources = [view[(*[_ALL] * axis, read)] for view in (values, labels)]
-                    argmax_scans.search(steps, sources, axis, part, [view[(*[_ALL] * axis, made)] for view in winners])
+                    sources = [view.along(axis, read) for view in (values, labels)]
+                    argmax_scans.search(steps, sources, axis, part, [view.along(axis, made) for view in winners])
                 labels, values = winners[0], winners[-1]

@@ -22,7 +22,7 @@ def _geometry(job: Job, x: View, y: View) -> ConvGeometry:
 
 
 def _epilogue(bias: View | None, activation: Activation) -> Epilogue:
-    return Epilogue(bias[None] if bias and not bias.ndim else bias, None, activation)
+    return Epilogue(bias=bias[None] if bias and not bias.ndim else bias, activation=activation)
 
 
 def _forward(program: Program, job: Job, y: View, x: View, w: View, bias: View | None) -> None:

@@ -4,6 +4,7 @@ Back ends take only real weights, so a complex product is spelled out here as a 
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from nbconv.core import lowering
@@ -123,7 +124,11 @@ def _each_part(source: View, out: View, epilogue: Epilogue) -> Iterator[tuple[Vi
     bias = epilogue.bias
     for imaginary in (False, True):
         own = bias.part(imaginary) if bias and (bias.is_complex or not imaginary) else None
-        yield source.part(imaginary), out.part(imaginary), epilogue._replace(bias=own)
+        yield (
+            source.part(imaginary),
+            out.part(imaginary),
+            epilogue.viewed(partial(View.part, imaginary=imaginary))._replace(bias=own),
+        )
 
 
 def _parts(view: View) -> int:

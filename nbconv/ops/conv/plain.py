@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from nbconv.core.program import Array, Epilogue, Program
+from nbconv.core.program import Array, Program
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call, views_of
 from nbconv.dispatch.options import Padding, PerAxis, wanted_gradients
 from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
-from nbconv.ops.prepared import PreparedLayer, checked_activation, snapshot
+from nbconv.ops.prepared import ActivationOption, PreparedLayer, fused, snapshot
 from nbconv.ops.windows import CONV_OPTIONS, ConvSpec
 
 
@@ -32,15 +32,17 @@ def _plan_forward(
     x: View,
     w: View,
     bias: View | None,
+    residual: View | None,
     out: View | None,
     prepared: bool,
-    activation: str | None,
+    activation: ActivationOption,
+    adds_to_out: bool,
     *options: Any,
 ) -> list[View]:
     w, bias, spec = checked_conv(w, bias, options)
     geometry, layout, dtype = spec.geometry("x", x.shape), spec.layout, arrays.result_type(x, w, bias)
-    epilogue = Epilogue(bias, None, checked_activation(activation, dtype))
     y = arrays.result_or_out(program, out, layout.shape_out(geometry.output_shape), dtype)
+    epilogue = fused(layout, y, bias, y if adds_to_out else residual, activation)
     Convolver(program, w, spec, prepared).forward(geometry, layout.view_in(x), layout.view_in(y), epilogue)
     return [y]
 
@@ -92,8 +94,10 @@ def conv(
     Returns:
         `(N, M, *sizes)`, in the precision of `x`.
     """
-    options = (False, None, stride, padding, dilation, groups, padding_mode, layout, algorithm)
-    return call(_plan_forward, {"x": x, "w": w, "bias": bias, "out": out}, options)[0]
+    options = (stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    return call(
+        _plan_forward, {"x": x, "w": w, "bias": bias, "residual": None, "out": out}, (False, None, False, *options)
+    )[0]
 
 
 def conv_backward(
@@ -147,10 +151,11 @@ def conv_shape(
 
 
 class Conv(PreparedLayer):
-    """`conv` with fixed weights, which are copied now and packed once. Call it as `layer(x, out=None)`.
+    """`conv` with fixed weights, which are copied now and packed once.
 
-    `activation="relu"` is applied as the result is stored. A layer takes inputs of any size, can be
-    pickled, and can be shared between threads.
+    `layer(x, out=None, *, residual=None)` gives `activation(conv(x) + bias + residual)`, and `residual` may be `out`.
+    `activation` is None, "relu", "relu6", "silu", "leaky_relu" (slope 0.01) or `("leaky_relu", slope)`. A layer takes
+    inputs of any size, can be pickled, and can be shared between threads.
     """
 
     def __init__(
@@ -158,7 +163,7 @@ class Conv(PreparedLayer):
         w: Array,
         bias: Array | None = None,
         *,
-        activation: str | None = None,
+        activation: ActivationOption = None,
         stride: PerAxis = 1,
         padding: Padding = 0,
         dilation: PerAxis = 1,
@@ -173,5 +178,5 @@ class Conv(PreparedLayer):
         checked_conv(w_view, bias_view, options)
         super().__init__(self._weights, activation, dict(zip(CONV_OPTIONS, options, strict=True)))
 
-    def __call__(self, x: Array, out: Array | None = None) -> Array:
-        return call(_plan_forward, {"x": x, **self._weights, "out": out}, (True, *self._settings), self._kept)[0]
+    def __call__(self, x: Array, out: Array | None = None, *, residual: Array | None = None) -> Array:
+        return self._run(_plan_forward, x, out, residual)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from nbconv.core.program import Array, Epilogue, Program
+from nbconv.core.program import Array, Program
 from nbconv.core.shapes import ZEROS, Axis, ConvGeometry, Shape
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
@@ -11,7 +11,7 @@ from nbconv.dispatch.calls import call, views_of
 from nbconv.dispatch.options import Padding, PerAxis, per_axis, wanted_gradients
 from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
 from nbconv.ops.conv.plain import ConvGrads
-from nbconv.ops.prepared import PreparedLayer, checked_activation, snapshot
+from nbconv.ops.prepared import ActivationOption, PreparedLayer, fused, snapshot
 from nbconv.ops.windows import CONV_OPTIONS, ConvSpec
 
 TRANSPOSE_OPTIONS = ("output_padding", "output_size", *CONV_OPTIONS)
@@ -67,15 +67,17 @@ def _plan_forward(
     x: View,
     w: View,
     bias: View | None,
+    residual: View | None,
     out: View | None,
     prepared: bool,
-    activation: str | None,
+    activation: ActivationOption,
+    adds_to_out: bool,
     *options: Any,
 ) -> list[View]:
     w, bias, spec = checked_transpose(w, bias, options)
     geometry, layout, dtype = spec.geometry(x.shape), spec.layout, arrays.result_type(x, w, bias)
-    epilogue = Epilogue(bias, None, checked_activation(activation, dtype))
     y = arrays.result_or_out(program, out, layout.shape_out(geometry.input_shape), dtype)
+    epilogue = fused(layout, y, bias, y if adds_to_out else residual, activation)
     convolver = Convolver(program, w, spec.conv, prepared, conjugated=True)
     convolver.input_gradient(geometry, layout.view_in(x), layout.view_in(y), epilogue)
     return [y]
@@ -118,20 +120,10 @@ def conv_transpose(
     The size is `stride * (L - 1) + dilation * (k - 1) + 1 - before - after + output_padding`, or
     `L * stride` with `padding="same"`. `output_size` asks for a spatial size, instead of `output_padding`.
     """
-    options = (
-        False,
-        None,
-        output_padding,
-        output_size,
-        stride,
-        padding,
-        dilation,
-        groups,
-        padding_mode,
-        layout,
-        algorithm,
-    )
-    return call(_plan_forward, {"x": x, "w": w, "bias": bias, "out": out}, options)[0]
+    options = (output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    return call(
+        _plan_forward, {"x": x, "w": w, "bias": bias, "residual": None, "out": out}, (False, None, False, *options)
+    )[0]
 
 
 def conv_transpose_backward(
@@ -184,14 +176,14 @@ def conv_transpose_shape(
 
 
 class ConvTranspose(PreparedLayer):
-    """`conv_transpose` with fixed weights, prepared as `Conv` prepares them. Call it as `layer(x, out=None)`."""
+    """`conv_transpose` with fixed weights, prepared as `Conv` prepares them. It is called as a `Conv` is."""
 
     def __init__(
         self,
         w: Array,
         bias: Array | None = None,
         *,
-        activation: str | None = None,
+        activation: ActivationOption = None,
         stride: PerAxis = 1,
         padding: Padding = 0,
         dilation: PerAxis = 1,
@@ -208,5 +200,5 @@ class ConvTranspose(PreparedLayer):
         checked_transpose(w_view, bias_view, options)
         super().__init__(self._weights, activation, dict(zip(TRANSPOSE_OPTIONS, options, strict=True)))
 
-    def __call__(self, x: Array, out: Array | None = None) -> Array:
-        return call(_plan_forward, {"x": x, **self._weights, "out": out}, (True, *self._settings), self._kept)[0]
+    def __call__(self, x: Array, out: Array | None = None, *, residual: Array | None = None) -> Array:
+        return self._run(_plan_forward, x, out, residual)

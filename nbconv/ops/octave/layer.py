@@ -16,7 +16,7 @@ from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
 from nbconv.ops.elementwise import copied
 from nbconv.ops.octave.passes import Bands, OctavePass
 from nbconv.ops.octave.plan import BANDS, INPUTS, OUTPUTS, OctaveSpec, fit
-from nbconv.ops.prepared import PreparedLayer, checked_activation, snapshot
+from nbconv.ops.prepared import ActivationOption, PreparedLayer, checked_activation, snapshot
 
 OCTAVE_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "upsample", "layout", "algorithm")
 
@@ -267,7 +267,7 @@ class OctaveConv(PreparedLayer):
         self,
         weights: OctaveWeights,
         *,
-        activation: str | None = None,
+        activation: ActivationOption = None,
         stride: PerAxis = 1,
         padding: Padding = "same",
         dilation: PerAxis = 1,
@@ -284,5 +284,10 @@ class OctaveConv(PreparedLayer):
         super().__init__(stored, activation, dict(zip(OCTAVE_OPTIONS, settings, strict=True)))
 
     def __call__(self, x_h: Array, x_l: Array | None = None) -> tuple[Array, Array]:
-        y_h, y_l = call(_plan_forward, {"x_h": x_h, "x_l": x_l, **self._weights}, (True, *self._settings), self._kept)
+        y_h, y_l = call(
+            _plan_forward,
+            {"x_h": x_h, "x_l": x_l, **self._weights},
+            (True, self._activation, *self._settings),
+            self._kept,
+        )
         return y_h, y_l

@@ -79,7 +79,7 @@ class OctavePass(OctaveGraph[View]):
         term = self.program.temporary(
             (*out.shape[:2], *(axis.input_size for axis in taps)), out.is_complex, channels_last
         )
-        self._convolve(path, rows, term, Epilogue(bias))
+        self._convolve(path, rows, term, Epilogue(bias=bias))
         return Addend(term, taps)
 
     def forward(self, band: int, out: View, bias: View | None, activation: Activation) -> None:
@@ -94,7 +94,7 @@ class OctavePass(OctaveGraph[View]):
         main, *others = (path for path in self.plan.paths if path.target == band)
         if not main.upsampled:
             addend = self._term(others[0], rows, out, channels_last=True) if others else None
-            self._convolve(main, rows, out, Epilogue(bias, addend, activation))
+            self._convolve(main, rows, out, Epilogue(addend=addend, bias=bias, activation=activation))
             return
         # Upsampling keeps constants, so the bias can come before it; an activation cannot.
         self.program.resample(*self._term(main, rows, out, self._channels_last, bias), out)

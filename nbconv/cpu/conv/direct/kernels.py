@@ -179,7 +179,7 @@ def _launch(
 def forward(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, has_dots: bool = False
 ) -> None:
-    pitch = 0 if epilogue.addend else pitch_in_place(geometry, out, steps.real)
+    pitch = 0 if epilogue.addend or epilogue.residual else pitch_in_place(geometry, out, steps.real)
     bundle = 1 if has_dots else bundle_size(geometry, out.has_channels_innermost, steps.real)
     _launch(steps, geometry, x, [w], out, epilogue, Variant(has_dots, out_pitch=pitch, bundle=bundle))
 

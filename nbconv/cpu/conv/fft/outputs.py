@@ -125,10 +125,14 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
     """With no addend."""
     blocks, is_counting = Blocks(geometry, steps.real), x.is_whole and w.weights.is_whole
 
-    def convolve(x: np.ndarray, w: np.ndarray, out: np.ndarray, bias: np.ndarray | None = None) -> None:
+    def convolve(x: np.ndarray, w: np.ndarray, out: np.ndarray, *added: np.ndarray) -> None:
+        residual, bias = added[0] if epilogue.residual else None, added[-1] if epilogue.bias else None
+
         @np.errstate(all="ignore")
         def store(groups: slice, filters: slice, ready: _Filters, block: Block) -> None:
             y = ready.applied(blocks.inputs(x, block, groups), block)
+            if residual is not None:
+                y += as_reals(blocks.outputs_in(residual, block, groups))[:, filters]
             if bias is not None:
                 biases = as_reals(grouped(bias, geometry.groups))[groups, filters].astype(blocks.real)
                 y += biases.reshape(*biases.shape, *[1] * len(blocks.shape))
@@ -142,4 +146,4 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
                 ready = _Filters(blocks, w[groups, filters], is_counting)
             list(blocks.each(partial(store, groups, filters, ready), _BLOCKS_AHEAD))
 
-    steps.on_host(convolve, x, w.weights, out, *filter(None, [epilogue.bias]))
+    steps.on_host(convolve, x, w.weights, out, *filter(None, [epilogue.residual, epilogue.bias]))

@@ -8,12 +8,13 @@ from nbconv.core.program import Epilogue, Filter
 from nbconv.core.shapes import ZEROS, ConvGeometry
 from nbconv.core.views import View
 from nbconv.cpu.conv import packing
-from nbconv.cpu.conv.epilogue import Output, activated, bias_of, output
+from nbconv.cpu.conv.epilogue import Output, add_residual, bias_of, output
 from nbconv.cpu.conv.spatial.plan import Box, Plan, Planned, Slide, make_plan
 from nbconv.cpu.conv.split import Round, partition_count, rounds
 from nbconv.cpu.jit.compiler import Thread, Worker, kernel
 from nbconv.cpu.jit.records import Reals, Record, is_set, item_size
 from nbconv.cpu.jit.simd import lane_count, load, load_first, store, sum_of_lanes, zeros
+from nbconv.cpu.microkernels.activation import activated
 from nbconv.cpu.microkernels.dense import panel_of, panel_width
 from nbconv.cpu.microkernels.few_filters import MOST_FILTERS, TILE_WIDTHS, dot_tile, filter_tile
 from nbconv.cpu.microkernels.sliding import MOST_TAPS, OUTPUTS, row_tile
@@ -150,13 +151,14 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
                         box.results + p,
                         k > 0,
                     )
-        if not is_set(out.bias) and out.activation == IDENTITY:
-            continue
-        for m in range(plan.filters):
-            bias = bias_of(out, (first_group + group) * plan.filters + m, thread)
+    if is_set(out.residual):
+        add_residual(out.residual[0], box.result, task, first, box.line.count, block, thread)
+    if is_set(out.bias) or out.activation != IDENTITY:
+        for m in range(box.groups.count * plan.filters):
+            bias = bias_of(out, first_group * plan.filters + m, thread)
             for p in range(box.count):
-                vector = result + (m * step + box.results[p])
-                store(vector, activated(out, load(vector) + bias))
+                vector = block + (m * step + box.results[p])
+                store(vector, activated(out.activation, out.slope, load(vector) + bias))
     if not box.in_place:
         scatter(out.array, box.result, task, first, box.line.count, block, thread)
 
@@ -225,8 +227,8 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
         _add_box_gradient(job, box, first_group, partial, thread)
 
 
-def _planned(steps: Steps, geometry: ConvGeometry, x: View, y: View, is_forward: bool) -> tuple[Planned, Source]:
-    strides = element_strides(y, steps.real) if is_forward and y.strides[-1] == steps.real.itemsize else None
+def _planned(steps: Steps, geometry: ConvGeometry, x: View, y: View, may_write: bool) -> tuple[Planned, Source]:
+    strides = element_strides(y, steps.real) if may_write and y.strides[-1] == steps.real.itemsize else None
     planned = make_plan(geometry, steps.real, x.has_channels_innermost or y.has_channels_innermost, strides)
     rows = x.transpose(*planned.order)
     return planned, Source(
@@ -240,8 +242,8 @@ def _in_tap_order(weights: View) -> View:
 
 def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
     """For real arrays, and with no addend."""
-    (plan, load, order), source = _planned(steps, geometry, x, out, True)
-    target = output(out.transpose(*order), epilogue, steps.real)
+    (plan, load, order), source = _planned(steps, geometry, x, out, epilogue.residual is None)
+    target = output(out.transpose(*order), epilogue.viewed(lambda view: view.transpose(*order)), steps.real)
     packed = packing.pack(steps, Filter(_in_tap_order(w.weights), w.key))
     steps.launch(_forward, ForwardJob(plan=plan, x=source, packed=place(packed), out=target), load)
     steps.add_to_note({"writing in place": plan.boxes[0].in_place})

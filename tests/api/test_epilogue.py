@@ -1,0 +1,101 @@
+"""Residuals and activations, in every kernel that stores a result."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+
+import nbconv
+from nbconv.cpu.conv import select
+from tests import reference, strategies
+from tests.cpu.forcing import prefer
+from tests.helpers import assert_close, normal
+from tests.operators import FORMS
+
+ACTIVATIONS = {
+    None: lambda y: y,
+    "relu": lambda y: np.maximum(y, 0),
+    "relu6": lambda y: np.clip(y, 0, 6),
+    "leaky_relu": lambda y: np.where(y < 0, 0.01 * y, y),
+    ("leaky_relu", -1.5): lambda y: np.where(y < 0, -1.5 * y, y),
+    "silu": lambda y: y * expit(y),
+}
+
+
+def arranged(layout, array):
+    return np.moveaxis(array, 1, -1).copy() if layout == "channels_last" else array
+
+
+def check(layer, x, residual, want, dtype):
+    y = layer(x, residual=residual)
+    assert_close(y, want, dtype)
+    assert_close(layer(x, residual=FORMS["big-endian"](FORMS["reversed"](residual))), want, dtype)
+    out = residual.copy()
+    assert layer(x, out, residual=out) is out
+    np.testing.assert_array_equal(out, y)
+
+
+@pytest.mark.parametrize("algorithm", select.ALGORITHMS, ids=lambda algorithm: algorithm.name)
+@pytest.mark.parametrize(
+    ("groups", "channels", "filters", "kernel"), [(1, 35, 70, 3), (1, 40, 64, 1), (37, 1, 1, 3), (4, 3, 33, 1)]
+)
+def test_each_algorithm(rng, monkeypatch, layout, dtype, algorithm, groups, channels, filters, kernel):
+    prefer(monkeypatch, [algorithm])
+    x, w = normal(rng, (2, groups * channels, 13, 32), dtype), normal(rng, (groups * filters, channels, kernel, kernel))
+    bias, options = normal(rng, len(w)), {"groups": groups, "padding": "same"}
+    y = reference.conv(x, w, bias, **options)
+    residual = 5 * normal(rng, y.shape, dtype)
+    for activation, function in ACTIVATIONS.items():
+        layer = nbconv.Conv(arranged(layout, w), bias, activation=activation, layout=layout, **options)
+        check(layer, *(arranged(layout, each) for each in (x, residual, function(y + residual))), dtype)
+
+
+@given(
+    strategies.convolutions(),
+    strategies.layouts,
+    st.sampled_from(["f4", "f8", "c16"]),
+    st.sampled_from(list(ACTIVATIONS)),
+    strategies.seeds,
+)
+def test_any_layer_and_its_transpose(case, layout, dtype, activation, seed):
+    (x_shape, w_shape, options), rng = case, np.random.default_rng(seed)
+    x, w = normal(rng, x_shape, dtype), normal(rng, w_shape, dtype if seed % 2 else "f8")
+    y = reference.conv(x, w, **options).astype(dtype)
+    activation = None if dtype == "c16" else activation
+    transposed = nbconv.ConvTranspose(
+        arranged(layout, w.conj()), activation=activation, output_size=x_shape[2:], layout=layout, **options
+    )
+    for layer, data, plain in (
+        (nbconv.Conv(arranged(layout, w), activation=activation, layout=layout, **options), x, y),
+        (transposed, y, reference.conv_backward(y, x, w, **options)[0]),
+    ):
+        residual = normal(rng, plain.shape, dtype)
+        check(
+            layer,
+            *(arranged(layout, each) for each in (data, residual, ACTIVATIONS[activation](plain + residual))),
+            np.dtype(dtype),
+        )
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_activations_over_the_whole_range(backend, dtype, activation):
+    x = np.concatenate([np.linspace(-80, 80, 1601), [np.nan, np.inf, 1e30, -1e30, 1e-30, -800]]).astype(dtype)
+    layer = backend.wrap(pickle.loads(pickle.dumps(nbconv.Conv([1], activation=activation, layout="spatial"))))
+    np.testing.assert_allclose(layer(x), ACTIVATIONS[activation](np.float64(x)), rtol=6 * np.finfo(dtype).eps)
+
+
+def test_refusals():
+    layer, x = nbconv.Conv([1.0], layout="spatial"), np.ones(4)
+    with pytest.raises(ValueError, match=r"residual must have the result's shape \(4,\)"):
+        layer(x, residual=x[:1])
+    with pytest.raises(TypeError, match="residual must be real"):
+        layer(x, residual=x + 1j)
+    frame = np.ones(5)
+    with pytest.raises(ValueError, match="out overlaps residual"):
+        layer(x, frame[1:], residual=frame[:4])
+    for activation in ("gelu", ("relu", 0.1), ("leaky_relu", np.nan), ("leaky_relu", "a"), 3):
+        with pytest.raises((TypeError, ValueError), match=r"activation|slope"):
+            nbconv.Conv([1.0], layout="spatial", activation=activation)
