@@ -1,7 +1,7 @@
 """Oct-ResNet-50 from prepared layers, timed against the plain ResNet-50.
 
-Half of each layer's channels are kept at half the resolution, as in Chen et al., "Drop an Octave" (2019). The weights are
-random, and stand for trained ones with batch norm folded in.
+Half of each layer's channels are kept at half the resolution, as in Chen et al., "Drop an Octave" (2019). The
+weights are random, and stand for trained ones with batch norm folded in.
 """
 
 import argparse
