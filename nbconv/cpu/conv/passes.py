@@ -1,6 +1,7 @@
 """The program's convolution steps: state the problem, run the algorithm that is chosen, and redo what it spoils."""
 
 import math
+from dataclasses import replace
 from typing import cast
 
 from nbconv.core import lowering
@@ -31,6 +32,22 @@ def _problem(
     )
 
 
+def _parts_as_channels(view: View) -> View:
+    """One complex channel is two real ones, which every algorithm takes."""
+    if not view.is_complex or view.shape[1] > 1:
+        return view
+    real = view.part(False)
+    return replace(
+        real,
+        shape=(real.shape[0], 2, *real.shape[2:]),
+        strides=(real.strides[0], real.dtype.itemsize, *real.strides[2:]),
+    )
+
+
+def _one_row(view: View) -> View:
+    return cast(View, view.flattened(2))
+
+
 def _as_one_row(geometry: ConvGeometry) -> ConvGeometry:
     """A pointwise layer's pixels need no rows, and one long row is cheaper to copy than many short ones."""
     if any(
@@ -44,12 +61,13 @@ def _as_one_row(geometry: ConvGeometry) -> ConvGeometry:
 def conv(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
+    x, out, epilogue = _parts_as_channels(x), _parts_as_channels(out), epilogue.viewed(_parts_as_channels)
     # Chosen for one row even if the views cannot be, so that they get the same bits as their copies.
     flat = geometry if epilogue.addend or algorithm == "fft" else _as_one_row(geometry)
     choice = select(_problem(steps, flat, x, w.weights, out, epilogue), algorithm)
-    if flat != geometry and (x_row := x.flattened(2)) and (out_row := out.flattened(2)):
+    if flat != geometry and all(view.flattened(2) for view in (x, out, epilogue.residual or out)):
         w = w._replace(weights=w.weights[(_ALL, _ALL, _ALL, *[0] * (x.ndim - 3))])
-        geometry, x, out = flat, x_row, out_row
+        geometry, x, out, epilogue = flat, _one_row(x), _one_row(out), epilogue.viewed(_one_row)
     with steps.scope():
         if epilogue.addend and not choice.algorithm.fuses_addend:
             sums = steps.temporary(out.shape, out.is_complex, channels_last=True)
@@ -81,13 +99,14 @@ def conv_phases(
     if choice.algorithm.interleaved is None:
         return False
     steps.note(f"{choice}; {len(phases.combinations())} such phases share one pass")
-    geometry, filters, rows, order = interleaving.shared_pass(phases, w, out)
+    geometry, filters, rows, order = interleaving.shared_pass(phases, w)
     with steps.scope():
-        choice.algorithm.interleaved(steps, geometry, dy, filters, rows, epilogue, order)
+        choice.algorithm.interleaved(steps, geometry, dy, filters, rows(out), epilogue.viewed(rows), order)
     return True
 
 
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
+    x, dy = _parts_as_channels(x), _parts_as_channels(dy)
     choice = select(_problem(steps, geometry, x, dy, dy)._replace(is_forward=False), algorithm)
     steps.note(str(choice))
     with steps.scope():
