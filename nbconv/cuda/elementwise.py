@@ -8,7 +8,7 @@ import numpy as np
 
 from nbconv.core.activation import NO_ACTIVATION, Activation
 from nbconv.core.views import View
-from nbconv.cuda.activation import activator
+from nbconv.cuda.activation import Activating, activator
 from nbconv.cuda.runtime.driver import THREADS
 from nbconv.cuda.runtime.intrinsics import device_function, load4, typed
 from nbconv.cuda.runtime.kernels import Bytes, Element, Index, Indices, Kernel, Unsigned, Variant, variants
@@ -34,7 +34,7 @@ class Job(NamedTuple):
     second_type: Unsigned
     first_factor: Element
     second_factor: Element
-    activation: Unsigned
+    activation: Activating
 
 
 def _build(variant: Variant) -> Callable[[Job], None]:
@@ -167,7 +167,7 @@ def _add_two(steps: Steps, out: View, terms: Sequence[Term], activation: Activat
         second_type=_code(second),
         first_factor=factors[0],
         second_factor=factors[1],
-        activation=activation.kind,
+        activation=Activating(*activation),
     )
     steps.launch_threads(KERNEL, carrier, job, out.size)
 

@@ -12,7 +12,7 @@ from nbconv.core.views import DType, View
 from nbconv.dispatch.arrays import StandIn, intake, intake_anywhere, real_type
 
 # Every other array of a prepared layer's call is its own snapshot.
-_LAYER_ARGUMENTS = ("x", "x_h", "x_l", "out")
+_LAYER_ARGUMENTS = ("x", "x_h", "x_l", "residual", "out")
 _WIDEST_REAL = 8  # bytes
 
 # Types seen so far whose arrays are always on a GPU, and never masked, lazy or watched; and how to describe one.

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import nbconv
 from nbconv.compat import cuda_convnet
 from nbconv.cuda.runtime import kernels, launches
 from nbconv.cuda.runtime.toolkit import cuda
@@ -68,6 +69,27 @@ def test_a_split_tile_keeps_its_epilogue(gpu, rng, launched, layout, monkeypatch
 
     assert_close(in_layout(layout, run, x_h, x_l, weights), np.maximum(reference.octave_conv(x_h, x_l, weights)[0], 0))
     assert ("tiled", (1, 3)) in [(name, grid) for name, _, grid in launched]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize(
+    ("transposed", "channels", "filters", "dtype"),
+    [(False, 3, 9, "f4"), (False, 200, 9, "f4"), (False, 1, 1, "f4"), (False, 3, 2, "f2"), (True, 3, 9, "f4")],
+)
+def test_a_residual(gpu, rng, in_place, transposed, channels, filters, dtype):
+    x, w, bias = (normal(rng, shape, dtype) for shape in [(2, channels, 7, 8), (filters, channels, 3, 3), filters])
+    options = {"activation": ("leaky_relu", 0.25), "stride": 1 + transposed}
+    if transposed:
+        w = w.swapaxes(0, 1)
+        sums = reference.conv_backward(x, np.zeros((2, filters, 15, 17)), w, stride=2)[0] + bias[:, None, None]
+    else:
+        sums = reference.conv(x, w, bias)
+    residual = normal(rng, sums.shape, dtype)
+    run, placed = (nbconv.ConvTranspose if transposed else nbconv.Conv)(w, bias, **options), gpu.place(residual)
+    if in_place and type(placed).__module__.startswith("jax"):
+        pytest.skip("JAX's arrays cannot be written")
+    y = run(gpu.place(x), placed if in_place else None, residual=placed)
+    assert_close(gpu.fetch(y), np.maximum(sums + residual, 0.25 * (sums + residual)), dtype)
 
 
 def test_a_dense_octave_layer(gpu, rng, launched):

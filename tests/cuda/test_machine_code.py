@@ -1,27 +1,15 @@
 """Every variant of every kernel, compiled and assembled for real GPUs."""
 
-import json
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
-from tests.cuda.assembly import ARCHITECTURES, every_kernel, forms
+from tests.cuda.assembly import ARCHITECTURES, every_kernel, forms, report
 
 KERNELS = every_kernel()
 
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_machine_code(name):
-    done = subprocess.run(
-        [sys.executable, "-m", "tests.cuda.assembly", name],
-        cwd=Path(__file__).parents[2],
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr[-4000:]
-    rows = list(map(json.loads, done.stdout.splitlines()))
+    rows = list(report([name]))
     assert len(rows) == len(forms(KERNELS[name])) * len(ARCHITECTURES)
     for row in rows:
         assert row["registers"] > 0, row

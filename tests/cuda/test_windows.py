@@ -133,7 +133,7 @@ def test_the_gradient_of_maxima_takes_two_launches(gpu, rng, launched, layout, m
         ((2, 9, 6, 7), (9, 10, 3, 3), 2, ["tiled"]),
         ((1, 3, 3, 4, 3), (3, 9, 2, 2, 2), 2, ["tiled"]),
         ((1, 200, 5, 6), (200, 9, 3, 3), 2, ["tiled", "thin"]),
-        ((2, 3, 5, 4), (3, 2, 4, 5), 3, ["thin"]),
+        ((2, 3, 5, 4), (3, 3, 4, 5), 3, ["thin"]),
     ],
 )
 def test_all_phases_share_their_launches(gpu, rng, launched, layout, x_shape, w_shape, stride, kernels):

@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,11 @@ from nbconv.core.program import Addend, Epilogue, Filter
 from nbconv.core.shapes import Axis, ConvGeometry, narrowed
 from nbconv.core.tables import Taps
 from nbconv.core.views import View
+from nbconv.cuda.activation import Activating
 from nbconv.cuda.contraction import depthwise
 from nbconv.cuda.contraction.dimensions import PADDING_BITS, Contraction, Finish, dimension
 from nbconv.cuda.contraction.products import contract
+from nbconv.cuda.elementwise import combine
 from nbconv.cuda.resample.separable import narrowed_to, resample
 from nbconv.cuda.runtime.steps import Steps
 from nbconv.cuda.staging import is_native, offsets, readable, slabs, stretches, temporary_like, writable
@@ -80,9 +84,17 @@ def _windows(steps: Steps, axes: Sequence[Axis], x: View) -> tuple[View, list[di
     return x, pixels, taps
 
 
-def _fusable(steps: Steps, addend: Addend) -> tuple[View, list[Any], float]:
-    """The addend as a view, the positions read along each axis, and a factor. Most upsamplings need no more."""
-    view, taps = addend
+def _fusable(steps: Steps, epilogue: Epilogue) -> tuple[View | None, list[Any], float]:
+    """The addend and residual as one view, the positions read along each axis, and a factor."""
+    residual = epilogue.residual
+    if not epilogue.addend:
+        return (residual, [_ALL] * (residual.ndim - 2), 1) if residual else (None, [], 0)
+    view, taps = epilogue.addend
+    if residual:
+        both = _resampled(steps, view, taps)
+        combine(steps, both, [(1, both), (1, residual)])
+        return both, [_ALL] * len(taps), 1
+    # Most upsamplings only repeat their values.
     if all((np.diff(axis.starts) == 1).all() and np.ptp(axis.weights) == 0 for axis in taps):
         return view, [axis.sources for axis in taps], math.prod(float(axis.weights[0]) for axis in taps)
     return _resampled(steps, view, taps), [_ALL] * len(taps), 1
@@ -102,16 +114,17 @@ def _correlate(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View
         return
     for box, axes, source, target in _boxes(geometry.axes, x, out):
         addend = epilogue.addend and Addend(*narrowed_to(box, *epilogue.addend))
+        finish = epilogue.viewed(itemgetter((_ALL, _ALL, *box)))._replace(addend=addend)
         with steps.scope():
             local = geometry._replace(axes=axes)
-            contract(steps, _correlation(steps, local, source, w, target, epilogue._replace(addend=addend)))
+            contract(steps, _correlation(steps, local, source, w, target, finish))
 
 
 def _correlation(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> Contraction:
     """It may use temporaries of the enclosing scope."""
     _, groups, channels, filters, axes = geometry
     x, pixels, taps = _windows(steps, axes, x)
-    addend, read, beta = _fusable(steps, epilogue.addend) if epilogue.addend else (None, [], 0)
+    addend, read, beta = _fusable(steps, epilogue)
     by_group, within = zip(
         *(_channels(view, groups) for view in (x, out, addend)), _channels(epilogue.bias, groups, 0), strict=True
     )
@@ -123,13 +136,17 @@ def _correlation(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: Vi
         added = offsets(addend, 2 + number)[read[number]] if addend else 0
         rows.append(dimension(**pixels[number], out=offsets(out, 2 + number), addend=added))
         depth.append(dimension(**taps[number], b=offsets(w, 3 + number)))
-    finish = Finish(1, beta, epilogue.bias is not None, epilogue.activation.kind)
+    finish = Finish(1, beta, epilogue.bias is not None, Activating(*epilogue.activation))
     return Contraction(layers, rows, columns, depth, x, w, out, addend, epilogue.bias, finish)
 
 
 def _of_samples(steps: Steps, epilogue: Epilogue, samples: slice) -> Epilogue:
-    bias, addend, activation = epilogue
-    return Epilogue(bias and readable(steps, bias), addend and Addend(addend.view[samples], addend.taps), activation)
+    bias, addend, residual = epilogue.bias, epilogue.addend, epilogue.residual
+    return epilogue._replace(
+        addend=addend and Addend(addend.view[samples], addend.taps),
+        residual=residual and readable(steps, residual[samples]),
+        bias=bias and readable(steps, bias),
+    )
 
 
 def conv(
@@ -138,7 +155,7 @@ def conv(
     _check(steps, algorithm)
     with steps.scope():
         weights = readable(steps, w.weights)
-        for samples in slabs(steps, x, out, extra=_padded_size(geometry)):
+        for samples in slabs(steps, x, out, *filter(None, [epilogue.residual]), extra=_padded_size(geometry)):
             with writable(steps, out[samples]) as y:
                 _correlate(
                     steps, geometry, readable(steps, x[samples]), weights, y, _of_samples(steps, epilogue, samples)
@@ -162,13 +179,13 @@ def conv_phases(
     _check(steps, algorithm)
     with steps.scope():
         w = Filter(readable(steps, w.weights))
-        for samples in slabs(steps, dy, out):
+        for samples in slabs(steps, dy, out, *filter(None, [epilogue.residual])):
             with writable(steps, out[samples]) as dx:
                 source, finish = readable(steps, dy[samples]), _of_samples(steps, epilogue, samples)
-                batch = (
-                    _correlation(steps, geometry, source, phase_filter(w, each).weights, positions(dx, each), finish)
-                    for geometry, each in zip(geometries, combinations, strict=True)
-                )
+                batch = []
+                for geometry, each in zip(geometries, combinations, strict=True):
+                    made, taps = partial(positions, combination=each), phase_filter(w, each).weights
+                    batch.append(_correlation(steps, geometry, source, taps, made(dx), finish.viewed(made)))
                 contract(steps, *batch)
     return True
 

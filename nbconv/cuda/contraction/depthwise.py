@@ -12,7 +12,7 @@ from nbconv.core.program import Epilogue
 from nbconv.core.shapes import Axis, ConvGeometry
 from nbconv.core.views import View
 from nbconv.cuda import patches
-from nbconv.cuda.activation import activator
+from nbconv.cuda.activation import Activating, activator
 from nbconv.cuda.patches import Patches, Volume
 from nbconv.cuda.runtime.intrinsics import advanced, device_function, unrolled
 from nbconv.cuda.runtime.kernels import Divisor, Elements, Index, Kernel, Unsigned, Variant, divider, variants
@@ -47,7 +47,7 @@ class Job(NamedTuple):
     layer_dilation: Index
     bias_stride: Index
     has_bias: Unsigned
-    activation: Unsigned
+    activation: Activating
 
 
 def _build(variant: Variant) -> Callable[[Job], None]:
@@ -106,7 +106,7 @@ def _build(variant: Variant) -> Callable[[Job], None]:
             bias = job.bias[index(channel * job.bias_stride)]
             for n in range(outputs):
                 sums[n] += bias
-        if job.activation:
+        if job.activation.kind:
             finish_all((job.activation, sums))
         write(job.out, place, sums)
 
@@ -132,7 +132,7 @@ def _window(geometry: ConvGeometry) -> Window:
 
 def applies(geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue) -> bool:
     _, _, channels, filters, axes = geometry
-    if channels > 1 or filters > _MOST_FILTERS or len(axes) not in (2, 3) or epilogue.addend:
+    if channels > 1 or filters > _MOST_FILTERS or len(axes) not in (2, 3) or epilogue.addend or epilogue.residual:
         return False
     window = _window(geometry)
     return (
@@ -163,6 +163,6 @@ def correlate(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View,
         layer_dilation=layers.dilation,
         bias_stride=bias.strides[0] // bias.dtype.itemsize if bias else 0,
         has_bias=bias is not None,
-        activation=epilogue.activation.kind,
+        activation=Activating(*epilogue.activation),
     )
     steps.launch_threads(KERNEL, steps.real.type, job, job.patches.threads, window)

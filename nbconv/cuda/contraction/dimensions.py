@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from nbconv.core.views import View
-from nbconv.cuda.activation import activator
+from nbconv.cuda.activation import Activating, activator
 from nbconv.cuda.runtime.intrinsics import device_function
 from nbconv.cuda.runtime.kernels import Element, Unsigned
 
@@ -73,7 +73,7 @@ class Finish(NamedTuple):
     alpha: Element = 1
     beta: Element = 0
     has_bias: Unsigned = 0
-    activation: Unsigned = 0
+    activation: Activating = Activating()
 
 
 class Contraction(NamedTuple):
