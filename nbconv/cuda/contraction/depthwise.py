@@ -27,6 +27,7 @@ class Window(NamedTuple):
     height: int
     width: int
     stride: int
+    activates: bool = False  # The mere choice costs an instruction or two for each output.
 
     @property
     def patch(self) -> tuple[int, int]:
@@ -52,7 +53,7 @@ class Job(NamedTuple):
 
 def _build(variant: Variant) -> Callable[[Job], None]:
     real, index, window = variant
-    (height, width, stride), (rows, columns) = window, window.patch
+    (height, width, stride, activates), (rows, columns) = window, window.patch
     read_columns, taps, outputs = (columns - 1) * stride + width, height * width, rows * columns
     divide, locate, activated = divider(variant), patches.locator(variant), activator(real)
     read_row, write = patches.row_reader(variant, read_columns, real(0)), patches.writer(variant, rows, columns)
@@ -106,7 +107,7 @@ def _build(variant: Variant) -> Callable[[Job], None]:
             bias = job.bias[index(channel * job.bias_stride)]
             for n in range(outputs):
                 sums[n] += bias
-        if job.activation.kind:
+        if activates:
             finish_all((job.activation, sums))
         write(job.out, place, sums)
 
@@ -117,7 +118,7 @@ KERNEL = Kernel(
     _build,
     [
         *variants([np.float32, np.float64], [Window(3, 3, 2)]),
-        Variant(np.float32, np.int32, Window(7, 7, 1)),
+        Variant(np.float32, np.int32, Window(7, 7, 1, True)),
         Variant(np.float64, np.int32, Window(5, 5, 1)),
     ],
     is_open_ended=True,
@@ -125,16 +126,16 @@ KERNEL = Kernel(
 )
 
 
-def _window(geometry: ConvGeometry) -> Window:
+def _window(geometry: ConvGeometry, epilogue: Epilogue) -> Window:
     rows, columns = geometry.axes[-2:]
-    return Window(rows.kernel, columns.kernel, rows.stride)
+    return Window(rows.kernel, columns.kernel, rows.stride, bool(epilogue.activation))
 
 
 def applies(geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue) -> bool:
     _, _, channels, filters, axes = geometry
     if channels > 1 or filters > _MOST_FILTERS or len(axes) not in (2, 3) or epilogue.addend or epilogue.residual:
         return False
-    window = _window(geometry)
+    window = _window(geometry, epilogue)
     return (
         window.stride <= 2
         and window.height * window.width * x.dtype.itemsize <= _MOST_WEIGHT_BYTES
@@ -148,7 +149,11 @@ def applies(geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue) -> b
 
 def correlate(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> None:
     """On native views, with weights `(groups, filters, 1, *kernel)`."""
-    window, bias, (layers, rows, columns) = _window(geometry), epilogue.bias, (Axis(1, 1), *geometry.axes)[-3:]
+    window, bias, (layers, rows, columns) = (
+        _window(geometry, epilogue),
+        epilogue.bias,
+        (Axis(1, 1), *geometry.axes)[-3:],
+    )
     job = Job(
         x=Volume.of(x),
         w=Volume.of(w[:, :, 0]),
