@@ -29,7 +29,9 @@ def _multiply_in_cache(job: Job, thread: Thread, task: int) -> None:
     right = left + ROWS * DEPTH
     clear(left, SCRATCH)
     for _ in range(REPEATS):
-        multiply(left, job.rows, ROWS, job.columns, DEPTH, right, right + DEPTH * panel, panel, False, thread.ahead)
+        multiply(
+            left, job.rows, ROWS, job.columns, DEPTH, right, panel, right + DEPTH * panel, panel, False, thread.ahead
+        )
 
 
 class Limits(NamedTuple):

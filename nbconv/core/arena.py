@@ -24,6 +24,7 @@ class Arena:
         self.real, self._arena, self._alignment = real, slot, alignment
         self._arena_used = self._arena_size = 0
         self._notes: list[str] = []
+        self.memory = 0
 
     def note(self, line: str) -> None:
         self._notes.append(line)

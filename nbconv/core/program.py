@@ -75,6 +75,7 @@ class Program(Protocol):
     """A list of steps. Once planned it does not change, and threads may run it at the same time."""
 
     real: DType  # the type to compute in
+    memory: int  # the bytes that it holds between runs
 
     def result(self, shape: Shape, dtype: DType) -> View:
         """A C-ordered array that each run allocates."""

@@ -24,6 +24,7 @@ class Costs:
     copied_element: float = 3.5  # where the channels fill no vector
     gather_in_place: float = 0.6  # the share of a copy that a pointwise layer pays
     weight_rows: float = 16  # packing weights, or reading them from memory, is like multiplying so many rows by them
+    part_of_panel: float = 1.3  # a vector's multiplications there, over those in a whole panel
     dot_term: float = 0.6  # for each filter
     dot_load: float = 0.2
     dot_total: float = 5
@@ -46,6 +47,8 @@ class Tuning(NamedTuple):
     # The microkernel's sums, one row of its right operand and a broadcast must all stay in registers.
     tile_rows: int
     tile_vectors: int = 2
+    has_quick_masks: bool = False  # whether a store of some lanes costs what one of all does
+    strip_bytes: int = 16 << 10  # results that are made and then stored while they are in the first cache
     piece_depth: int = 144  # terms summed at a time, so that the right operand stays in the first cache
     block_bytes: int = 256 << 10  # a box's input and output, to stay in the second cache
     cached_bytes: int = 512 << 10  # a larger array is prefetched
@@ -64,7 +67,7 @@ class Tuning(NamedTuple):
 ROWS = {
     "sse": Tuning(vector_bytes=16, tile_rows=6),
     "avx2": Tuning(vector_bytes=32, tile_rows=6),
-    "avx512": Tuning(vector_bytes=64, tile_rows=8),
+    "avx512": Tuning(vector_bytes=64, tile_rows=8, has_quick_masks=True),
     "neon": Tuning(vector_bytes=16, tile_rows=8),
 }
 
@@ -83,7 +86,7 @@ TUNING = ROWS[KIND]
 COSTS = TUNING.costs
 # Kernels read these as constants.
 VECTOR_BYTES, TILE_ROWS, TILE_VECTORS = TUNING.vector_bytes, TUNING.tile_rows, TUNING.tile_vectors
-PIECE_DEPTH = TUNING.piece_depth
+PIECE_DEPTH, HAS_QUICK_MASKS = TUNING.piece_depth, TUNING.has_quick_masks
 # The machine's, however many of them are in use: how sums are cut decides their rounding.
 CORES = os.cpu_count() or 1
 WANTED_TASKS = 4 * CORES

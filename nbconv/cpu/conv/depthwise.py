@@ -39,7 +39,7 @@ from nbconv.cpu.staging.boxes import (
 from nbconv.cpu.staging.convert import IN
 from nbconv.cpu.staging.operands import Operand, Place, address_in, operand, place, reals_in
 from nbconv.cpu.staging.transfer import clear, transfer
-from nbconv.cpu.tuning import CACHE_LINE, TUNING, VECTOR_BYTES, WANTED_TASKS
+from nbconv.cpu.tuning import CACHE_LINE, COSTS, TUNING, VECTOR_BYTES, WANTED_TASKS
 
 _MOST_PIXELS = 2048
 _TILES_AHEAD = 2
@@ -90,10 +90,25 @@ class GradientJob(Record):
     round: Round
 
 
+def cycles(geometry: ConvGeometry, real: DType) -> float:
+    """The estimated time of one group, if both arrays are transposed."""
+    *outer, line = geometry.output_shape[2:]
+    pixels = geometry.batch * math.prod(outer) * round_up(line, OUTPUTS)
+    return (
+        pixels * (geometry.taps / 2 + 4) / lanes_of(real)
+        + 2 * COSTS.copied_element * math.prod(geometry.input_shape) / geometry.groups
+    )
+
+
 def applies(problem: Problem) -> bool:
     geometry = problem.geometry
     is_depthwise = geometry.channels == geometry.filters == 1 and geometry.groups >= lanes_of(problem.real)
-    return is_depthwise and geometry.taps <= MOST_TAPS and problem.channels_last
+    return is_depthwise and geometry.taps <= MOST_TAPS and (problem.channels_last or has_short_rows(problem))
+
+
+def has_short_rows(problem: Problem) -> bool:
+    """Too short for vectors along them, so that transposing is worth its while."""
+    return 2 * problem.geometry.axes[-1].output_size <= lanes_of(problem.real)
 
 
 @kernel

@@ -2,31 +2,33 @@
 
 import numpy as np
 
-from nbconv.core.activation import IDENTITY
+from nbconv.core.activation import IDENTITY, RELU
 from nbconv.core.program import Epilogue
 from nbconv.core.tables import identity
 from nbconv.core.views import DType, View
 from nbconv.cpu.jit.compiler import Thread, inlined, kernel, routine
-from nbconv.cpu.jit.records import Reals, Record, is_set, item_size, on_the_stack, pointer_at
-from nbconv.cpu.jit.simd import lane_count, load, load_first, store, zeros
+from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
+from nbconv.cpu.jit.simd import lane_count, load, load_first, store, store_first, zeros
 from nbconv.cpu.microkernels.activation import activated
 from nbconv.cpu.microkernels.blend import AxisTaps, axis_taps, extend_taps
+from nbconv.cpu.microkernels.dense import lanes_of
 from nbconv.cpu.staging.boxes import Footprint, list_pixels, scatter, span_start
 from nbconv.cpu.staging.convert import IN
 from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, operand, place, read_element
-from nbconv.cpu.staging.transfer import transfer
+from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import VECTOR_BYTES
 
 # Holds the taps of an addend's row: two along each spatial axis but the last.
 SPARE = 16
 _VECTOR_REALS = VECTOR_BYTES // 4
+_STORED_CHANNELS = 512  # at a time
 _RESIDUAL_PIXELS = 64  # that are copied at a time, if they cannot be read where they lie
 _RESIDUAL_REALS = _RESIDUAL_PIXELS * _VECTOR_REALS
 
 
 class Output(Record):
     array: Operand
-    in_place: bool  # whether blocks are parts of the array itself
+    in_one_pass: bool  # whether `store_pixels` can do all of the epilogue
     activation: int
     slope: Reals
     residual: tuple[Operand, ...]  # one or none
@@ -35,8 +37,18 @@ class Output(Record):
     addend_taps: tuple[AxisTaps, ...]
 
 
-def output(out: View, epilogue: Epilogue, real: DType, in_place: bool = False) -> Output:
-    """With an addend or a residual, blocks cannot be in place."""
+def suits_one_pass(out: View, epilogue: Epilogue, real: DType) -> bool:
+    """Channels must be contiguous, a residual laid out as the result is, and an addend only copied."""
+    addend, residual, _, _ = epilogue
+    if any(view.dtype != real or not view.aligned or view.strides != out.strides for view in (out, residual or out)):
+        return False
+    is_copied = addend is None or all(
+        (np.diff(taps.starts) == 1).all() and (taps.weights == 1).all() for taps in addend.taps
+    )
+    return out.strides[1] == real.itemsize and out.shape[1] >= lanes_of(real) and is_copied
+
+
+def output(out: View, epilogue: Epilogue, real: DType) -> Output:
     addend, residual, bias, activation = epilogue
     addend_taps: tuple[AxisTaps, ...] = ()
     if addend:
@@ -45,7 +57,7 @@ def output(out: View, epilogue: Epilogue, real: DType, in_place: bool = False) -
         addend_taps = tuple(axis_taps(*axis, real) for axis in axes)
     return Output(
         array=operand(out, real),
-        in_place=in_place,
+        in_one_pass=suits_one_pass(out, epilogue, real),
         activation=activation.kind,
         slope=np.array([activation.slope], real),
         residual=(operand(residual, real),) if residual else (),
@@ -122,12 +134,115 @@ def add_residual(
                 store(target, load(target) + load_first(copy + p * lanes, width))
 
 
+@kernel
+def _list_addends(out: Output, footprint: Footprint, box: int, addends: Ints, thread: Thread) -> None:
+    """The address of each pixel's addend, in the order of `list_pixels`."""
+    addends[0], count = address_in(thread, out.addend[0]), 1
+    for axis in range(footprint.rank):
+        span = footprint.spans[axis]
+        start = span_start(span, box)
+        found, offsets = min(span.count, span.length - start), out.addend_taps[axis].offsets + start
+        for p in range(count - 1, -1, -1):
+            address = addends[p]
+            for i in range(found):
+                addends[p * found + i] = address + offsets[i]
+        count *= found
+
+
+@routine
+def list_results(out: Output, footprint: Footprint, box: int, _: Reals, thread: Thread) -> None:
+    """For `store_pixels`. The count of pixels is left after three lists."""
+    count = list_pixels(out.array, footprint, box, thread.ints)
+    if is_set(out.addend):
+        _list_addends(out, footprint, box, thread.ints + 2 * footprint.pixels, thread)
+    thread.ints[3 * footprint.pixels] = count
+
+
+@inlined
+def _store_columns(
+    activation: int,
+    out: Output,
+    pixels: int,
+    first: int,
+    count: int,
+    first_channel: int,
+    channels: int,
+    block: Reals,
+    biases: Reals,
+    thread: Thread,
+) -> None:
+    offsets, slots, addends, lanes = (
+        thread.ints + first,
+        thread.ints + pixels,
+        thread.ints + (2 * pixels + first),
+        lane_count(block),
+    )
+    target = pointer_at(address_in(thread, out.array.place), block) + first_channel
+    has_addend, has_residual, to_residual = is_set(out.addend), is_set(out.residual), 0
+    whole, rest = channels - channels % lanes, channels % lanes
+    if has_residual:
+        to_residual = address_in(thread, out.residual[0].place) - address_in(thread, out.array.place)
+    for p in range(count):
+        sums, pixel = block + slots[p], pointer_at(address_value(target) + offsets[p], block)
+        addend, residual = (
+            pointer_at(addends[p], block) + first_channel,
+            pointer_at(address_value(pixel) + to_residual, block),
+        )
+        for c in range(0, whole, lanes):
+            value = load(sums + c) + load(addend + c) if has_addend else load(sums + c)
+            value = value + load(residual + c) if has_residual else value
+            store(pixel + c, activated(activation, out.slope, value + load(biases + c)))
+        if rest:
+            value = load(sums + whole) + load_first(addend + whole, rest) if has_addend else load(sums + whole)
+            value = value + load_first(residual + whole, rest) if has_residual else value
+            store_first(pixel + whole, activated(activation, out.slope, value + load(biases + whole)), rest)
+
+
+@routine
+def store_pixels(
+    out: Output, pixels: int, first: int, count: int, first_channel: int, channels: int, block: Reals, thread: Thread
+) -> None:
+    """Complete and store `count` listed pixels from `first` on, out of so many. They lie as the first `count` would."""
+    biases = on_the_stack(_STORED_CHANNELS, block)
+    for c in range(0, channels, _STORED_CHANNELS):
+        width = min(_STORED_CHANNELS, channels - c)
+        if is_set(out.bias):
+            places = on_the_stack(2, thread.ints)
+            places[0] = 0
+            transfer(
+                IN,
+                out.bias[0],
+                address_in(thread, out.bias[0].place),
+                first_channel + c,
+                width,
+                biases,
+                places,
+                places,
+                1,
+                places + 1,
+            )
+        else:
+            clear(biases, width)
+        if out.activation == RELU:  # A constant takes the choice out of the loop.
+            _store_columns(RELU, out, pixels, first, count, first_channel + c, width, block + c, biases, thread)
+        else:
+            _store_columns(
+                out.activation, out, pixels, first, count, first_channel + c, width, block + c, biases, thread
+            )
+
+
 @routine
 def finish(
     out: Output, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
     """Complete a block and store it. An addend overwrites SPARE reals after the block."""
     size, lanes = footprint.pixels * footprint.pitch, lane_count(block)
+    if out.in_one_pass:
+        list_results(out, footprint, box, block, thread)
+        store_pixels(
+            out, footprint.pixels, 0, thread.ints[3 * footprint.pixels], first_channel, channels, block, thread
+        )
+        return
     if is_set(out.addend):
         _add_resampled(out, footprint, box, first_channel, channels, block, thread)
     if is_set(out.residual):
@@ -141,5 +256,4 @@ def finish(
             bias = load(biases)
             for i in range(c, size, footprint.pitch):
                 store(block + i, activated(out.activation, out.slope, load(block + i) + bias))
-    if not out.in_place:
-        scatter(out.array, footprint, box, first_channel, channels, block, thread)
+    scatter(out.array, footprint, box, first_channel, channels, block, thread)

@@ -18,11 +18,17 @@ def _has_small_pointwise_groups(problem: Problem) -> bool:
     return problem.is_forward and geometry.taps == 1 and bundle_size(geometry, problem.channels_last, problem.real) > 1
 
 
+def _depthwise_cycles(problem: Problem) -> float:
+    is_short = depthwise.has_short_rows(problem)
+    return min(SPATIAL.cost(problem), depthwise.cycles(problem.geometry, problem.real) if is_short else math.inf)
+
+
 # With channels last these two need no transposition, and so take the place of SPATIAL. They keep its cost, so that the
 # layout has no say in whether an algorithm that rounds differently wins.
 DEPTHWISE = SPATIAL._replace(
     name="direct, depthwise",
     applies=lambda problem: SPATIAL.applies(problem) and depthwise.applies(problem),
+    cost=_depthwise_cycles,
     forward=depthwise.forward,
     weight_gradient=depthwise.weight_gradient,
 )

@@ -116,7 +116,19 @@ def _multiply_block(job: Job, thread: Thread, task: int) -> None:
                     panel,
                     thread,
                 )
-                multiply(a, job.a_rows, rows, job.a_columns, depth, b, sums + j, job.pitch, term + k > 0, thread.ahead)
+                multiply(
+                    a,
+                    job.a_rows,
+                    rows,
+                    job.a_columns,
+                    depth,
+                    b,
+                    columns - j,
+                    sums + j,
+                    job.pitch,
+                    term + k > 0,
+                    thread.ahead,
+                )
 
     if beta != 0:
         _copy(IN, job.c, number, row, rows, column, columns, c, job.pitch, thread)

@@ -24,6 +24,7 @@ Reals: TypeAlias = Annotated[Any, "pointer to the kernel's floating type"]
 Ints: TypeAlias = Annotated[Any, "pointer to int64"]
 
 WORD = ir.IntType(64)
+_RECORD_BYTES = 700  # of Python's objects
 
 
 # In NumPy's C ABI an array's data pointer follows the object header. Reading it there takes a tenth
@@ -61,6 +62,14 @@ class Record(int):
         record = int.__new__(cls, words.buffer_info()[0])
         record.__dict__.update(fields, _memory=(words, tables))
         return record
+
+
+def memory_of(record: Record) -> int:
+    """Roughly, in bytes, with all that it points to."""
+    parts = (part for value in vars(record).values() for part in (value if isinstance(value, tuple) else [value]))
+    return _RECORD_BYTES + sum(
+        memory_of(part) if isinstance(part, Record) else getattr(part, "nbytes", 8) for part in parts
+    )
 
 
 def _suits(value: Any, hint: Any) -> bool:

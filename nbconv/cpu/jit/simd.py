@@ -83,6 +83,24 @@ def load(_: Any, pointer: Any) -> Any:
     )
 
 
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    numbers = ir.VectorType(_INT32, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", numbers, emit_splat(builder, builder.trunc(count, _INT32), lanes))
+
+
+@intrinsic
+def store_first(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
+    """Store `count` lanes, which are fewer than all."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        operands = [args[1], args[0], _INT32(1), _first_lanes(builder, args[2], vector.lanes)]
+        prototype = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        name = f"llvm.masked.store.v{vector.lanes}f{vector.dtype.bitwidth}.p0"
+        builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), operands)
+
+    return types.void(pointer, vector, types.int64), emit
+
+
 @intrinsic
 def load_first(_: Any, pointer: Any, count: Any) -> Any:
     """Load at most `count` elements, touching no memory past them; the other lanes are zero."""
@@ -96,9 +114,7 @@ def load_first(_: Any, pointer: Any, count: Any) -> Any:
             with whole:
                 builder.store(emit_load(builder, source, value_type), result)
             with part:
-                lanes = ir.VectorType(_INT32, vector.lanes)(list(range(vector.lanes)))
-                mask = builder.icmp_signed("<", lanes, emit_splat(builder, builder.trunc(count, _INT32), vector.lanes))
-                operands = [source, _INT32(1), mask, value_type(None)]
+                operands = [source, _INT32(1), _first_lanes(builder, count, vector.lanes), value_type(None)]
                 masked_load = cgutils.get_or_insert_function(
                     builder.module,
                     ir.FunctionType(value_type, [operand.type for operand in operands]),

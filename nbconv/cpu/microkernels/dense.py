@@ -4,23 +4,25 @@
 
 `j` spans one panel: TILE_VECTORS vectors. Because `left` is read through two offset tables, the
 product knows nothing of rank, stride or dilation, and swapping the tables transposes `left`.
-Any number of rows is exact, but `result` must have whole panels, and `right` is one panel wide.
+Any number of rows is exact, but `result` must have whole vectors, and `right` is one panel wide.
 """
 
+import itertools
 from typing import Any
 
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nbconv.core.shapes import round_up
+from nbconv.core.shapes import ceil_div, round_up
 from nbconv.core.views import DType
 from nbconv.cpu.jit.compiler import inlined, routine
 from nbconv.cpu.jit.records import WORD, Ints, Reals, address_value
 from nbconv.cpu.jit.simd import FUSED, VectorType, emit_load, emit_prefetch, emit_splat, emit_store, lane_count
-from nbconv.cpu.runtime.tasks import FETCHED, LISTED, PANEL_ROWS
+from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED, PANEL_ROWS
 from nbconv.cpu.tuning import (
     CACHE_LINE,
+    COSTS,
     PIECE_DEPTH,
     TILE_ROWS,
     TILE_VECTORS,
@@ -46,7 +48,8 @@ def block_pitch(channels: int, real: DType) -> int:
 
 def multiply_cycles(depth: float, width: int, real: DType) -> float:
     """The time for one row of a product, at two vector multiply-adds a cycle."""
-    return depth * round_up(width, panel_of(real)) / lanes_of(real) / 2
+    panels, rest = divmod(ceil_div(width, lanes_of(real)), TILE_VECTORS)
+    return depth * (panels * TILE_VECTORS + rest * COSTS.part_of_panel) / 2
 
 
 @inlined
@@ -60,6 +63,7 @@ def _multiply_tile(
     left: Any,
     rows: Any,
     height: Any,
+    vectors: Any,
     columns: Any,
     depth: Any,
     right: Any,
@@ -72,12 +76,12 @@ def _multiply_tile(
     """Up to TILE_ROWS rows of the product, held in registers, while prefetching `upcoming + lines[:]`."""
     vector = VectorType(left.dtype)
 
-    def emit_height(builder: Any, value_type: Any, height: int, args: Any) -> None:
-        left, rows, _, columns, depth, right, result, result_pitch, accumulate, upcoming, lines = args
+    def emit_height(builder: Any, value_type: Any, height: int, vectors: int, args: Any) -> None:
+        left, rows, _, _, columns, depth, right, result, result_pitch, accumulate, upcoming, lines = args
 
         def panel(base: Any, pitch: Any, row: Any) -> list[Any]:
             start = builder.gep(base, [builder.mul(pitch, row)])
-            return [builder.gep(start, [WORD(j * vector.lanes)]) for j in range(TILE_VECTORS)]
+            return [builder.gep(start, [WORD(j * vector.lanes)]) for j in range(vectors)]
 
         def add_term(k: Any) -> None:
             column = builder.load(builder.gep(columns_end, [k]))
@@ -89,7 +93,7 @@ def _multiply_tile(
                     builder.store(builder.fadd(product, builder.load(total), flags=FUSED), total)
 
         starts = [builder.gep(left, [builder.load(builder.gep(rows, [WORD(i)]))]) for i in range(height)]
-        sums = [[cgutils.alloca_once_value(builder, value_type(None)) for _ in range(TILE_VECTORS)] for _ in starts]
+        sums = [[cgutils.alloca_once_value(builder, value_type(None)) for _ in range(vectors)] for _ in starts]
         # Counting up to zero saves registers and instructions, which matter when two threads share a core.
         width, done = WORD(TILE_VECTORS * vector.lanes), builder.append_basic_block()
         columns_end, right_end = builder.gep(columns, [depth]), panel(right, width, depth)[0]
@@ -116,12 +120,17 @@ def _multiply_tile(
             emit_store(builder, place, builder.load(total))
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        for height in range(1, TILE_ROWS + 1):
-            with builder.if_then(builder.icmp_signed("==", args[2], WORD(height))):
-                emit_height(builder, context.get_value_type(vector), height, args)
+        done = builder.append_basic_block()
+        switch = builder.switch(builder.add(builder.mul(args[3], WORD(TILE_ROWS)), args[2]), done)
+        for height, vectors in itertools.product(range(1, TILE_ROWS + 1), range(1, TILE_VECTORS + 1)):
+            switch.add_case(vectors * TILE_ROWS + height, block := builder.append_basic_block())
+            builder.position_at_end(block)
+            emit_height(builder, context.get_value_type(vector), height, vectors, args)
+            builder.branch(done)
+        builder.position_at_end(done)
 
     size = types.int64
-    return types.void(left, rows, size, columns, size, right, result, size, types.boolean, size, lines), emit
+    return types.void(left, rows, size, size, columns, size, right, result, size, types.boolean, size, lines), emit
 
 
 @routine
@@ -132,13 +141,14 @@ def multiply(
     columns: Ints,
     depth: int,
     right: Reals,
+    width: int,
     result: Reals,
     result_pitch: int,
     accumulate: bool,
     ahead: Ints,
 ) -> None:
-    """One panel of the product. `row_count` and `depth` are positive."""
-    panel = panel_width(left)
+    """The first `width` columns of one panel of the product, rounded up to vectors. All counts are positive."""
+    panel, vectors = panel_width(left), min((width + lane_count(left) - 1) // lane_count(left), TILE_VECTORS)
     # Tiles of nearly equal height: a last one of a row or two would wait on its own sums.
     tiles = (row_count + TILE_ROWS - 1) // TILE_ROWS
     short = row_count // tiles
@@ -152,13 +162,14 @@ def multiply(
             # The first tiles share the fetching of the piece that follows in memory. The others fetch what is expected.
             share = (start + piece) * panel + min(tile, _UNROLL - 1) * piece * (panel // _UNROLL)
             upcoming, lines, count = address_value(right + share), ahead + PANEL_ROWS, (piece - 1) // _UNROLL + 1
-            if tile >= _UNROLL and ahead[FETCHED] + count <= ahead[LISTED]:
+            if (tile >= _UNROLL or ahead[HAS_WEIGHTS]) and ahead[FETCHED] + count <= ahead[LISTED]:
                 upcoming, lines = 0, ahead + ahead[FETCHED]
                 ahead[FETCHED] += count
             _multiply_tile(
                 left,
                 rows + row,
                 height,
+                vectors,
                 columns + start,
                 piece,
                 right + start * panel,

@@ -11,6 +11,7 @@ from nbconv.core.program import Array, Kept
 from nbconv.core.shapes import Shape
 from nbconv.core.views import DType, View
 from nbconv.cpu.jit.compiler import Job, Worker
+from nbconv.cpu.jit.records import memory_of
 from nbconv.cpu.runtime.tasks import Frame, Launch, Scratch, Workload, aligned_empty
 from nbconv.cpu.tuning import CACHE_LINE
 
@@ -43,6 +44,7 @@ class Steps(Arena):
     def launch(self, worker: Worker[Job], job: Job, load: Workload) -> None:
         launch = Launch(worker, job, load, self.real)
         self._steps.append(launch.run)
+        self.memory += memory_of(job)
         self.note(f"cpu: {worker.name}, {load.tasks} tasks, {launch.pitch / 1024:,.0f} KiB of scratch for each thread")
 
     def on_host(self, function: Callable[..., bool | None], *views: View) -> None:

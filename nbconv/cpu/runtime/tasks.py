@@ -31,8 +31,9 @@ SLICE_CYCLES = 400_000_000
 _SECONDS_PER_CYCLE = 1e-9  # Generous, so that threads are not blamed for a poor estimate.
 AHEAD_LINES = 8192
 LINES_AT_ONCE = 8  # are written to that list, even past its end
-# Before `Thread.ahead` lie how many addresses it holds, how many have been fetched, and the offsets of a panel's rows.
-LISTED, FETCHED, PANEL_ROWS = -1, -2, -40
+# Before `Thread.ahead` lie how many addresses it holds, how many have been fetched, whether the weights are in cache
+# already, and the offsets of a panel's rows.
+LISTED, FETCHED, HAS_WEIGHTS, PANEL_ROWS = -1, -2, -3, -40
 _AHEAD_AT = 2 * CACHE_LINE - 8 * PANEL_ROWS
 _INTS_AT = _AHEAD_AT + 8 * (AHEAD_LINES + LINES_AT_ONCE)
 # Time spent waiting for a core is no part of a launch's length. Windows counts a thread's own time too coarsely.
@@ -143,7 +144,7 @@ def _set_up(buffers: int, scratch: int, pitch: int, reals_at: int, threads: int)
         for i, word in enumerate((buffers, own + reals_at, own + _INTS_AT, own + _AHEAD_AT, own + 40, np.int64(-1))):
             words[i] = word
         for i in range(PANEL_ROWS, 0):
-            words[_AHEAD_AT // 8 + i] = (i - PANEL_ROWS) * TILE_VECTORS * VECTOR_BYTES if i < FETCHED else 0
+            words[_AHEAD_AT // 8 + i] = (i - PANEL_ROWS) * TILE_VECTORS * VECTOR_BYTES if i < HAS_WEIGHTS else 0
         words[CACHE_LINE // 8] = 0
 
 

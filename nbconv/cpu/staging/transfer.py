@@ -5,10 +5,10 @@ Every change of layout or element type happens here, on the way in or out.
 
 from nbconv.cpu.jit.compiler import inlined, routine
 from nbconv.cpu.jit.records import Ints, Reals, item_size, on_the_stack, pointer_at
-from nbconv.cpu.jit.simd import lane_count, load, load_alternate, store, transpose, zeros
+from nbconv.cpu.jit.simd import lane_count, load, load_alternate, load_first, store, store_first, transpose, zeros
 from nbconv.cpu.staging.convert import IN, OUT, convert_run
 from nbconv.cpu.staging.operands import Operand, channel_offset
-from nbconv.cpu.tuning import CACHE_LINE
+from nbconv.cpu.tuning import CACHE_LINE, HAS_QUICK_MASKS
 
 _CONVERTED_PIXELS = 64
 _FAR_CHANNELS = 8
@@ -92,6 +92,13 @@ def transfer(
             else:
                 for channel in range(channels):
                     spread[channel * step] = packed[channel]
+        return
+    if HAS_QUICK_MASKS and 1 < channels < lanes and array.channel_stride == item_size(block):
+        for p in range(count):
+            source, target = pointer_at(address + offsets[p], block), block + slots[p]
+            if direction == OUT:
+                source, target = target, source
+            store_first(target, load_first(source, channels), channels)
         return
     if channels < lanes:
         for channel in range(channels):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nbconv.core.program import Epilogue, Filter
-from nbconv.core.shapes import ConvGeometry, ceil_div
+from nbconv.core.shapes import ConvGeometry
 from nbconv.core.views import View
 from nbconv.cpu.conv import packing
 from nbconv.cpu.conv.direct.dot_products import multiply_by_dots
@@ -15,10 +15,9 @@ from nbconv.cpu.conv.direct.plan import (
     bundle_size,
     forward_plan,
     gradient_plan,
-    pitch_in_place,
     strides_in_place,
 )
-from nbconv.cpu.conv.epilogue import Output, finish, output
+from nbconv.cpu.conv.epilogue import Output, finish, list_results, output, store_pixels, suits_one_pass
 from nbconv.cpu.conv.split import (
     Round,
     expect_forward,
@@ -35,12 +34,10 @@ from nbconv.cpu.jit.compiler import Thread, Worker, inlined
 from nbconv.cpu.jit.records import Ints, Reals, Record, is_set, pointer_at
 from nbconv.cpu.microkernels.dense import multiply, panel_width
 from nbconv.cpu.runtime.steps import Steps
+from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED
 from nbconv.cpu.staging.boxes import corner_offset, gather, shape_number
 from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, operand, place, reals_in
 from nbconv.cpu.staging.prefetch import fetch
-from nbconv.cpu.tuning import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES
-
-_PANEL_LINES = ceil_div(TILE_VECTORS * VECTOR_BYTES, CACHE_LINE)
 
 
 class ForwardJob(Record):
@@ -75,8 +72,19 @@ def _multiply_parts(
                 target = result + ((filter_set * pixels * plan.parts + part) * pitch + member * plan.filters)
                 for m in range(0, wide, panel):
                     right = reals_in(thread, job.packed[which]) + (first + m) * depth
-                    fetch(thread, plan.strip * _PANEL_LINES)
-                    multiply(source, rows, pixels, columns, depth, right, target + m, step, False, thread.ahead)
+                    multiply(
+                        source,
+                        rows,
+                        pixels,
+                        columns,
+                        depth,
+                        right,
+                        min(wide, plan.filters - first_filter) - m,
+                        target + m,
+                        step,
+                        False,
+                        thread.ahead,
+                    )
                 if is_set(box.terms) and wide < filters:
                     terms, rest = box.terms[part], filters - wide
                     weights = reals_in(thread, job.packed_for_dots[which]) + group * terms.group_step
@@ -86,30 +94,32 @@ def _multiply_parts(
 
 @Worker
 def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
-    plan, split, source, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
+    plan, split, source = job.plan, job.plan.split, thread.reals
     number, group = task_partition(split, task)
     first_filter, filters = task_filters(split, task)
     box = plan.boxes[shape_number(split.grid, number)]
     result, pixels = source + plan.result_at, box.result.pixels // (plan.sets * plan.parts)
 
-    if job.out.in_place:
-        corner = corner_offset(job.out.array, box.result, number)
-        result = pointer_at(address_in(thread, job.out.array.place) + corner, source) + (
-            group * split.filters + first_filter
-        )
     if plan.in_place:
         corner = corner_offset(job.x, box.source, number) + channel_offset(job.x, group * split.channels)
         source = pointer_at(address_in(thread, job.x.place) + corner, source)
     elif needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
     expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
-    if plan.strip:
-        # Stores set the pace here. In strips they follow the order of memory, and so of its prefetching.
-        fetch(thread, plan.strip * filters // panel * _PANEL_LINES)
-    for first in range(0, pixels, plan.strip or pixels):
-        count = min(plan.strip or pixels, pixels - first)
-        _multiply_parts(job, box, task, source, box.rows + first, count, result + first * box.result.pitch, thread)
-    finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
+    first_channel, ahead = group * split.filters + first_filter, thread.ahead
+    if not plan.strip:
+        _multiply_parts(job, box, task, source, box.rows, pixels, result, thread)
+        finish(job.out, box.result, number, first_channel, filters, result, thread)
+        return
+    list_results(job.out, box.result, number, result, thread)
+    for first in range(0, pixels, plan.strip):
+        count = min(plan.strip, pixels - first)
+        _multiply_parts(job, box, task, source, box.rows + first, count, result, thread)
+        # Shallow sums leave the microkernel too little time to fetch its share.
+        fetch(thread, max(ahead[LISTED] * (first + count) // pixels - ahead[FETCHED], 0))
+        store_pixels(job.out, pixels, first, count, first_channel, filters, result, thread)
+        ahead[HAS_WEIGHTS] = True
+    ahead[HAS_WEIGHTS] = False
 
 
 @Worker
@@ -135,7 +145,9 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
         for m in range(0, filters, panel):
             gather(job.dy, box.result, number, first_dy + m, min(panel, filters - m), dy, thread)
             sums, add = partial + m * depth, number > first_box
-            multiply(source, box.columns, channels * taps, box.rows, pixels, dy, sums, panel, add, thread.ahead)
+            multiply(
+                source, box.columns, channels * taps, box.rows, pixels, dy, filters - m, sums, panel, add, thread.ahead
+            )
 
 
 def _launch(
@@ -158,7 +170,7 @@ def _launch(
     # `im2col_gemm` has one tap, and counts those of its weights as channels.
     panelled = tuple(packed(w, slice(0, wide), -1 if geometry.taps > 1 else 2) for w in filters if wide)
     rest = tuple(packed(w, slice(wide, None), 1) for w in filters if variant.has_dots)
-    target = output(out, epilogue, steps.real, variant.out_pitch > 0)
+    target = output(out, epilogue, steps.real)
     job = ForwardJob(
         plan=plan,
         x=operand(x, steps.real),
@@ -170,7 +182,7 @@ def _launch(
     steps.add_to_note(
         {
             "reading in place": bool(strides),
-            "writing in place": variant.out_pitch > 0,
+            "writing in place": variant.in_strips,
             f"{variant.bundle} groups at a time": variant.bundle > 1,
         }
     )
@@ -179,9 +191,16 @@ def _launch(
 def forward(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, has_dots: bool = False
 ) -> None:
-    pitch = 0 if epilogue.addend or epilogue.residual else pitch_in_place(geometry, out, steps.real)
     bundle = 1 if has_dots else bundle_size(geometry, out.has_channels_innermost, steps.real)
-    _launch(steps, geometry, x, [w], out, epilogue, Variant(has_dots, out_pitch=pitch, bundle=bundle))
+    _launch(
+        steps,
+        geometry,
+        x,
+        [w],
+        out,
+        epilogue,
+        Variant(has_dots, in_strips=suits_one_pass(out, epilogue, steps.real), bundle=bundle),
+    )
 
 
 def interleaved(

@@ -31,13 +31,12 @@ from nbconv.cpu.staging.boxes import (
     widened,
 )
 from nbconv.cpu.staging.operands import element_strides
-from nbconv.cpu.tuning import COSTS, TUNING, WANTED_TASKS
+from nbconv.cpu.tuning import COSTS, TILE_ROWS, TUNING, WANTED_TASKS
 
 _LEAST_PIXELS = 96  # or the weights are read too often
 _MOST_PIXELS = 1024
 _GRADIENT_CHANNELS = 128
 _SHALLOW = 128
-_STRIP, _STRIP_DEPTH = 12, 12
 _MOST_SHALLOW_FILTERS = 256
 
 
@@ -59,7 +58,7 @@ class Variant(NamedTuple):
     has_dots: bool = False  # whether dot products do the filters that fill no panel
     interleaving: Interleaving | None = None
     strides: Shape | None = None  # of the input, in elements, if it is read where it lies
-    out_pitch: int = 0  # from pixel to pixel, if results go straight into the output
+    in_strips: bool = False  # whether a few pixels at a time are made and stored
     bundle: int = 1  # groups that a task takes together; its `Split` counts them as one
 
 
@@ -94,7 +93,7 @@ def wide_filters(filters: int, real: DType, has_dots: bool) -> int:
 def _pixel_cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: int) -> float:
     _, _, channels, filters, axes = geometry
     wide = wide_filters(filters, real, has_dots)
-    products = multiply_cycles(channels * geometry.taps, wide, real)
+    products = multiply_cycles(channels * geometry.taps, min(wide, filters), real)
     if filters > wide:
         products += dot_products.cycles(channels, geometry.taps, filters - wide, real)
     # A pointwise layer is mostly read where it lies.
@@ -121,19 +120,6 @@ def strides_in_place(geometry: ConvGeometry, x: View, real: DType, has_dots: boo
         is_dense = x.strides[-1] * geometry.axes[-1].stride == real.itemsize
         suits = is_dense and not has_dots and geometry.filters <= 2 * panel_of(real) and x.strides[1] % 1024 > 0
     return element_strides(x, real) if suits else None
-
-
-def pitch_in_place(geometry: ConvGeometry, out: View, real: DType) -> int:
-    """`Variant.out_pitch`. Copying a shallow sum would take as long as making it.
-
-    A box's pixels are then evenly spaced, because `choose_extents` cuts the batch before it cuts a row.
-    """
-    strides = element_strides(out.moveaxis(1, 0), real)
-    pixels = out.moveaxis(1, 0).flattened(1)
-    is_pointwise = geometry.taps == 1 and len(geometry.axes) == 1 and geometry.channels <= _SHALLOW
-    if strides and pixels and is_pointwise and strides[0] == 1 and geometry.filters % panel_of(real) == 0:
-        return max(pixels.strides[1] // real.itemsize, 0)
-    return 0
 
 
 def bundle_size(geometry: ConvGeometry, channels_last: bool, real: DType) -> int:
@@ -180,9 +166,10 @@ def _plan(
     _, line_taps, sets = _interleaving(geometry, variant)
     regions.reserve(0 if variant.strides else source.pixels * source.pitch + lanes_of(real))
     taps = tuple(geometry.taps // geometry.axes[-1].kernel * len(used) for used in line_taps)
-    result_at = regions.reserve(0 if variant.out_pitch else result.pixels * result.pitch + SPARE)
+    result_at = regions.reserve(result.pixels * result.pitch + SPARE)
     wide = wide_filters(geometry.filters, real, variant.has_dots)
-    strip = _STRIP if variant.out_pitch and geometry.channels <= _STRIP_DEPTH else 0
+    tiles = max(TUNING.strip_bytes // (result.pitch * real.itemsize * TILE_ROWS), 2)
+    strip = tiles * TILE_ROWS if variant.in_strips else 0
     plan = Plan(
         split=split,
         boxes=boxes,
@@ -209,7 +196,7 @@ def _interleaving(geometry: ConvGeometry, variant: Variant) -> Interleaving:
     return variant.interleaving or Interleaving(geometry.axes[-1].output_size, (range(geometry.axes[-1].kernel),))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8)
 def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple[Plan, Workload]:
     (length, line_taps, sets), channels = _interleaving(geometry, variant), geometry.channels
     # Shallow sums are quickly made, so their time goes to the stores, which are faster for whole pixels.
@@ -220,11 +207,9 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple
     )
     chunk = filter_chunk(bundled, real, _MOST_SHALLOW_FILTERS) if is_shallow else filter_chunk(bundled, real)
     tiling = _tiling(bundled, real, bundled.channels, chunk * len(line_taps) * math.prod(sets))
-    # A bundled group's last panel runs into the next group's place, which is written after it.
-    overrun = -geometry.filters % panel_of(real) if bundle > 1 else 0
-    pitch = variant.out_pitch or block_pitch(
-        min(geometry.filters, chunk) if variant.has_dots else chunk + overrun, real
-    )
+    # A bundled group's last vector runs into the next group's place, which is written after it.
+    overrun = -geometry.filters % lanes_of(real) if bundle > 1 else 0
+    pitch = block_pitch(min(geometry.filters, chunk) if variant.has_dots else chunk + overrun, real)
 
     def box(shape: Shape) -> Box:
         (source, rows, (*outer_taps, taps)), channel_step = _source(tiling, shape, bundled.channels, real), 1
@@ -250,7 +235,7 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple
     return _plan(geometry, real, split, tuple(map(box, tiling.shapes)), variant)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8)
 def gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]:
     """A block of `dy` is one panel wide."""
     channels = even_chunk(geometry.channels, _GRADIENT_CHANNELS * (2 if geometry.taps == 1 else 1), lanes_of(real))

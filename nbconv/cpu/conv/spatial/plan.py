@@ -177,7 +177,7 @@ def _box(
     )
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8)
 def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool, out_strides: Shape | None = None) -> Planned:
     """The workload has one task for each box. `out_strides`, in reals, are of an output with contiguous rows."""
     batch, groups, channels, filters, spatial = geometry

@@ -143,7 +143,7 @@ def _mend(
         height = min(MENDED_ROWS, count - first)
         for i in range(height):
             rows[i] = guard.windows.starts[listed[first + i]] * guard.pitch
-        multiply(source, rows, height, guard.terms, job.plain.depth, weights, sums, panel, False, thread.ahead)
+        multiply(source, rows, height, guard.terms, job.plain.depth, weights, width, sums, panel, False, thread.ahead)
         for i in range(height):
             for j in range(0, width, lane_count(sums)):
                 store(results + (guard.slots[listed[first + i]] + j), load(sums + (i * panel + j)))
@@ -181,6 +181,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
                 box.columns + plan.starts[point],
                 plan.depths[point],
                 weights + (point * point_size + plan.starts[point] * panel),
+                filters - m,
                 products + point * plan.product_point_step,
                 panel,
                 False,
@@ -275,6 +276,7 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
                     box.rows,
                     tiles.count,
                     products + point * plan.product_point_step,
+                    width,
                     sums + (point * point_step + plan.starts[point] * panel),
                     panel,
                     summed > 0,

@@ -107,7 +107,7 @@ def _cycles(geometry: ConvGeometry, real: DType, scheme: Scheme) -> float:
     return scheme.tiles * _tile_cycles(scheme, geometry.channels, geometry.filters, real) + weights
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8)
 def best_scheme(geometry: ConvGeometry, real: DType) -> tuple[Scheme | None, float]:
     """With the estimated time of one group, which is infinite if no scheme fits in memory."""
     schemes = (Scheme(geometry, chosen) for chosen in choices(geometry))
@@ -229,7 +229,7 @@ def _box_tiles(scheme: Scheme, channels: int, real: DType) -> int:
     return max(_LEAST_TILES, min(_MOST_TILES * _size_factor(scheme), in_cache))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8)
 def forward_plan(geometry: ConvGeometry, real: DType, packs: bool) -> Planned:
     """If tasks are to pack their own weights, all tiles are in one box, so that each panel is packed once."""
     scheme, filters = scheme_for(geometry, real), filter_chunk(geometry, real)
@@ -254,7 +254,7 @@ def packs_in_tasks(geometry: ConvGeometry, real: DType) -> bool:
     return is_one_box and packed_bytes > TUNING.cached_weight_bytes and geometry.filters > filter_chunk(geometry, real)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=8)
 def gradient_plan(geometry: ConvGeometry, real: DType) -> Planned:
     scheme = scheme_for(geometry, real)
     # With few tiles the sums are never carried from box to box, and larger chunks repeat fewer transforms.
