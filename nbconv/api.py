@@ -2,6 +2,7 @@
 
 from nbconv.dispatch.explain import explain
 from nbconv.dispatch.routes import routed
+from nbconv.interop.transforms import lrn_derivatives, maxima_derivatives
 from nbconv.ops import columns
 from nbconv.ops import gemm as products
 from nbconv.ops import interpolate as resizing
@@ -59,16 +60,21 @@ __all__ = [
     "unpool_backward",
 ]
 
-# The operator, its gradient, and its form for Dask.
+# The operator, its gradient, and its form for Dask; and if it is not linear, its other derivatives.
 conv = routed(plain.conv, plain.conv_backward, "conv:conv")
 conv_transpose = routed(transposed.conv_transpose, transposed.conv_transpose_backward, "conv:conv_transpose")
 octave_conv = routed(layer.octave_conv, layer.octave_conv_backward, "octave:octave_conv")
 im2col = routed(columns.im2col, columns.im2col_backward)
 col2im = routed(columns.col2im, columns.col2im_backward)
 gemm = routed(products.gemm, products.gemm_backward)
-max_pool = routed(maximum.max_pool, maximum.max_pool_backward, "resampling:max_pool")
+max_pool = routed(
+    maximum.max_pool, maximum.max_pool_backward, "resampling:max_pool", tangent=maxima_derivatives.max_pool_tangent
+)
 adaptive_max_pool = routed(
-    maximum.adaptive_max_pool, maximum.adaptive_max_pool_backward, "resampling:adaptive_max_pool"
+    maximum.adaptive_max_pool,
+    maximum.adaptive_max_pool_backward,
+    "resampling:adaptive_max_pool",
+    tangent=maxima_derivatives.adaptive_max_pool_tangent,
 )
 max_unpool = routed(maximum.max_unpool, maximum.max_unpool_backward)
 avg_pool = routed(average.avg_pool, average.avg_pool_backward, "resampling:avg_pool")
@@ -77,7 +83,13 @@ adaptive_avg_pool = routed(
 )
 unpool = routed(average.unpool, average.unpool_backward, "resampling:unpool")
 interpolate = routed(resizing.interpolate, resizing.interpolate_backward, "resampling:interpolate")
-lrn = routed(normalising.lrn, normalising.lrn_backward, "lrn:lrn")
+lrn = routed(
+    normalising.lrn,
+    normalising.lrn_backward,
+    "lrn:lrn",
+    tangent=lrn_derivatives.tangent,
+    curvature=lrn_derivatives.Expansion,
+)
 
 conv_backward = routed(plain.conv_backward, None, "conv:conv_backward")
 conv_transpose_backward = routed(transposed.conv_transpose_backward)

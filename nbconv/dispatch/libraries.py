@@ -1,20 +1,58 @@
 """Other libraries' host arrays as NumPy arrays and back, without copies. No library is imported before the caller's."""
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, is_array_api_obj, is_dask_array, is_jax_array, is_torch_array
+from array_api_compat import array_namespace, is_array_api_obj, is_jax_array, is_torch_array
 
 from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
+_ONLY_PLAIN = "only nbconv's plain operators, without out=,"
 
 
-def is_watched(value: Any) -> bool:
-    """Whether this is a tensor whose uses autograd records."""
-    return bool(is_torch_array(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled())
+# These three are traced by `torch.compile`, which warns of the caches in `array_api_compat`.
+def is_dask(value: Any) -> bool:
+    return "dask.array" in sys.modules and isinstance(value, getattr(sys.modules["dask.array"], "Array", ()))
+
+
+def is_jax_tracer(value: Any) -> bool:
+    return "jax.core" in sys.modules and isinstance(value, getattr(sys.modules["jax.core"], "Tracer", ()))
+
+
+def is_tensor_or_proxy(value: Any) -> bool:
+    return ("torch" in sys.modules and isinstance(value, getattr(sys.modules["torch"], "Tensor", ()))) or is_proxy(
+        value
+    )
+
+
+def is_proxy(value: Any) -> bool:
+    """Whether `torch.fx` put this in a tensor's place. It claims to have every attribute."""
+    return "torch.fx" in sys.modules and isinstance(value, getattr(sys.modules["torch.fx"], "Proxy", ()))
+
+
+@cache
+def dispatch_keys(*names: str) -> int:
+    """The bits of some of PyTorch's dispatch keys. Each kind of tensor, and each transform, has a key of its own."""
+    internals, bits = sys.modules["torch"]._C, 0
+    for name in names:
+        bits |= internals.DispatchKeySet(internals._dispatch_key_parse(name)).raw_repr()
+    return bits
+
+
+_DENSE_TENSOR_KEYS = (
+    *("CPU", "AutogradCPU", "AutocastCPU", "CUDA", "AutogradCUDA", "AutocastCUDA"),
+    *("ADInplaceOrView", "Conjugate", "Negative", "ZeroTensor"),
+)
+
+
+def holds_its_values(tensor: Any) -> bool:
+    """Whether a tensor is dense, and wraps no other. What is not known to be so is taken not to be."""
+    keys: int = sys.modules["torch"]._C._dispatch_keys(tensor).raw_repr()
+    return not keys & ~dispatch_keys(*_DENSE_TENSOR_KEYS)
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -25,10 +63,8 @@ def is_on_gpu(value: Any) -> bool:
             return bool(value.__dlpack_device__()[0] == _DLPACK_CUDA)
         except (AttributeError, BufferError, TypeError):  # A tracer, or sharded.
             return False
-    return (
-        isinstance(value, DeviceArray)
-        or hasattr(value, "__cuda_ndarray__")
-        or hasattr(value, "__cuda_array_interface__")
+    return isinstance(value, DeviceArray) or (
+        (hasattr(value, "__cuda_ndarray__") or hasattr(value, "__cuda_array_interface__")) and not is_proxy(value)
     )
 
 
@@ -39,29 +75,64 @@ def is_foreign(value: Any) -> bool:
     return is_lazy or is_array_api_obj(value) or hasattr(value, "__dlpack__")
 
 
+def _check_tensor(name: str, tensor: Any) -> None:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise TypeError(f"{name} requires grad, but {_ONLY_PLAIN} can be differentiated; pass {name}.detach()")
+    if not holds_its_values(tensor):
+        raise TypeError(
+            f"{name}, a {type(tensor).__name__}, cannot be viewed as a NumPy array: it is not a dense tensor on the "
+            f"host or a CUDA device, or it wraps another, and {_ONLY_PLAIN} run under PyTorch's transforms"
+        )
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise TypeError(f"{name} has a tangent, but {_ONLY_PLAIN} can be differentiated; pass {name}.detach()")
+    if torch._C._dispatch_tls_local_include_set().raw_repr() & dispatch_keys("Tracer", "PreDispatch") or (
+        torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    ):
+        raise TypeError(f"{name} is being traced, and the result would be kept as a constant; {_ONLY_PLAIN} can be")
+
+
 def check_is_concrete(name: str, value: Array) -> None:
     """Check that an array's values are at hand, and that they are all there is to it."""
-    if is_watched(value):
-        raise TypeError(
-            f"{name} requires grad, but only the forward functions can be differentiated; pass {name}.detach()"
-        )
-    if is_jax_array(value):
-        if isinstance(value, sys.modules["jax"].core.Tracer):
-            raise TypeError(
-                f"{name} is a JAX tracer, and nbconv cannot run under jit, grad or vmap; "
-                "call it outside them, or through jax.pure_callback"
-            )
-    elif is_dask_array(value):
+    if is_torch_array(value):
+        _check_tensor(name, value)
+    elif is_jax_tracer(value):
+        raise TypeError(f"{name} is a JAX tracer, but {_ONLY_PLAIN} run under jit, grad or vmap")
+    elif is_proxy(value):
+        raise TypeError(f"{name} is a torch.fx proxy, but {_ONLY_PLAIN} can be traced; see torch.fx.wrap")
+    elif is_dask(value):
         raise TypeError(f"{name} is a Dask array, which cannot be used here; pass {name}.compute()")
     elif hasattr(value, "__dask_graph__"):
         raise TypeError(f"{name} is a lazy {type(value).__name__}; pass the Dask array that it holds")
 
 
+class _Loan:
+    """Offers a tensor's memory to NumPy. `Tensor.numpy` would leave its storage unresizable for ever."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return sys.modules["torch"]._C._to_dlpack_versioned(self._tensor)
+
+
+def tensor_as_numpy(name: str, tensor: Any) -> np.ndarray:
+    """For a host tensor that `holds_its_values`. Its derivatives are the caller's concern."""
+    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+        tensor = tensor.detach().clone()
+    if not tensor.untyped_storage().nbytes() and tensor.numel():
+        raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but its storage has been freed")
+    try:
+        return np.from_dlpack(_Loan(tensor))
+    except (BufferError, RuntimeError) as error:
+        raise TypeError(f"{name}, a Tensor of {tensor.dtype}, cannot be viewed as a NumPy array: {error}") from None
+
+
 def as_numpy(name: str, value: Array) -> np.ndarray:
     check_is_concrete(name, value)
+    if is_torch_array(value):
+        return tensor_as_numpy(name, value)
     try:
-        if is_torch_array(value):
-            return np.asarray(value.detach().resolve_conj().resolve_neg().numpy())
         if value.__dlpack_device__()[0] != _DLPACK_CPU:
             raise BufferError("it is not in the host's memory")
         return np.from_dlpack(value)
@@ -90,8 +161,10 @@ def copy_of(array: Array) -> Array:
 
 def check_can_be_written(name: str, out: Array) -> None:
     """Intake would resolve such a tensor into a copy, and the result would go there."""
-    if is_torch_array(out) and (out.is_conj() or out.is_neg()):
-        raise ValueError(f"{name} is a lazily conjugated or negated tensor, which cannot be written; pass a plain one")
+    if is_torch_array(out) and (out.is_conj() or out.is_neg() or out._is_zerotensor()):
+        raise ValueError(
+            f"{name} is a lazily conjugated, negated or zeroed tensor, which cannot be written; pass a plain one"
+        )
 
 
 def note_written(out: Array) -> None:

@@ -1,5 +1,6 @@
 """Other libraries' host arrays: no copy on the way in, and the same type on the way out."""
 
+import sys
 import tracemalloc
 
 import array_api_strict
@@ -10,6 +11,7 @@ import pytest
 import torch
 
 import nbconv
+from nbconv.dispatch import routes
 from tests.helpers import normal
 from tests.operators import OPERATORS, each_array, leaves
 
@@ -84,6 +86,39 @@ def test_tensors_as_out():
         nbconv.gemm(a, c, out=a.T)
 
 
+def test_a_tensor_stays_resizable():
+    x, w, out = torch.ones(1, 1, 4), torch.ones(1, 1, 1, requires_grad=True), torch.empty(1, 1, 4)
+    nbconv.conv(x, w).sum().backward()
+    nbconv.Conv(w.detach())(x, out=out)
+    assert all(tensor.untyped_storage().resizable() for tensor in (x, w, out))
+
+
+def test_numpy_calls_are_routed_without_a_further_call():
+    called = []
+
+    def function(x, kernel_size, w=None, *, stride=1, out=None):
+        pass
+
+    public, x = routes.routed(function), np.ones(1)
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
+    public(x, 2, x, stride=(1, 2), out=x)
+    sys.setprofile(None)
+    assert called == ["function", "function"]
+
+
+def test_malformed_calls_on_tensors():
+    x = torch.ones(1, 1, 3, requires_grad=True)
+    for args, kwargs, message in [
+        ((x,), {}, "missing 1 required"),
+        ((x, x, None, 1), {}, "positional arguments but 4"),
+        ((x, x), {"w": x}, "multiple values"),
+        ((x, x), {"strides": 1}, "unexpected keyword"),
+        ((x, None), {}, "w must be an array"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            nbconv.conv(*args, **kwargs)
+
+
 def test_a_lazily_conjugated_tensor():
     assert nbconv.gemm(torch.tensor([[1j]]).conj(), [[2.0]]).item() == -2j
 
@@ -100,12 +135,8 @@ def test_refusals():
     def pool(x, **options):
         return nbconv.max_pool(x, 1, layout="spatial", **options)
 
-    for transform in (jax.jit, jax.grad):
-        with pytest.raises(TypeError, match="x is a JAX tracer"):
-            transform(pool)(jax.numpy.ones(3))
     with pytest.raises(ValueError, match="read-only"):
         pool(np.ones(3, "f4"), out=jax.numpy.ones(3))
-    unusable = torch.ones(3).bfloat16(), torch.ones(3).to_sparse(), torch.ones(3, device="meta")
-    for x in (*unusable, jax.numpy.ones(3, "bfloat16"), OnlyDLPack(np.ones(3), device=10)):
+    for x in (torch.ones(3).to(torch.float8_e5m2), jax.numpy.ones(3, "bfloat16"), OnlyDLPack(np.ones(3), device=10)):
         with pytest.raises(TypeError, match="cannot be viewed as a NumPy array"):
             pool(x)

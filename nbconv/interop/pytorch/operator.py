@@ -1,0 +1,152 @@
+"""`torch.ops.nbconv.call`, with its derivatives and its rule for `vmap`; and the short cut around it.
+
+`torch.library.register_autograd` would drop forward-mode tangents, and does not work under `torch.func`. So the
+operator has an autograd kernel of its own, which treats one level of a transform at a time, as PyTorch's own do.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+
+from nbconv.dispatch.libraries import dispatch_keys, holds_its_values
+from nbconv.interop.pytorch.kernel import allocate, compute
+from nbconv.interop.transforms import batching, derivatives
+from nbconv.interop.transforms.call import Apply, Arrays, Call, Zeros, from_text, to_text
+
+Tensors = Sequence[torch.Tensor]
+Compute = Callable[[Call, Sequence[str], Tensors], Tensors]
+
+_EAGER_KEYS = dispatch_keys("BackendSelect", "ADInplaceOrView")
+
+_library = torch.library.Library("nbconv", "DEF")
+# Exported programs store this name and schema.
+_library.define("call(str call, Tensor[] operands) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+_OPERATOR = torch.ops.nbconv.call.default
+
+
+def is_direct(tensors: Tensors) -> bool:
+    """Whether no transform, tracer, mode or subclass would see the operator, so that the dispatcher can be spared."""
+    if torch._C._dispatch_tls_local_include_set().raw_repr() & ~_EAGER_KEYS or torch.overrides.has_torch_function(
+        tensors
+    ):
+        return False
+    return all(map(holds_its_values, tensors))
+
+
+def is_recorded(tensors: Tensors) -> bool:
+    return bool(forward_ad._current_level >= 0 or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)))
+
+
+def apply(call: Call, operands: Arrays) -> Arrays:
+    names, tensors = tuple(operands), list(operands.values())
+    if not is_direct(tensors):
+        results = _OPERATOR(to_text(call, names), tensors)
+    elif is_recorded(tensors):
+        results = _record(call, names, compute, *tensors)
+    else:
+        results = compute(call, names, tensors)
+    return dict(zip(call.results, results, strict=True))
+
+
+def _applying_on(device: torch.device) -> Apply:
+    """As `apply`, but it also takes `Zeros`."""
+
+    def tensor(array: Any) -> torch.Tensor:
+        if isinstance(array, Zeros):
+            return torch.zeros((), dtype=array.dtype, device=device).expand(array.shape)
+        return array
+
+    return lambda call, operands: apply(call, {name: tensor(array) for name, array in operands.items()})
+
+
+class NbconvCall(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, call: Call, names: tuple[str, ...], run: Compute, *tensors: torch.Tensor) -> Tensors:
+        results = tuple(run(call, names, tensors))
+        wanted = tuple([name for name, need in zip(names, context.needs_input_grad[3:], strict=True) if need])
+        read = derivatives.values_read(call, names, wanted)
+        context.save_for_backward(*[t if name in read else None for name, t in zip(names, tensors, strict=True)])
+        context.save_for_forward(*tensors)  # Only until this call returns.
+        context.set_materialize_grads(False)
+        context.call, context.names, context.wanted, context.device = call, names, wanted, results[0].device
+        context.outlines = [(t.shape, t.dtype) for t in tensors], [(y.shape, y.dtype) for y in results]
+        return results
+
+    @staticmethod
+    def backward(context: Any, *dys: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        call, names, (operand_outlines, result_outlines) = context.call, context.names, context.outlines
+        operands = _or_zeros(names, context.saved_tensors, operand_outlines)
+        cotangents = _or_zeros(call.results, dys, result_outlines)
+        gradients = derivatives.pull_back(_applying_on(context.device), call, operands, cotangents, context.wanted)
+        if any(dy is not None for dy in dys):
+            # To `torch.autograd.grad`, a missing gradient would mean that the operand was never used.
+            for name in context.wanted:
+                if name not in gradients:
+                    gradients[name] = torch.zeros(
+                        operands[name].shape, dtype=operands[name].dtype, device=context.device
+                    )
+        return None, None, None, *map(gradients.get, names)
+
+    @staticmethod
+    def jvp(context: Any, *tangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        call, names = context.call, context.names
+        given = {name: tangent for name, tangent in zip(names, tangents[3:], strict=True) if tangent is not None}
+        # PyTorch turns forward mode off here, and an enclosing `torch.func.jvp` would then find only zeros.
+        with forward_ad._set_fwd_grad_enabled(True):
+            primals = [torch._unpack_dual(tensor, 0).primal for tensor in context.saved_tensors]
+            operands = dict(zip(names, primals, strict=True))
+            found = derivatives.push_forward(_applying_on(context.device), call, operands, given)
+        for name, (shape, dtype) in zip(call.results, context.outlines[1], strict=True):
+            if name not in found and (dtype.is_floating_point or dtype.is_complex):
+                found[name] = torch.zeros(shape, dtype=dtype, device=context.device)
+        return tuple(map(found.get, call.results))
+
+
+# Without the Python layer of `Function.apply`, which would hand `torch.func`'s levels to other machinery.
+_record = super(torch.autograd.Function, NbconvCall).apply
+
+
+def _or_zeros(names: Sequence[str], tensors: Sequence[torch.Tensor | None], outlines: Sequence[Any]) -> Arrays:
+    triples = zip(names, tensors, outlines, strict=True)
+    return {name: Zeros(*outline) if tensor is None else tensor for name, tensor, outline in triples}
+
+
+def _autograd_kernel(keys: Any, text: str, tensors: Tensors) -> Tensors:
+    backward_mode, forward_mode = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+
+    def below_autograd(_call: Call, _names: Sequence[str], operands: Tensors) -> Any:
+        # A `Function` turns both modes off, but the enclosing levels of `torch.func` have yet to record the call.
+        with (
+            torch.set_grad_enabled(backward_mode),
+            forward_ad._set_fwd_grad_enabled(forward_mode),
+            torch._C._AutoDispatchBelowAutograd(),
+        ):
+            return _OPERATOR.redispatch(keys & torch._C._after_autograd_keyset, text, list(operands))
+
+    with enable_single_level_autograd_function():
+        return list(_record(*from_text(text), below_autograd, *tensors))
+
+
+def _vmap_rule(info: Any, axes: Any, text: str, tensors: Tensors) -> tuple[Tensors, list[int]]:
+    call, names = from_text(text)
+    mapped = {name: axis for name, axis in zip(names, axes[1], strict=True) if axis is not None}
+    operands = {
+        name: t.movedim(mapped[name], 0) if name in mapped else t for name, t in zip(names, tensors, strict=True)
+    }
+    if batching.can_fold(call, operands, mapped):
+        results = list(batching.folded(torch, apply, call, operands, mapped, info.batch_size).values())
+    else:
+        entries = zip(*(operands[name].unbind() for name in mapped), strict=True)
+        each = [apply(call, operands | dict(zip(mapped, entry, strict=True))) for entry in entries]
+        results = [torch.stack([one[name] for one in each]) for name in call.results]
+    return results, [0] * len(results)
+
+
+for _device in ("CPU", "CUDA"):
+    _library.impl("call", lambda text, tensors: compute(*from_text(text), tensors), _device)
+_library.impl("call", _autograd_kernel, "Autograd", with_keyset=True)
+torch.library.register_fake(_OPERATOR, lambda text, tensors: allocate(*from_text(text), tensors), lib=_library)
+torch.library.register_vmap(_OPERATOR, _vmap_rule, lib=_library)
