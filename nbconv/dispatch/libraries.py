@@ -69,7 +69,7 @@ def is_on_gpu(value: Any) -> bool:
 
 
 def is_foreign(value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):  # `torch.compile` cannot trace a union of these.
         return False
     is_lazy = hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None
     return is_lazy or is_array_api_obj(value) or hasattr(value, "__dlpack__")

@@ -58,13 +58,15 @@ def _route_for(arguments: dict[str, Any]) -> Route | None:
     return None
 
 
+_loaded: set[str] = set()  # `sys.modules` also lists what another thread has only begun to import
+
+
 def _load(module: str) -> None:
     if module not in _loaded:
         import_module(module)
         _loaded.add(module)
 
 
-_loaded: set[str] = set()  # `sys.modules` also lists what another thread has only begun to import
 # `torch.compile` cannot trace an import. This is the mark of `torch.compiler.assume_constant_result`: run it instead.
 _load._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
@@ -95,7 +97,9 @@ def routed(
         if route is None or not is_well_formed:
             return function(*args, **kwargs)  # Python itself says what is wrong with a malformed call.
         _load(route.module)
-        return sys.modules[route.module].run(operator, arguments)
+        # Through its package, because `torch.compile` works from an earlier copy of `sys.modules`.
+        package, _, module = route.module.rpartition(".")
+        return getattr(sys.modules[package], module).run(operator, arguments)
 
     def public(*args: Any, **kwargs: Any) -> Any:
         # A call on NumPy arrays pays for these two loops, and for no other function.

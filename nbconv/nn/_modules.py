@@ -1,6 +1,7 @@
 """The subclasses that converted modules become. Each call decides afresh whether nbconv or PyTorch runs it."""
 
-from typing import Any, ClassVar
+from types import FunctionType
+from typing import Any
 
 import torch
 
@@ -36,46 +37,64 @@ def _on_nbconv(module: Any, x: Any, weights: dict[str, Any], **more: Any) -> tor
 
 
 class Converted(torch.nn.Module):
-    _original: ClassVar[Any]
-    _translation: ClassVar[Translation]
+    """TorchScript compiles only the lines that call `_on_pytorch`, which is the original class' method."""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _blank, (self._original,), self.__getstate__()
 
 
 class _Resampling(Converted):
-    def forward(self, input: torch.Tensor) -> Any:
-        y = _on_nbconv(self, input, {})
-        return self._original.forward(self, input) if y is None else y
+    # TorchScript must be left to infer a tensor or a pair.
+    def forward(self, input: torch.Tensor):  # type: ignore[no-untyped-def]
+        if not torch.jit.is_scripting():
+            y = _on_nbconv(self, input, {})
+            if y is not None:
+                return y
+        return self._on_pytorch(input)
 
 
 class _Conv(Converted):
     # PyTorch's `forward` reads the weights, once: reading a parametrised one computes it, and may change its state.
-    def _conv_forward(self, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
-        y = _on_nbconv(self, input, {"w": weight, "bias": bias})
-        return self._original._conv_forward(self, input, weight, bias) if y is None else y
+    def _conv_forward(self, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        if not torch.jit.is_scripting():
+            y = _on_nbconv(self, input, {"w": weight, "bias": bias})
+            if y is not None:
+                return y
+        return self._on_pytorch(input, weight, bias)
 
 
 _TRANSPOSES = (torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d)
 
 
+def _transposed(module: Any, x: torch.Tensor, output_size: list[int] | None) -> torch.Tensor:
+    """In place of PyTorch's `forward`, which would read the weights a second time."""
+    if module.padding_mode != "zeros":
+        return module._on_pytorch(x, output_size)  # It raises.
+    (rank,), w, bias = module._translation.ranks, module.weight, module.bias
+    stride, padding, dilation = module.stride, module.padding, module.dilation
+    extra = module._output_padding(x, output_size, stride, padding, module.kernel_size, rank, dilation)
+    y = _on_nbconv(module, x, {"w": w, "bias": bias}, output_padding=extra)
+    return _TRANSPOSES[rank - 1](x, w, bias, stride, padding, extra, module.groups, dilation) if y is None else y
+
+
 class _ConvTranspose(Converted):
-    def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> Any:
-        if self.padding_mode != "zeros":
-            return self._original.forward(self, input, output_size)  # It raises.
-        (rank,), w, bias = self._translation.ranks, self.weight, self.bias
-        extra = self._output_padding(
-            input, output_size, self.stride, self.padding, self.kernel_size, rank, self.dilation
-        )
-        y = _on_nbconv(self, input, {"w": w, "bias": bias}, output_padding=extra)
-        if y is None:
-            return _TRANSPOSES[rank - 1](input, w, bias, self.stride, self.padding, extra, self.groups, self.dilation)
-        return y
+    def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> torch.Tensor:
+        if not torch.jit.is_scripting():
+            return _transposed(self, input, output_size)
+        return self._on_pytorch(input, output_size)
 
 
-def _subclass(original: type, translation: Translation) -> type:
+def _renamed(method: Any, name: str) -> FunctionType:
+    """TorchScript tells methods apart by their own names."""
+    renamed = FunctionType(method.__code__, method.__globals__, name, method.__defaults__, method.__closure__)
+    renamed.__annotations__ = method.__annotations__
+    return renamed
+
+
+def _subclass(original: Any, translation: Translation) -> type:
     base = {"conv": _Conv, "conv_transpose": _ConvTranspose}.get(translation.operator, _Resampling)
-    members = {"_original": original, "_translation": translation, "__module__": __name__}
+    replaced = _renamed(original._conv_forward if base is _Conv else original.forward, "_on_pytorch")
+    members = {"_original": original, "_translation": translation, "_on_pytorch": replaced, "__module__": __name__}
     return type(original.__name__, (base, original), members)
 
 

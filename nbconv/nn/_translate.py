@@ -19,7 +19,7 @@ _EXACT_NEAREST_FACTORS = (1, 2, 3, 4, 8, 16)
 
 def _each_axis(value: Any, x: torch.Tensor) -> tuple[Any, ...]:
     """PyTorch also takes one entry for all axes."""
-    entries = tuple(value) if isinstance(value, tuple | list) else (value,)
+    entries = tuple(value) if isinstance(value, (tuple, list)) else (value,)
     return entries * (x.dim() - 2) if len(entries) == 1 else entries
 
 
@@ -76,22 +76,17 @@ def _adaptive_pool(module: Any, x: torch.Tensor) -> Options:
 
 def _upsample(module: Any, x: torch.Tensor) -> Options:
     lengths, asked = x.shape[2:], _each_axis(module.scale_factor if module.size is None else module.size, x)
-    if (module.size is None) == (module.scale_factor is None) or len(asked) != len(lengths):
+    # Unless a factor is whole, PyTorch's coordinates come from it, and not from the two sizes.
+    is_whole = all(entry == math.floor(entry) for entry in asked if entry is not None)
+    if (module.size is None) == (module.scale_factor is None) or len(asked) != len(lengths) or not is_whole:
         return None
-    sizes = asked
-    if module.size is None:
-        # Unless the factor is whole, PyTorch's coordinates come from it, and not from the two sizes.
-        if any(factor != math.floor(factor) for factor in asked):
-            return None
-        sizes = tuple([length * int(factor) for length, factor in zip(lengths, asked, strict=True)])
+    options = {"scale_factor" if module.size is None else "size": asked, "mode": module.mode}
     if module.mode in _SMOOTH_MODES[len(lengths)]:
-        return {"size": sizes, "mode": module.mode, "align_corners": bool(module.align_corners)}
+        return options | {"align_corners": bool(module.align_corners)}
     if module.mode not in ("nearest", "nearest-exact") or module.align_corners is not None:
         return None
-    for size, length in zip(sizes, lengths, strict=True):
-        if not any(size == factor * length for factor in _EXACT_NEAREST_FACTORS):
-            return None
-    return {"size": sizes, "mode": module.mode}
+    factors = asked if module.size is None else [size / length for size, length in zip(asked, lengths, strict=True)]
+    return options if all(factor in _EXACT_NEAREST_FACTORS for factor in factors) else None
 
 
 class Translation(NamedTuple):

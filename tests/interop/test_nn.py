@@ -206,7 +206,7 @@ class TestConvertedModel:
     def test_other_devices_types_and_tracers_stay_on_pytorch(self, calls):
         model, x = convert(small_model()), data(2)
         torch.jit.trace(model, x, check_trace=False)
-        torch.fx.symbolic_trace(model)(x)
+        assert_close(torch.jit.script(model)(x), torch.fx.symbolic_trace(model)(x))
         with torch.autocast("cpu"):
             assert model.float()(x.float()).dtype == torch.bfloat16
         model.to("meta")(x.float().to("meta"))

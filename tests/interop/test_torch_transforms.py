@@ -1,6 +1,9 @@
 """`torch.func`, compilation, export, tracing and autocast; and the tensors that must be refused."""
 
 import io
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -153,6 +156,43 @@ def test_changing_sizes_and_options_under_compile():
     for batch, size, factor in ((2, 3, 1.5), (3, 5, 1.5), (4, 6, 2.5), (4, 6, 0.5)):
         x, w = inputs(batch, size)
         assert_close(compiled(x, w, factor), function(x, w, factor))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: nbconv.conv(x, w, stride=(3, 2), padding=((0, 1), 2), dilation=2),
+        lambda x, w: nbconv.conv(x, w, stride=(4, 1), padding="same"),
+        lambda x, w: nbconv.conv_transpose(x, w[:2], stride=(1, 3), padding=1, output_padding=(0, 2)),
+        lambda x, w: nbconv.im2col(x, 2, stride=3),
+        lambda x, w: nbconv.max_pool(x, 2, stride=3, padding=1, ceil_mode=True, return_indices=True)[1],
+        lambda x, w: nbconv.avg_pool(x.movedim(1, -1), (3, 2), ceil_mode=True, layout="channels_last"),
+        lambda x, w: nbconv.unpool(x, 3, stride=2, padding="same"),
+        lambda x, w: nbconv.adaptive_max_pool(nbconv.lrn(x, 3), 3),
+        lambda x, w: nbconv.interpolate(nbconv.lrn(x, 3), scale_factor=(2.0, 3)),
+        lambda x, w: nbconv.interpolate(x, 5),
+    ],
+)
+def test_symbolic_sizes_stay_symbolic(function):
+    w = torch.empty(3, 2, 2, 2, device="meta")
+    graph = make_fx(lambda x: function(x, w), tracing_mode="symbolic", _allow_non_fake_inputs=True)
+    nodes = list(graph(torch.empty(5, 2, 7, 9, device="meta")).graph.nodes)
+    x, y = nodes[0].meta["val"], nodes[-1].args[0].meta["val"]
+    for size in range(4, 12):
+        shape = (size + 1, 2, size, 16 - size)
+        values = {x.shape[axis].node.expr: shape[axis] for axis in (0, 2, 3)}
+        assert all(symbol.is_Symbol for symbol in values)
+        predicted = [length if isinstance(length, int) else length.node.expr.subs(values) for length in y.shape]
+        assert predicted == list(function(torch.empty(shape, device="meta"), w).shape)
+
+
+def test_a_first_call_may_come_under_compile():
+    script = """if True:
+        import torch, nbconv
+        pool = torch.compile(lambda x: nbconv.avg_pool(x, 2), fullgraph=True, backend="eager")
+        assert pool(torch.ones(1, 1, 4, device="meta")).shape == (1, 1, 2)
+    """
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(nbconv.__file__).parents[1])
 
 
 def test_transforms_under_compile():

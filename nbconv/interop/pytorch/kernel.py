@@ -27,13 +27,18 @@ def _numpy_type(name: str, tensor: torch.Tensor) -> np.dtype[np.generic]:
     return np.dtype(spelled)
 
 
+def _example_of(size: int | torch.SymInt) -> int:
+    """The value that a symbolic size had when it was traced. Reading it does not fix the size."""
+    return int(size.node.hint if isinstance(size, torch.SymInt) and size.node.has_hint() else size)
+
+
 def allocate(call: Call, names: Sequence[str], tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Empty results, with the shapes, strides and types that `compute` gives."""
     if len(devices := {str(tensor.device) for tensor in tensors}) > 1:
         raise TypeError(f"the arrays are on {' and '.join(sorted(devices))}; put all arrays on one device")
     operands = {name: Zeros(tuple(t.shape), _numpy_type(name, t)) for name, t in zip(names, tensors, strict=True)}
     results = []
-    for shape, dtype in results_of(call, operands):
+    for shape, dtype in results_of(call, operands, _example_of):
         order = list(range(len(shape)))
         if call.channels_innermost and len(shape) > 2:
             order.append(order.pop(1))
