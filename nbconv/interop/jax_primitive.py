@@ -16,8 +16,9 @@ from nbconv.dispatch.arrays import intake
 from nbconv.dispatch.libraries import is_on_gpu
 from nbconv.dispatch.routes import DIFFERENTIABLE, Operator
 from nbconv.interop.transforms import batching, derivatives, shapes
-from nbconv.interop.transforms.arguments import as_returned, evaluate, forward_call, parameters_of, split
+from nbconv.interop.transforms.arguments import as_call, as_returned, can_be_transformed, split
 from nbconv.interop.transforms.call import FORWARD, Arrays, Call, Zeros, from_text, to_text
+from nbconv.interop.transforms.evaluation import evaluate, parameters_of
 
 # Operands that are zeros are parameters of the primitive, so that XLA does not allocate them.
 NamedZeros = tuple[tuple[str, Zeros], ...]
@@ -27,11 +28,12 @@ _primitive.multiple_results = True
 
 
 def run(operator: Operator, arguments: dict[str, Any]) -> Any:
-    if operator.gradient is None or arguments.get("out") is not None:
+    if not can_be_transformed(operator, arguments):
         return operator.function(**arguments)  # Its intake names the tracer that it refuses.
     operands, options = split(operator, arguments)
     arrays = {name: _as_jax(name, array) for name, array in operands.items()}
-    return as_returned(_apply(forward_call(operator.name, arrays, options, False), arrays))
+    call, stand_ins = as_call(operator.name, arrays, options, False)
+    return as_returned(operator.name, _apply(call, arrays | stand_ins) if call.results else {})
 
 
 def _as_jax(name: str, value: Array) -> Array:

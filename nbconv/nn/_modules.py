@@ -40,6 +40,8 @@ class Converted(torch.nn.Module):
     """TorchScript compiles only the lines that call `_on_pytorch`, which is the original class' method."""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
+        if type(self) is not SUBCLASSES[self._original]:  # A wrapper has since derived a class of its own.
+            return super().__reduce_ex__(protocol)
         return _blank, (self._original,), self.__getstate__()
 
 

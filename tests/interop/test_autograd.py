@@ -11,7 +11,8 @@ import nbconv
 from nbconv.interop.transforms import derivatives
 from nbconv.interop.transforms.call import FORWARD, Call
 from tests.helpers import normal
-from tests.interop.calls import DISTINCT, REAL_AND_COMPLEX, flattened
+from tests.interop.calls import DISTINCT, REAL_AND_COMPLEX, SMALL, flattened
+from tests.operators import each_array, leaves
 
 # PyTorch scripts some of its own forward-mode rules.
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
@@ -64,6 +65,37 @@ def test_nonlinear_operators_in_other_layouts(rng, layout, shape):
     x = [watched(normal(rng, shape))]
     assert torch.autograd.gradcheck(function, x, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(function, x, check_fwd_over_rev=True)
+
+
+@pytest.mark.parametrize("operator", DISTINCT, ids=str)
+def test_backward_functions_are_differentiable(rng, operator):
+    arrays = operator.arrays(rng, "f8", SMALL)
+    given = (operator.forward(arrays), arrays)
+
+    def function(*flat):
+        tensors = iter(flat)
+        return tuple(leaves(operator.backward(*each_array(lambda _: next(tensors), given))))
+
+    tensors = list(map(watched, leaves(given)))
+    np.testing.assert_equal([y.detach().numpy() for y in function(*tensors)], leaves(operator.backward(*given)))
+    torch.manual_seed(0)
+    assert torch.autograd.gradcheck(function, tensors, fast_mode=True, check_forward_ad=True)
+
+
+def test_backward_functions_with_shapes_and_indices(rng):
+    dy, w = watched(normal(rng, (1, 1, 2))), watched(normal(rng, (1, 1, 2)))
+
+    def function(dy, w):
+        grads = nbconv.conv_backward(dy, (1, 1, 3), w, wrt=iter("x"))
+        assert grads[1:] == (None, None)
+        return grads.x, nbconv.max_pool_backward(dy, (1, 1, 3), 2, stride=1, indices=np.array([[[1, 1]]]))
+
+    assert torch.autograd.gradcheck(function, (dy, w), check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(function, (dy, w), check_fwd_over_rev=True)
+    assert nbconv.conv_backward(dy, (1, 1, 3), w, wrt=()) == (None, None, None)
+    for call in (lambda: nbconv.conv_backward(dy, (1, 1, 3), w), lambda: nbconv.max_pool_backward(dy, (1, 1, 4), 2)):
+        with pytest.raises(TypeError, match="needs the array x, not its shape"):
+            call()
 
 
 def test_a_gradient_penalty():
@@ -169,7 +201,7 @@ def test_a_last_octave_layer(rng):
 
 def test_what_cannot_be_differentiated_is_refused():
     x, w = torch.ones(1, 1, 3, requires_grad=True), torch.ones(1, 1, 1)
-    for call in (lambda: nbconv.Conv(w)(x), lambda: nbconv.Conv(x), lambda: nbconv.conv_backward(x, x, w)):
+    for call in (lambda: nbconv.Conv(w)(x), lambda: nbconv.Conv(x)):
         with pytest.raises(TypeError, match=r"requires grad.*\.detach\(\)"):
             call()
     with pytest.raises(TypeError, match="out cannot be used"):

@@ -73,6 +73,15 @@ def test_real_data_with_complex_weights(rng):
     check_grads(nbconv.conv, (normal(rng, (1, 2, 4)), normal(rng, (3, 2, 2), "c16"), normal(rng, 3)), order=2)
 
 
+def test_backward_functions(rng):
+    dy, x, w = normal(rng, (1, 3, 3), "f4"), normal(rng, (1, 2, 4), "f4"), normal(rng, (3, 2, 2), "f4")
+    want = nbconv.conv_backward(dy, x, w)
+    got = jax.jit(nbconv.conv_backward)(dy, x, w)
+    from_shape = jax.jit(lambda dy: nbconv.conv_backward(dy, x.shape, w, wrt="x").x)(dy)
+    assert (type(got), got.bias) == (nbconv.ConvGrads, None)
+    np.testing.assert_equal(list(map(np.asarray, (got.x, got.w, from_shape))), [want.x, want.w, want.x])
+
+
 def test_indices_and_integers_without_64_bit_types():
     def function(x):
         y, indices = nbconv.max_pool(x, 2, return_indices=True, layout="spatial")

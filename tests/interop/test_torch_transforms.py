@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -184,6 +185,18 @@ def test_symbolic_sizes_stay_symbolic(function):
         assert all(symbol.is_Symbol for symbol in values)
         predicted = [length if isinstance(length, int) else length.node.expr.subs(values) for length in y.shape]
         assert predicted == list(function(torch.empty(shape, device="meta"), w).shape)
+
+
+def test_backward_functions_and_splitting_compile():
+    def function(x, w):
+        weights = nbconv.OctaveWeights.split(w, alpha_in=0)
+        grads = nbconv.octave_conv_backward(nbconv.octave_conv(x, None, weights), x, None, weights)
+        return grads, nbconv.conv_backward(nbconv.conv(x, w), x.shape, w, wrt="x")
+
+    x, w = inputs()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*lru_cache")  # Dynamo's, about `array_api_compat`
+        assert_close(torch.compile(function, fullgraph=True, backend="aot_eager")(x, w), function(x, w))
 
 
 def test_a_first_call_may_come_under_compile():

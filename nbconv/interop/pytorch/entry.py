@@ -1,4 +1,4 @@
-"""A forward call's way in: other libraries' arrays become tensors, and autocast and bfloat16 are dealt with."""
+"""A call's way in: other libraries' arrays become tensors, and autocast and bfloat16 are dealt with."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -9,8 +9,8 @@ import torch
 
 from nbconv.core.program import Array
 from nbconv.dispatch.arrays import intake_anywhere
-from nbconv.interop.pytorch.operator import apply, is_direct, is_recorded
-from nbconv.interop.transforms.arguments import forward_call
+from nbconv.interop.pytorch.operator import apply, as_expanded, is_direct, is_recorded
+from nbconv.interop.transforms.arguments import as_call
 from nbconv.interop.transforms.call import Arrays
 
 # As in PyTorch, autocast lowers the precision of products, and leaves the other operators in that of their data.
@@ -44,21 +44,29 @@ def _autocast(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _follows_bfloat16(operands: Arrays) -> bool:
-    """Precision follows the data, except that `gemm` promotes."""
+def _follows_bfloat16(result: str, operands: Arrays) -> bool:
+    """A gradient has its operand's type. Otherwise precision follows the data, except that `gemm` promotes."""
+    if result in operands:
+        return operands[result].dtype is torch.bfloat16
     if "a" in operands:
         return reduce(torch.promote_types, [tensor.dtype for tensor in operands.values()]) is torch.bfloat16
     return any(operands[name].dtype is torch.bfloat16 for name in ("x", "x_h", "cols") if name in operands)
 
 
-def forward(name: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool) -> Arrays:
-    call = forward_call(name, operands, options, channels_innermost)
-    if _is_autocast(name):
-        operands = {key: _autocast(tensor) for key, tensor in operands.items()}
+def enter(function: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool) -> Arrays:
+    call, stand_ins = as_call(function, operands, options, channels_innermost)
+    if not call.results:
+        return {}
+    if stand_ins:
+        device = next(iter(operands.values())).device
+        operands = operands | {name: as_expanded(zeros, device) for name, zeros in stand_ins.items()}
+    if _is_autocast(function):
+        operands = {name: _autocast(tensor) for name, tensor in operands.items()}
     if torch.bfloat16 not in [tensor.dtype for tensor in operands.values()]:
         return apply(call, operands)
     # Kernels have no bfloat16. Autograd sees these casts, so gradients too are rounded once.
-    results = apply(call, {key: t.float() if t.dtype is torch.bfloat16 else t for key, t in operands.items()})
-    if not _follows_bfloat16(operands):
-        return results
-    return {key: y.bfloat16() if y.dtype is torch.float32 else y for key, y in results.items()}
+    results = apply(call, {name: t.float() if t.dtype is torch.bfloat16 else t for name, t in operands.items()})
+    return {
+        name: y.bfloat16() if y.dtype is torch.float32 and _follows_bfloat16(name, operands) else y
+        for name, y in results.items()
+    }

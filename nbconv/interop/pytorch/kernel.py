@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from nbconv.dispatch.libraries import tensor_as_numpy
-from nbconv.interop.transforms.arguments import evaluate
 from nbconv.interop.transforms.call import Call, Zeros
+from nbconv.interop.transforms.evaluation import evaluate
 from nbconv.interop.transforms.shapes import results_of
 
 

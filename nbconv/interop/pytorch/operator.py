@@ -51,15 +51,13 @@ def apply(call: Call, operands: Arrays) -> Arrays:
     return dict(zip(call.results, results, strict=True))
 
 
+def as_expanded(array: torch.Tensor | Zeros, device: torch.device) -> torch.Tensor:
+    return torch.zeros((), dtype=array.dtype, device=device).expand(array.shape) if isinstance(array, Zeros) else array
+
+
 def _applying_on(device: torch.device) -> Apply:
     """As `apply`, but it also takes `Zeros`."""
-
-    def tensor(array: Any) -> torch.Tensor:
-        if isinstance(array, Zeros):
-            return torch.zeros((), dtype=array.dtype, device=device).expand(array.shape)
-        return array
-
-    return lambda call, operands: apply(call, {name: tensor(array) for name, array in operands.items()})
+    return lambda call, operands: apply(call, {name: as_expanded(array, device) for name, array in operands.items()})
 
 
 class NbconvCall(torch.autograd.Function):

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from nbconv.dispatch.routes import DIFFERENTIABLE
-from nbconv.interop.transforms.arguments import forward_results, parameters_of
 from nbconv.interop.transforms.call import (
     ADDENDS,
     DATA,
@@ -21,6 +20,14 @@ from nbconv.interop.transforms.call import (
     Call,
     Zeros,
 )
+from nbconv.interop.transforms.evaluation import parameters_of
+
+
+def forward_results(operands: Collection[str]) -> tuple[str, ...]:
+    """The names of an operator's results that have derivatives."""
+    if "x_h" not in operands:
+        return ("y",)
+    return tuple([f"y_{band}" for band in "hl" if f"weights.h{band}" in operands or f"weights.l{band}" in operands])
 
 
 def _is_linear(call: Call) -> bool:
@@ -44,7 +51,7 @@ def _partners(names: Collection[str]) -> frozenset[str]:
 def values_read(call: Call, operands: Collection[str], wanted: Collection[str]) -> frozenset[str]:
     """The operands whose values `pull_back` needs, for these gradients. Of the others it needs only the shapes."""
     if not _is_linear(call):
-        return frozenset(operands if "x" in wanted else ["x"])
+        return frozenset(operands if "x" in wanted else ["x", "indices"])
     if call.kind == FORWARD:
         return _partners(wanted) | {"indices"}
     read = frozenset(["indices"]) if RESULT_GRADIENTS.issuperset(wanted) else RESULT_GRADIENTS | {"indices"}
@@ -71,7 +78,7 @@ def _result_tangents(apply: Apply, call: Call, operands: Arrays, tangents: Array
     if not tangents:
         return {}
     if not _is_linear(call):
-        return apply(call.of_kind(TANGENT, ("y",)), {"tx": tangents["x"], "x": operands["x"]})
+        return apply(call.of_kind(TANGENT, ("y",)), operands | {"tx": tangents["x"]})
     forward = call.of_kind(FORWARD, forward_results(operands))
     first, *others = [factor for factor in (DATA, WEIGHTS) if not factor.isdisjoint(tangents)] or [DATA | WEIGHTS]
     # The addends' tangents go in once. As zeros they stay, since they have a say in the result's type.
@@ -121,7 +128,7 @@ def pull_back(apply: Apply, call: Call, operands: Arrays, cotangents: Arrays, wa
         dys = {f"d{name}": dy for name, dy in cotangents.items() if name != "indices"}
         return apply(call.of_kind(GRADIENT, wanted), operands | dys)
     if call.kind == TANGENT:
-        at = {"x": operands["x"], "dy": given["y"]}
+        at = {name: array for name, array in operands.items() if name != "tx"} | {"dy": given["y"]}
         gradients = _hessian_product(apply, call, at, {"x": operands["tx"]}, wanted)
         if "tx" in wanted:
             gradients["tx"] = apply(call.of_kind(GRADIENT, ("x",)), at)["x"]

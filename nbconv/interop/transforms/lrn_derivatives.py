@@ -12,8 +12,8 @@ from array_api_compat import array_namespace
 from nbconv.core.program import Array
 from nbconv.dispatch.options import layout_named
 from nbconv.dispatch.routes import DIFFERENTIABLE
-from nbconv.interop.transforms.arguments import evaluate
 from nbconv.interop.transforms.call import FORWARD, Apply, Arrays, Call, Zeros
+from nbconv.interop.transforms.evaluation import evaluate
 
 
 class Expansion:

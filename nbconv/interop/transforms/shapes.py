@@ -10,9 +10,9 @@ import numpy as np
 from nbconv.dispatch.arrays import floating
 from nbconv.dispatch.calls import planning_only
 from nbconv.dispatch.options import layout_named
-from nbconv.interop.transforms.arguments import evaluate
 from nbconv.interop.transforms.batching import has_batch_axis
 from nbconv.interop.transforms.call import DATA, GRADIENT, PER_SAMPLE, Call, Zeros
+from nbconv.interop.transforms.evaluation import evaluate
 from nbconv.interop.transforms.growth import growth_of
 
 
