@@ -77,7 +77,11 @@ def _eager(*values: Array, text: str, zeros: NamedZeros) -> list[Array]:
         stand_ins = {name: jnp.zeros(*each, device=device) for name, each in zeros}
         return evaluate(call, dict(zip(names, map(jnp.asarray, values), strict=True)) | stand_ins)
     arrays = {name: np.asarray(value) for name, value in zip(names, values, strict=True)}
-    return list(map(jnp.from_dlpack, evaluate(call, arrays | {name: each.in_numpy() for name, each in zeros})))
+    results = evaluate(call, arrays | {name: each.in_numpy() for name, each in zeros})
+    # Of several CPU devices, results stay on the one that an operand was put on.
+    placed = [value.devices() for value in values if isinstance(value, jax.Array) and value.committed]
+    device = next((next(iter(devices)) for devices in placed if len(devices) == 1), None)
+    return [jax.device_put(jnp.from_dlpack(result), device) for result in results]
 
 
 def _compiled(*values: Array, text: str, zeros: NamedZeros) -> Any:

@@ -16,7 +16,8 @@ from torch.testing import assert_close
 
 import nbconv
 import nbconv.nn
-from nbconv.interop.transforms.call import from_text, to_text
+from nbconv.interop.transforms.call import FORWARD, Call, from_text, to_text
+from nbconv.interop.transforms.options import frozen
 from tests.interop.calls import DISTINCT, flattened
 from tests.operators import each_array, leaves
 
@@ -199,6 +200,21 @@ def test_backward_functions_and_splitting_compile():
         assert_close(torch.compile(function, fullgraph=True, backend="aot_eager")(x, w), function(x, w))
 
 
+def test_an_option_from_numpy_breaks_the_graph_and_is_not_kept():
+    (x, w), stride = inputs(), np.array([1, 2])
+    compiled = torch.compile(lambda x: nbconv.conv(x.sin(), w, stride=stride), backend="eager")
+    for _ in range(2):
+        assert_close(compiled(x), F.conv2d(x.sin(), w, stride=stride.tolist()))
+        stride += 1
+
+
+def test_options_of_every_kind_survive_as_text():
+    given = [[1, [2, np.int8(3)]], range(2), np.float32([1.1]), np.str_("same"), None, True, 1j, 2.0, np.uint8]
+    want = ((1, (2, np.int8(3))), (0, 1), (np.float32(1.1),), "same", None, True, 1j, 2.0, "|u1")
+    call, _ = from_text(to_text(Call("conv", FORWARD, (("option", frozen(given)),), ("y",)), ("x",)))
+    assert repr(call.options) == repr((("option", want),))
+
+
 def test_a_first_call_may_come_under_compile():
     script = """if True:
         import torch, nbconv
@@ -258,12 +274,8 @@ def test_tracers_record_the_call_or_raise(tracer):
     x, w = inputs()
     assert_close(traced(lambda x, w: nbconv.conv(x, w, stride=[1, 2]))(x, w), F.conv2d(x, w, stride=[1, 2]))
     layer = nbconv.Conv(w)
-    if tracer != "fx":  # It records a prepared layer's call only through `torch.fx.wrap`.
-        with pytest.raises(TypeError, match="x is being traced"):
-            traced(lambda x, w: layer(x))
-    else:
-        with pytest.raises(TypeError, match=r"x is a torch\.fx proxy"):
-            traced(lambda x, w: layer(x))
+    with pytest.raises(TypeError, match=r"x is (being traced|a torch\.fx proxy)"):
+        traced(lambda x, w: layer(x))
 
 
 @every_operator
@@ -359,6 +371,20 @@ def test_wrappers_work_in_plain_operators_and_raise_elsewhere():
 
 def test_a_subclass_that_only_tags_is_kept():
     x, w = inputs()
-    y = nbconv.conv(x.as_subclass(Tagged), w)
+    y = nbconv.conv(x.as_subclass(Tagged), w.requires_grad_())
     assert type(y) is Tagged
     assert_close(y.as_subclass(torch.Tensor), F.conv2d(x, w))
+    assert_close(torch.autograd.grad(y.sum(), w)[0].tolist(), torch.autograd.grad(F.conv2d(x, w).sum(), w)[0].tolist())
+
+
+def test_a_subclass_with_functions_of_its_own_is_asked():
+    class Strict(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            if function is torch.ops.nbconv.call.default:
+                raise NotImplementedError("unknown function")
+            return super().__torch_function__(function, types, args, kwargs)
+
+    x, w = inputs()
+    with pytest.raises(NotImplementedError, match="unknown function"):
+        nbconv.conv(x.as_subclass(Strict), w)

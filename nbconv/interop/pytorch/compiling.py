@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from nbconv.interop.pytorch.entry import as_tensor, enter
@@ -17,18 +18,31 @@ def _fixed(option: Any) -> Any:
     return float(option) if isinstance(option, torch.SymFloat) else option
 
 
+def _is_constant(option: Any) -> bool:
+    """To Dynamo, NumPy's arrays and numbers are inputs of the graph, whose values are not known."""
+    if isinstance(option, (list, tuple)):
+        return all(map(_is_constant, option))
+    return not isinstance(option, (np.ndarray, np.generic, torch.Tensor))
+
+
+def _results(function: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool) -> list[torch.Tensor]:
+    tensors = {name: as_tensor(name, array) for name, array in operands.items()}
+    constants = {name: _fixed(option) for name, option in options.items()}
+    return list(enter(function, tensors, constants, channels_innermost).values())
+
+
 @torch.compiler.allow_in_graph
-def _node(
-    function: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool
-) -> tuple[torch.Tensor, ...]:
+def _node(*arguments: Any) -> list[torch.Tensor]:
     """One node of Dynamo's graph. The later stages run it, and so record the operator that it calls."""
-    tensors = {key: as_tensor(key, array) for key, array in operands.items()}
-    constants = {key: _fixed(option) for key, option in options.items()}
-    return tuple(enter(function, tensors, constants, channels_innermost).values())
+    return _results(*arguments)
+
+
+_between_graphs = torch.compiler.disable(_results, reason="an option of nbconv is an array; use Python's own numbers")
 
 
 def traced(function: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool) -> Arrays:
-    results = _node(function, operands, options, channels_innermost)
+    run = _node if _is_constant(list(options.values())) else _between_graphs
+    results = run(function, operands, options, channels_innermost)
     return dict(zip(result_names(function, operands, options), results, strict=True))
 
 

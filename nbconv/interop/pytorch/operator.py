@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.overrides import has_torch_function
 
 from nbconv.dispatch.libraries import dispatch_keys, holds_its_values
 from nbconv.interop.pytorch.kernel import allocate, compute
@@ -27,10 +28,18 @@ _library.define("call(str call, Tensor[] operands) -> Tensor[]", tags=(torch.Tag
 _OPERATOR = torch.ops.nbconv.call.default
 
 
+def _overrides_functions(tensor: torch.Tensor) -> bool:
+    """False for a subclass that only tags its tensors."""
+    inherited = getattr(type(tensor).__torch_function__, "__func__", None) is torch.Tensor.__torch_function__.__func__
+    return has_torch_function([tensor]) and not inherited
+
+
 def is_direct(tensors: Tensors) -> bool:
     """Whether no transform, tracer, mode or subclass would see the operator, so that the dispatcher can be spared."""
-    if torch._C._dispatch_tls_local_include_set().raw_repr() & ~_EAGER_KEYS or torch.overrides.has_torch_function(
-        tensors
+    if torch._C._dispatch_tls_local_include_set().raw_repr() & ~_EAGER_KEYS:
+        return False
+    if has_torch_function(tensors) and (
+        torch._C._is_torch_function_mode_enabled() or any(map(_overrides_functions, tensors))
     ):
         return False
     return all(map(holds_its_values, tensors))
@@ -43,11 +52,11 @@ def is_recorded(tensors: Tensors) -> bool:
 def apply(call: Call, operands: Arrays) -> Arrays:
     names, tensors = tuple(operands), list(operands.values())
     if not is_direct(tensors):
-        results = _OPERATOR(to_text(call, names), tensors)
-    elif is_recorded(tensors):
-        results = _record(call, names, compute, *tensors)
-    else:
-        results = compute(call, names, tensors)
+        return dict(zip(call.results, _OPERATOR(to_text(call, names), tensors), strict=True))
+    results = _record(call, names, compute, *tensors) if is_recorded(tensors) else compute(call, names, tensors)
+    if has_torch_function(tensors):
+        tag = next(type(tensor) for tensor in tensors if has_torch_function([tensor]))
+        results = [result.as_subclass(tag) for result in results]
     return dict(zip(call.results, results, strict=True))
 
 

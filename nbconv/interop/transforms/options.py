@@ -24,6 +24,8 @@ def frozen(value: Any) -> Any:
         return tuple([entry if type(entry) is int else frozen(entry) for entry in value])
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return np.dtype(value).str
     with suppress(TypeError):
         return operator.index(value)  # This also fixes a symbolic size at its present value.
     return float(value) if isinstance(value, numbers.Real) else value
