@@ -1,0 +1,222 @@
+"""Whole PyTorch models after `nbconv.nn.convert` against the same before, and the cost of an eager call.
+
+`python -m bench.frameworks` runs them alone, and needs none of the other peers.
+"""
+
+import argparse
+import copy
+import statistics
+import sys
+import timeit
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import torch
+from torch import nn
+
+import nbconv
+import nbconv.nn
+
+OVERHEAD_LIMIT = 50e-6  # seconds
+
+
+# These two have the fields of their namesakes in `bench.peers` and `bench.groups`, which import every peer.
+class Contender(NamedTuple):
+    call: Callable
+    result: Callable
+
+
+class Race(NamedTuple):
+    name: str
+    work: Sequence[float]
+    ours: dict[str, Contender]
+    peers: dict[str, Contender]
+    comparable: bool = True
+    same_layout: bool = True
+
+
+def _unit(rank, inputs, outputs, kernel, stride=1, groups=1, activation=nn.ReLU):
+    """A convolution, its batch norm, and an activation in place."""
+    conv = getattr(nn, f"Conv{rank}d")(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    nn.init.kaiming_normal_(conv.weight)  # So that the signal reaches the last layer, where results are compared.
+    return nn.Sequential(conv, getattr(nn, f"BatchNorm{rank}d")(outputs), *([activation(True)] if activation else []))
+
+
+class UNet(nn.Module):
+    def __init__(self, rank, channels, widths):
+        super().__init__()
+
+        def block(inputs, outputs):
+            return nn.Sequential(_unit(rank, inputs, outputs, 3), _unit(rank, outputs, outputs, 3))
+
+        self.pool = getattr(nn, f"MaxPool{rank}d")(2)
+        self.encoders = nn.ModuleList(map(block, (channels, *widths), widths))
+        steps = list(zip(widths[:0:-1], widths[-2::-1], strict=True))
+        self.ups = nn.ModuleList(getattr(nn, f"ConvTranspose{rank}d")(wide, narrow, 2, 2) for wide, narrow in steps)
+        self.decoders = nn.ModuleList(block(2 * narrow, narrow) for _, narrow in steps)
+        self.head = getattr(nn, f"Conv{rank}d")(widths[0], 2, 1)
+
+    def forward(self, x):
+        skips = [self.encoders[0](x)]
+        for encoder in self.encoders[1:]:
+            skips.append(encoder(self.pool(skips[-1])))
+        x = skips.pop()
+        for up, decoder in zip(self.ups, self.decoders, strict=True):
+            x = decoder(torch.cat([skips.pop(), up(x)], 1))
+        return self.head(x)
+
+
+class Residual(nn.Module):
+    def __init__(self, branch, shortcut, activation):
+        super().__init__()
+        self.branch, self.shortcut, self.activation = branch, shortcut, activation
+
+    def forward(self, x):
+        return self.activation(self.branch(x).add_(self.shortcut(x)))
+
+
+def _classifier(layers, features):
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(features, 1000))
+
+
+def resnet50():
+    layers, inputs = [_unit(2, 3, 64, 7, 2), nn.MaxPool2d(3, 2, 1)], 64
+    for width, count, first_stride in ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)):
+        for stride in (first_stride, *[1] * (count - 1)):
+            widen = _unit(2, width, 4 * width, 1, activation=None)
+            branch = nn.Sequential(_unit(2, inputs, width, 1), _unit(2, width, width, 3, stride), widen)
+            shortcut = nn.Identity() if inputs == 4 * width else _unit(2, inputs, 4 * width, 1, stride, activation=None)
+            layers.append(Residual(branch, shortcut, nn.ReLU(True)))
+            inputs = 4 * width
+    return _classifier(layers, inputs)
+
+
+def mobilenet_v2():
+    unit = partial(_unit, 2, activation=nn.ReLU6)
+    layers, inputs = [unit(3, 32, 3, 2)], 32
+    stages = (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)
+    for expansion, outputs, count, first_stride in stages:
+        for stride in (first_stride, *[1] * (count - 1)):
+            wide = inputs * expansion
+            widen = [unit(inputs, wide, 1)] if expansion > 1 else []
+            branch = nn.Sequential(*widen, unit(wide, wide, 3, stride, wide), unit(wide, outputs, 1, activation=None))
+            layers.append(Residual(branch, nn.Identity(), nn.Identity()) if inputs == outputs else branch)
+            inputs = outputs
+    return _classifier([*layers, unit(inputs, 1280, 1)], 1280)
+
+
+UNETS = {
+    "2-D U-Net": (partial(UNet, 2, 3, (64, 128, 256, 512)), (2, 3, 128, 128)),
+    "3-D U-Net": (partial(UNet, 3, 1, (32, 64, 128)), (1, 1, 48, 48, 48)),
+}
+CLASSIFIERS = {"ResNet-50": (resnet50, (4, 3, 224, 224)), "MobileNetV2": (mobilenet_v2, (8, 3, 224, 224))}
+
+
+def _inference(model, x):
+    return Contender(partial(torch.inference_mode()(model.eval()), x), lambda y: [y.numpy()])
+
+
+def _training(model, x):
+    # At a rate of zero the update is still computed, and every contender keeps the same weights.
+    optimiser = torch.optim.SGD(model.train().parameters(), lr=0.0, momentum=0.9)
+
+    def step():
+        optimiser.zero_grad()
+        loss = model(x).square().mean()
+        loss.backward()
+        optimiser.step()
+        return loss
+
+    # Rounding flips a few ReLUs, so in a deep float32 model only the last layer's gradient can be held to it.
+    return Contender(step, lambda loss: [loss.detach().numpy()[None], list(model.parameters())[-2].grad.numpy()])
+
+
+def _multiplications(model, x):
+    counts = []
+
+    def count(module, inputs, y):
+        counts.append((inputs[0] if module.transposed else y)[:, 0].numel() * module.weight.numel())
+
+    counted = copy.deepcopy(model).to("meta")
+    for module in counted.modules():
+        if hasattr(module, "transposed"):
+            module.register_forward_hook(count)
+    counted(x.to("meta"))
+    return sum(counts)
+
+
+def _races(models):
+    for name, (build, shape) in models.items():
+        torch.manual_seed(0)
+        model, x = build(), torch.randn(shape)
+        last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
+        for task, contender, passes in (("inference", _inference, 1), ("training", _training, 3)):
+            ours, peers = {}, {}
+            for order, memory_format in (("first", torch.contiguous_format), ("last", last)):
+                plain, given = copy.deepcopy(model).to(memory_format=memory_format), x.to(memory_format=memory_format)
+                ours[f"channels_{order}"] = contender(nbconv.nn.convert(copy.deepcopy(plain)), given)
+                peers[f"torch {order}"] = contender(plain, given)
+            work = passes * _multiplications(model, x), x.nbytes
+            yield Race(f"{name} {'x'.join(map(str, shape))} {task}", work, ours, peers)
+
+
+def unets():
+    return _races(UNETS)
+
+
+def classifiers():
+    return _races(CLASSIFIERS)
+
+
+def eager_overheads(calls=2000):
+    """By how many seconds a tiny `conv` on tensors is slower than the same on NumPy arrays."""
+    x, w = torch.ones(1, 4, 16, 16), torch.ones(4, 4, 3, 3)
+
+    def seconds(*operands):
+        call = partial(nbconv.conv, *operands, padding=1)
+        return min(timeit.repeat(call, number=calls, repeat=5)) / calls
+
+    bare = seconds(x.numpy(), w.numpy())
+    return {
+        "`conv` on tensors": seconds(x, w) - bare,
+        "`conv` on tensors that require grad": seconds(x.requires_grad_(), w.requires_grad_()) - bare,
+    }
+
+
+def _check(race):
+    (first, wanted), *others = ((name, each.result(each.call())) for name, each in (race.peers | race.ours).items())
+    for name, arrays in others:
+        for got, want in zip(arrays, wanted, strict=True):
+            if not np.linalg.norm(got - want) <= 1e-4 * np.linalg.norm(want):
+                sys.exit(f"{race.name}: {name} disagrees with {first}")
+
+
+def _timed(ours, peer, rounds):
+    times = [[min(timeit.repeat(each.call, number=1, repeat=2)) for each in (ours, peer)] for _ in range(rounds)]
+    ratio = statistics.median(theirs / mine for mine, theirs in times)
+    return f"{statistics.median(mine for mine, _ in times) * 1e3:8.1f} ms {ratio:5.2f}x"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m bench.frameworks", description=__doc__)
+    parser.add_argument("model", nargs="?", default="", help="part of a model's name; by default, all")
+    parser.add_argument("--rounds", type=int, default=3, help="with 0, only check that the results agree")
+    arguments = parser.parse_args()
+    models = {name: each for name, each in (UNETS | CLASSIFIERS).items() if arguments.model.lower() in name.lower()}
+    if not models:
+        parser.error(f"no model is named like {arguments.model!r}")
+    torch.set_num_threads(numba.get_num_threads())
+    for race in _races(models):
+        _check(race)
+        pairs = zip(race.ours.items(), race.peers.values(), strict=True) if arguments.rounds else ()
+        cells = [f"{layout} {_timed(ours, peer, arguments.rounds)}" for (layout, ours), peer in pairs]
+        print(f"{race.name:40}{'    '.join(cells) or 'agrees'}", flush=True)
+    for name, seconds in eager_overheads().items() if arguments.rounds else ():
+        print(f"{name:40}{seconds * 1e6:5.1f} µs more than on NumPy arrays (limit {OVERHEAD_LIMIT * 1e6:.0f})")
+
+
+if __name__ == "__main__":
+    main()
