@@ -212,12 +212,14 @@ class TestConvertedModel:
         model.to("meta")(x.float().to("meta"))
         assert not calls.called
 
-    def test_it_compiles(self, calls):
-        plain, x = small_model(), last(data(2))
-        compiled = torch.compile(convert(copy.deepcopy(plain)), fullgraph=True, backend="aot_eager")
-        got = result_and_gradients(compiled, x)
-        assert calls.call_count == 6
-        assert_close(got, result_and_gradients(plain, x))
+    def test_it_compiles_once_for_all_sizes(self, calls):
+        plain = small_model().append(nn.Upsample(scale_factor=2))
+        compiled = torch.compile(convert(copy.deepcopy(plain)), fullgraph=True, dynamic=True, backend="aot_eager")
+        for size, stance in ((9, "default"), (12, "fail_on_recompile")):
+            x = last(torch.randn(3, 4, size, size + 2, dtype=torch.float64))
+            with torch.compiler.set_stance(stance):
+                assert_close(result_and_gradients(compiled, x), result_and_gradients(plain, x))
+        assert calls.call_count == 2 * 8
 
     def test_the_operator_declares_its_memory_format(self):
         text = "(1, 'conv', 'forward', ('x', 'w'), ('y',), {}, True)"

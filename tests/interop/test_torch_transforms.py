@@ -278,6 +278,11 @@ def test_tracers_record_the_call_or_raise(tracer):
         traced(lambda x, w: layer(x))
 
 
+def test_jit_trace_refuses_to_fix_a_size():
+    with pytest.raises(TypeError, match="would fix an option"):
+        torch.jit.trace(lambda x: nbconv.interpolate(x, x.shape[2:]), inputs()[0])
+
+
 @every_operator
 def test_meta_tensors_get_shapes(rng, operator, layout):
     arrays = operator.arrays(rng, "f2", (2, 2, 4, 5))

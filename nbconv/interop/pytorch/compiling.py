@@ -3,32 +3,26 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
-from nbconv.interop.pytorch.entry import as_tensor, enter
+from nbconv.interop.pytorch.entry import as_tensor, enter, is_constant
 from nbconv.interop.transforms.arguments import result_names
 from nbconv.interop.transforms.call import Arrays
 
 
 def _fixed(option: Any) -> Any:
-    """Dynamo may have made a float symbolic."""
+    """Dynamo may have made a float or a bool symbolic."""
     if isinstance(option, list | tuple):
         return tuple(map(_fixed, option))
+    if isinstance(option, torch.SymBool):
+        return bool(option)
     return float(option) if isinstance(option, torch.SymFloat) else option
-
-
-def _is_constant(option: Any) -> bool:
-    """To Dynamo, NumPy's arrays and numbers are inputs of the graph, whose values are not known."""
-    if isinstance(option, (list, tuple)):
-        return all(map(_is_constant, option))
-    return not isinstance(option, (np.ndarray, np.generic, torch.Tensor))
 
 
 def _results(function: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool) -> list[torch.Tensor]:
     tensors = {name: as_tensor(name, array) for name, array in operands.items()}
     constants = {name: _fixed(option) for name, option in options.items()}
-    return list(enter(function, tensors, constants, channels_innermost).values())
+    return list(enter(function, tensors, constants, _fixed(channels_innermost)).values())
 
 
 @torch.compiler.allow_in_graph
@@ -41,7 +35,8 @@ _between_graphs = torch.compiler.disable(_results, reason="an option of nbconv i
 
 
 def traced(function: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool) -> Arrays:
-    run = _node if _is_constant(list(options.values())) else _between_graphs
+    # To Dynamo, NumPy's arrays and numbers are inputs of the graph, whose values are not known.
+    run = _node if is_constant(list(options.values())) else _between_graphs
     results = run(function, operands, options, channels_innermost)
     return dict(zip(result_names(function, operands, options), results, strict=True))
 

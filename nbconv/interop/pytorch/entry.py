@@ -26,6 +26,12 @@ def needs_nothing_of_torch(name: str, tensors: Sequence[torch.Tensor]) -> bool:
     return is_direct(tensors) and not (is_recorded(tensors) or _is_autocast(name) or has_bfloat16)
 
 
+def is_constant(option: Any, arrays: tuple[type, ...] = (np.ndarray, np.generic, torch.Tensor)) -> bool:
+    if isinstance(option, (list, tuple)):
+        return all(is_constant(entry, arrays) for entry in option)
+    return not isinstance(option, arrays)
+
+
 def as_tensor(name: str, value: Array) -> torch.Tensor:
     """Another library's array is copied, because autograd could not tell if it changed before the backward pass."""
     if isinstance(value, torch.Tensor):
@@ -54,6 +60,8 @@ def _follows_bfloat16(result: str, operands: Arrays) -> bool:
 
 
 def enter(function: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool) -> Arrays:
+    if torch._C._is_tracing() and not is_constant(list(options.values()), (torch.Tensor,)):
+        raise TypeError("torch.jit.trace would fix an option that is made from a tensor's size; use torch.export")
     call, stand_ins = as_call(function, operands, options, channels_innermost)
     if not call.results:
         return {}
