@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from bench import conditions
+from bench import conditions, frameworks
 
 FIRST_RESULT = """
 import numpy as np, nbconv
@@ -97,5 +97,7 @@ def measure():
         yield Budget(f"Scratch of `{name}` on {'x'.join(map(str, shape))}", size, 64, "MiB")
     yield Budget("The most scratch and tables of any call in *cliffs* and *any-call*", float(_run(ANY_CALL)), 64, "MiB")
     yield Budget("Plans kept after resizing 253 clips of different lengths", float(_run(PLANS)), 64, "MiB")
+    for name, seconds in frameworks.eager_overheads().items():
+        yield Budget(f"Overhead over the NumPy call: {name}", seconds * 1e6, frameworks.OVERHEAD_LIMIT * 1e6, "µs")
     for name, pace in conditions.paces():
         yield Budget(f"{name}: time over one thread's", 1 / pace, 1.25, "x")

@@ -119,6 +119,9 @@ def known_shape(name: str, shape: Any) -> Shape:
     return cast(Shape, sizes)
 
 
+OUTS = ("out", "out_h", "out_l")  # the names of arrays that are written
+
+
 def intake_out(out: Any) -> np.ndarray:
     if not (isinstance(out, np.ndarray) or libraries.is_foreign(out) or libraries.is_on_gpu(out)):
         raise TypeError(f"out must be an array, got {type(out).__name__}")
@@ -212,11 +215,11 @@ def result_or_out(program: Program, out: View | None, shape: Shape, dtype: DType
     return out
 
 
-def check_no_overlap(arrays: dict[str, Array | None]) -> None:
-    """Check that the array named "out" can be written without changing the others."""
-    out: Array = arrays["out"]
+def check_no_overlap(written: str, arrays: dict[str, Array | None]) -> None:
+    """Check that the array of that name can be written without changing the others."""
+    out: Array = arrays[written]
     if not out.flags.writeable:
-        raise ValueError("out is read-only; pass a writable array")
+        raise ValueError(f"{written} is read-only; pass a writable array")
     for name, array in arrays.items():
-        if name != "out" and array is not None and np.may_share_memory(out, array, max_work=_OVERLAP_EFFORT):
-            raise ValueError(f"out overlaps {name}; pass a separate array")
+        if name != written and array is not None and np.may_share_memory(out, array, max_work=_OVERLAP_EFFORT):
+            raise ValueError(f"{written} overlaps {name}; pass a separate array")

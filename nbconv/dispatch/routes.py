@@ -14,7 +14,9 @@ from nbconv.dispatch.libraries import is_dask, is_jax_tracer, is_tensor_or_proxy
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The names of the parameters that take arrays, or tuples of them.
-OPERANDS = frozenset(("x", "x_h", "x_l", "cols", "a", "b", "c", "dy", "w", "bias", "weights", "indices", "out"))
+OPERANDS = frozenset(
+    ("x", "x_h", "x_l", "cols", "a", "b", "c", "dy", "w", "bias", "weights", "indices", "residual", "out")
+)
 _PLAIN = frozenset((np.ndarray, type(None), int, bool, float, str))
 
 
@@ -49,7 +51,7 @@ def _route_for(arguments: dict[str, Any]) -> Route | None:
     arrays = []
     for name, value in arguments.items():
         if name in OPERANDS and type(value) not in _PLAIN:
-            is_bands = isinstance(value, tuple) or (isinstance(value, list) and name == "dy")
+            is_bands = isinstance(value, tuple) or (isinstance(value, list) and name in ("dy", "residual", "out"))
             arrays += [part for part in value if type(part) not in _PLAIN] if is_bands else [value]
     for route in ROUTES:
         for array in arrays:

@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.array
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,8 +12,10 @@ from scipy.special import expit
 import nbconv
 from nbconv.cpu.conv import select
 from tests import reference, strategies
+from tests.api.test_octave import KINDS
+from tests.api.test_octave import layer as octave_layer
 from tests.cpu.forcing import prefer
-from tests.helpers import assert_close, normal
+from tests.helpers import assert_close, in_layout, normal
 from tests.operators import FORMS
 
 ACTIVATIONS = {
@@ -99,3 +102,61 @@ def test_refusals():
     for activation in ("gelu", ("relu", 0.1), ("leaky_relu", np.nan), ("leaky_relu", "a"), 3):
         with pytest.raises((TypeError, ValueError), match=r"activation|slope"):
             nbconv.Conv([1.0], layout="spatial", activation=activation)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("kernel", "options"), [(1, {}), (3, {}), (1, {"stride": 2}), (3, {"upsample": "linear"})])
+def test_octave_layers(backend, rng, layout, kind, kernel, options):
+    x_h, x_l, weights = octave_layer(rng, kind, (9, 14), (17, 5), (35, 18), kernel=kernel)
+    ys = reference.octave_conv(x_h, x_l, weights, **options)
+    residuals = [None if y is None else normal(rng, y.shape) for y in ys]
+
+    def run(x_h, x_l, weights, residuals, layout="channels_first"):
+        layer = nbconv.OctaveConv(weights, activation="silu", layout=layout, **options)
+        fresh, half = layer(x_h, x_l, residual=residuals), layer(x_h, x_l, residual=(None, residuals[1]))
+        in_place = layer(x_h, x_l, residual=residuals, out=residuals)
+        assert all(got is given for got, given in zip(in_place, residuals, strict=True))
+        return fresh, half, in_place
+
+    fresh, half, in_place = in_layout(
+        layout, backend.wrap(run), x_h, x_l, weights, [None if each is None else each.copy() for each in residuals]
+    )
+    for band, (y, residual) in enumerate(zip(ys, residuals, strict=True)):
+        for got, is_added in ((fresh[band], True), (in_place[band], True), (half[band], band == 1)):
+            assert_close(got, None if y is None else ACTIVATIONS["silu"](y + is_added * residual))
+
+
+def test_octave_refusals(rng):
+    x_h, x_l, weights = octave_layer(rng, "last", (6,))
+    layer = nbconv.OctaveConv(weights)
+    y = layer(x_h, x_l)[0]
+    for name in ("residual", "out"):
+        with pytest.raises(TypeError, match=f"{name} must be the pair"):
+            layer(x_h, x_l, **{name: y})
+        with pytest.raises(ValueError, match=f"{name} must hold None for y_l"):
+            layer(x_h, x_l, **{name: (None, y)})
+
+
+@pytest.mark.parametrize("prepare", [nbconv.Conv, nbconv.ConvTranspose])
+@pytest.mark.parametrize("options", [{}, {"stride": 2, "padding": 1, "padding_mode": "reflect"}, {"stride": 3}])
+def test_device_and_dask_arrays(backend, rng, prepare, options):
+    x, layer = (
+        normal(rng, (2, 12, 9, 14)),
+        prepare(normal(rng, (12, 12, 2, 2)), normal(rng, 12), activation="relu6", **options),
+    )
+    residual = normal(rng, layer(x).shape)
+    want = layer(x, residual=residual)
+    assert_close(backend.wrap(layer)(x, residual=residual), want)
+    assert_close(backend.wrap(lambda x, out: layer(x, out, residual=out))(x, residual.copy()), want)
+    assert_close(layer(dask.array.from_array(x, 5), residual=residual).compute(), want)
+    assert_close(layer(x, residual=dask.array.from_array(residual, 4)).compute(), want)
+
+
+def test_an_octave_layer_on_dask_arrays(rng):
+    x_h, x_l, weights = octave_layer(rng, "middle", (9, 14))
+    layer = nbconv.OctaveConv(weights, activation="leaky_relu")
+    residual = layer(x_h, x_l)
+    for got, want in zip(
+        layer(dask.array.from_array(x_h, 4), x_l, residual=residual), layer(x_h, x_l, residual=residual), strict=True
+    ):
+        assert_close(got.compute(), want)

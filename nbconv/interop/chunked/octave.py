@@ -19,6 +19,7 @@ from nbconv.ops.octave.layer import (
     OCTAVE_OPTIONS,
     OctaveGrads,
     OctaveWeights,
+    check_residuals,
     checked_octave,
     checked_pair,
     named_weights,
@@ -69,7 +70,7 @@ class _Layer(OctaveGraph[Array]):
             terms.append(self.resample(term, taps, *level) if taps else term)
         return self.builder.added(terms, working)
 
-    def output(self, band: int, bias: Array | None, activation: Activation) -> Array | None:
+    def output(self, band: int, bias: Array | None, residual: Array | None, activation: Activation) -> Array | None:
         builder, working, shape = self.builder, self.builder.working(self.dtype), self.plan.output_shapes[band]
         if shape is None:
             return None
@@ -81,7 +82,7 @@ class _Layer(OctaveGraph[Array]):
             x, convolver = self.path_input(path), self.convolvers[path.name]
             term = convolver.forward(x, working, None if path.upsampled else chunks)
             terms.append(resampled(builder, term, self.plan.upsampling, working, chunks) if path.upsampled else term)
-        return builder.added(terms, self.dtype, bias, activation)
+        return builder.added([*terms, *[residual] * (residual is not None)], self.dtype, bias, activation)
 
     def band_gradient(self, band: int, arriving: dict[str, Array]) -> Array:
         x, total = self.pooled(band, 0), self.input_gradient(band, arriving)
@@ -92,17 +93,23 @@ def _lazy_weights(weights: Any) -> OctaveWeights:
     return OctaveWeights(*(optional(name, value) for name, value in named_weights(weights).items()))
 
 
-def octave_conv(x_h: Any, x_l: Any, weights: Any, activation: str | None = None, **options: Any) -> tuple[Array, Array]:
+def octave_conv(
+    x_h: Any, x_l: Any, weights: Any, activation: Any = None, residual: Any = None, **options: Any
+) -> tuple[Array, Array]:
     weights = _lazy_weights(weights)
     x_h, x_l = lazy("x_h", x_h), optional("x_l", x_l)
     layer = _Layer(x_h, x_l, weights, options, x_h, x_l, *weights[: len(BANDS)])
     applied = checked_activation(activation, layer.dtype)
-    return layer.output(HIGH, weights.bias_h, applied), layer.output(LOW, weights.bias_l, applied)
+    high, low = (
+        optional("residual", band) for band in checked_pair("residual", [None] * 2 if residual is None else residual)
+    )
+    check_residuals(layer.plan, views(high, low), layer.dtype)
+    return layer.output(HIGH, weights.bias_h, high, applied), layer.output(LOW, weights.bias_l, low, applied)
 
 
 def octave_conv_backward(dy: Any, x_h: Any, x_l: Any, weights: Any, wrt: Any, **options: Any) -> OctaveGrads:
     wanted = wanted_gradients(wrt, OctaveGrads._fields)
-    dys = [optional(f"d{name}", band) for name, band in zip(OUTPUTS, checked_pair(dy), strict=True)]
+    dys = [optional(f"d{name}", band) for name, band in zip(OUTPUTS, checked_pair("dy", dy), strict=True)]
     weights = _lazy_weights(weights)
     for name, x in zip(INPUTS, (x_h, x_l), strict=True):
         arrays.require_values(name, x, "weights", wanted)

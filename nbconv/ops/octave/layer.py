@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbconv.core.devices import DeviceArray
-from nbconv.core.program import Array, Program
-from nbconv.core.views import View
+from nbconv.core.program import Array, Epilogue, Program
+from nbconv.core.views import DType, View
 from nbconv.dispatch import arrays, libraries, options
 from nbconv.dispatch.calls import call, views_of
 from nbconv.dispatch.options import Padding, PerAxis
 from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
 from nbconv.ops.elementwise import copied
 from nbconv.ops.octave.passes import Bands, OctavePass
-from nbconv.ops.octave.plan import BANDS, INPUTS, OUTPUTS, OctaveSpec, fit
-from nbconv.ops.prepared import ActivationOption, PreparedLayer, checked_activation, snapshot
+from nbconv.ops.octave.plan import BANDS, INPUTS, OUTPUTS, OctavePlan, OctaveSpec, fit
+from nbconv.ops.prepared import ActivationOption, PreparedLayer, checked_activation, checked_residual, snapshot
 
 OCTAVE_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "upsample", "layout", "algorithm")
 
@@ -95,10 +95,10 @@ def named_weights(weights: OctaveWeights) -> dict[str, Array | None]:
     return dict(zip(_WEIGHT_NAMES, weights, strict=True))
 
 
-def checked_pair(dy: Any) -> Sequence[Array | None]:
-    if not isinstance(dy, tuple | list) or len(dy) != 2:
-        raise TypeError("dy must be the pair (dy_h, dy_l), with None for a band that the layer does not return")
-    return dy
+def checked_pair(name: str, bands: Any) -> Sequence[Array | None]:
+    if not isinstance(bands, tuple | list) or len(bands) != 2:
+        raise TypeError(f"{name} must be the pair ({name}_h, {name}_l), with None for a band that has none")
+    return bands
 
 
 def checked_octave(weights: Sequence[View | None], settings: Sequence[Any]) -> tuple[OctaveSpec, list[View | None]]:
@@ -138,18 +138,58 @@ def _weights_first(arguments: Sequence[Any]) -> tuple[OctaveWeights, Sequence[An
 
 
 def _plan_forward(program: Program, x_h: View, x_l: View | None, *rest: Any) -> list[View | None]:
-    weights, (prepared, activation, *settings) = _weights_first(rest)
+    weights, settings = _weights_first(rest)
+    return _forward(program, x_h, x_l, weights, settings)
+
+
+def _plan_layer(program: Program, x_h: View, x_l: View | None, *rest: Any) -> list[View | None]:
+    weights, (residual_h, residual_l, out_h, out_l, activation, adds_to_out, *settings) = _weights_first(rest)
+    outs = out_h, out_l
+    residuals = [
+        out if adds else given for given, out, adds in zip((residual_h, residual_l), outs, adds_to_out, strict=True)
+    ]
+    return _forward(program, x_h, x_l, weights, settings, _Fused(activation, residuals, outs))
+
+
+class _Fused(NamedTuple):
+    """What only a prepared layer is given."""
+
+    activation: ActivationOption = None
+    residuals: Sequence[View | None] = (None, None)
+    outs: Sequence[View | None] = (None, None)
+
+
+def _forward(
+    program: Program,
+    x_h: View,
+    x_l: View | None,
+    weights: OctaveWeights,
+    settings: Sequence[Any],
+    fused: _Fused | None = None,
+) -> list[View | None]:
     spec, biases = checked_octave(weights, settings)
     spec, dtype = spec.exact_if_whole(x_h, x_l, *weights[: len(BANDS)]), arrays.result_type(x_h, x_l, *weights)
-    applied = checked_activation(activation, dtype)
-    ys = [
-        program.result(spec.layout.shape_out(shape), dtype) if shape else None
-        for shape in fit(spec, x_h, x_l).output_shapes
-    ]
-    for one_pass, (outputs,) in _passes(program, spec, weights, prepared, (x_h, x_l), ys):
+    (activation, residuals, outs), plan = fused or _Fused(), fit(spec, x_h, x_l)
+    applied, ys = checked_activation(activation, dtype), []
+    for name, shape, out in zip(OUTPUTS, plan.output_shapes, outs, strict=True):
+        if out and not shape:
+            raise ValueError(f"out must hold None for {name}, which the layer does not return")
+        ys.append(arrays.result_or_out(program, out, spec.layout.shape_out(shape), dtype) if shape else None)
+    check_residuals(plan, residuals, dtype)
+    for one_pass, (outputs, added) in _passes(program, spec, weights, fused is not None, (x_h, x_l), ys, residuals):
         for band, out in outputs.items():
-            one_pass.forward(band, out, biases[band], applied)
+            one_pass.forward(band, out, Epilogue(residual=added.get(band), bias=biases[band], activation=applied))
     return ys
+
+
+def check_residuals(plan: OctavePlan, residuals: Sequence[View | None], dtype: DType) -> None:
+    for name, shape, residual in zip(OUTPUTS, plan.output_shapes, residuals, strict=True):
+        if shape:
+            checked_residual(
+                f"the residual of {name}", residual, View.contiguous(0, 0, plan.layout.shape_out(shape), dtype)
+            )
+        elif residual:
+            raise ValueError(f"residual must hold None for {name}, which the layer does not return")
 
 
 def _plan_backward(
@@ -220,7 +260,7 @@ def octave_conv(
         upsample: "nearest", or "linear" with aligned corners.
         padding, dilation, padding_mode, layout, algorithm: As for `conv`, applied to each path.
     """
-    settings = (False, None, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
+    settings = (stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
     y_h, y_l = call(_plan_forward, {"x_h": x_h, "x_l": x_l, **named_weights(weights)}, settings)
     return y_h, y_l
 
@@ -246,7 +286,7 @@ def octave_conv_backward(
     `wrt` names the gradients to compute. If "weights" is not among them, `x_h` and `x_l` may be shape tuples.
     """
     wanted = options.wanted_gradients(wrt, OctaveGrads._fields)
-    dy_h, dy_l = checked_pair(dy)
+    dy_h, dy_l = checked_pair("dy", dy)
     operands = {"x_h": x_h, "x_l": x_l, "dy_h": dy_h, "dy_l": dy_l, **named_weights(weights)}
     for name in INPUTS:
         arrays.require_values(name, operands[name], "weights", wanted)
@@ -257,10 +297,11 @@ def octave_conv_backward(
 
 
 class OctaveConv(PreparedLayer):
-    """`octave_conv` with fixed weights, which are copied now and packed once. Call it as `layer(x_h, x_l)`.
+    """`octave_conv` with fixed weights, which are copied now and packed once.
 
-    `activation="relu"` is applied to both bands as they are stored. A layer takes inputs of any
-    size, can be pickled, and can be shared between threads.
+    Call it as `layer(x_h, x_l, *, residual=None, out=None)`. The last two are pairs, in which either band may be None.
+    They and `activation` act on each band as they do in a `Conv`. A layer takes inputs of any size, can be pickled, and
+    can be shared between threads.
     """
 
     def __init__(
@@ -283,11 +324,25 @@ class OctaveConv(PreparedLayer):
         stored = {"weights": OctaveWeights(*self._weights.values())}
         super().__init__(stored, activation, dict(zip(OCTAVE_OPTIONS, settings, strict=True)))
 
-    def __call__(self, x_h: Array, x_l: Array | None = None) -> tuple[Array, Array]:
-        y_h, y_l = call(
-            _plan_forward,
-            {"x_h": x_h, "x_l": x_l, **self._weights},
-            (True, self._activation, *self._settings),
-            self._kept,
-        )
+    def __call__(
+        self,
+        x_h: Array,
+        x_l: Array | None = None,
+        *,
+        residual: Sequence[Array | None] | None = None,
+        out: Sequence[Array | None] | None = None,
+    ) -> tuple[Array, Array]:
+        residual_h, residual_l = (None, None) if residual is None else checked_pair("residual", residual)
+        out_h, out_l = (None, None) if out is None else checked_pair("out", out)
+        in_place = arrays.same_elements(residual_h, out_h), arrays.same_elements(residual_l, out_l)
+        operands = {
+            "x_h": x_h,
+            "x_l": x_l,
+            **self._weights,
+            "residual_h": None if in_place[0] else residual_h,
+            "residual_l": None if in_place[1] else residual_l,
+            "out_h": out_h,
+            "out_l": out_l,
+        }
+        y_h, y_l = call(_plan_layer, operands, (self._activation, in_place, *self._settings), self._kept)
         return y_h, y_l

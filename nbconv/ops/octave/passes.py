@@ -6,9 +6,9 @@ storing its result. So nothing is upsampled into a tensor of its own only to be 
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from operator import itemgetter
 
 from nbconv.core import lowering, tables
-from nbconv.core.activation import Activation
 from nbconv.core.program import NO_EPILOGUE, Addend, Epilogue, Program
 from nbconv.core.shapes import ceil_div, narrowed, round_up
 from nbconv.core.tables import Taps
@@ -82,24 +82,26 @@ class OctavePass(OctaveGraph[View]):
         self._convolve(path, rows, term, Epilogue(bias=bias))
         return Addend(term, taps)
 
-    def forward(self, band: int, out: View, bias: View | None, activation: Activation) -> None:
+    def forward(self, band: int, out: View, epilogue: Epilogue) -> None:
         length = out.shape[2]
         step = round_up(ceil_div(length, self.plan.slabs), _SLAB_UNIT)
         for rows in (slice(start, min(start + step, length)) for start in range(0, length, step)):
             # A whole sample's pooled input is kept, for the other band to use.
             with self.program.scope() if self.plan.slabs > 1 else nullcontext():
-                self._forward_rows(band, rows, out[_ALL, _ALL, rows], bias, activation)
+                self._forward_rows(band, rows, out.along(2, rows), epilogue.viewed(itemgetter((_ALL, _ALL, rows))))
 
-    def _forward_rows(self, band: int, rows: slice, out: View, bias: View | None, activation: Activation) -> None:
+    def _forward_rows(self, band: int, rows: slice, out: View, epilogue: Epilogue) -> None:
         main, *others = (path for path in self.plan.paths if path.target == band)
         if not main.upsampled:
             addend = self._term(others[0], rows, out, channels_last=True) if others else None
-            self._convolve(main, rows, out, Epilogue(addend=addend, bias=bias, activation=activation))
+            self._convolve(main, rows, out, epilogue._replace(addend=addend))
             return
-        # Upsampling keeps constants, so the bias can come before it; an activation cannot.
-        self.program.resample(*self._term(main, rows, out, self._channels_last, bias), out)
-        if activation:
-            self.program.combine(out, [(1, out)], activation)
+        # Upsampling keeps constants, so the bias can come before it.
+        term = self._term(main, rows, out, self._channels_last, epilogue.bias)
+        if epilogue.residual or epilogue.activation:
+            lowering.finish(self.program, [], epilogue._replace(addend=term, bias=None), out)
+        else:
+            self.program.resample(*term, out)
 
     def backward(self, dys: Bands, dxs: Bands, dws: dict[str, View]) -> None:
         """Fill the gradients in `dxs` and `dws`."""
