@@ -9,10 +9,11 @@ from typing import Any, cast
 import numpy as np
 
 from nbconv.core.activation import Activation
+from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array, Backend, Kept, Program
 from nbconv.core.views import View
 from nbconv.dispatch import libraries
-from nbconv.dispatch.arrays import StandIn, check_no_overlap, intake, intake_out, real_type
+from nbconv.dispatch.arrays import OUTS, StandIn, check_no_overlap, intake, intake_out, real_type
 from nbconv.dispatch.placement import PLAIN_GPU_TYPES, on_one_gpu, views_on_gpu
 
 # `planner(program, *a view or None for each array, *options)` checks all of that, and returns its results' views.
@@ -36,15 +37,23 @@ def planning_only() -> Iterator[list[Program]]:
 
 
 def _run(
-    program: Program, slots: Sequence[int | None], arguments: Sequence[Any], out: Array, kept: Kept | None
+    program: Program, slots: Sequence[int | None], arguments: Sequence[Any], arrays: dict[str, Array], kept: Kept | None
 ) -> list[Array]:
+    """`arguments` are the caller's `arrays`, as the back end takes them."""
+    written = [name for name in OUTS if arrays.get(name) is not None]
+    for name in written:
+        libraries.check_can_be_written(name, arrays[name])
+        outlines = [array.outline() if isinstance(array, DeviceArray) else array for array in arguments]
+        check_no_overlap(name, dict(zip(arrays, outlines, strict=True)))
     if (unrun := _unrun.get()) is not None:
         unrun.append(program)
         return [None] * len(slots)
     buffers = program.run(arguments, kept)
-    if out is not None:
-        libraries.note_written(out)
-    return [None if slot is None else out if slot < len(arguments) else buffers[slot] for slot in slots]
+    if written:
+        for name in written:
+            libraries.note_written(arrays[name])
+        buffers = [*arrays.values(), *buffers[len(arrays) :]]
+    return [None if slot is None else buffers[slot] for slot in slots]
 
 
 def _host_backend() -> Backend:
@@ -72,7 +81,7 @@ def _frozen(value: Any) -> Hashable:
 
 
 def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None = None) -> list[Array]:
-    """Precision and array type follow the first of `arrays`. Any other may be None, and one named "out" is written."""
+    """Precision and array type follow the first of `arrays`. Any other may be None, and those named in `OUTS` are written."""
     arguments: list[Array] = []
     key: list[Hashable] = [planner]
     converted = False
@@ -83,7 +92,7 @@ def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kep
             if type(value) is not np.ndarray:
                 if type(value) in PLAIN_GPU_TYPES or libraries.is_on_gpu(value):
                     return _call_on_gpu(planner, arrays, options, kept)
-                value, converted = intake_out(value) if name == "out" else intake(name, value), True
+                value, converted = intake_out(value) if name in OUTS else intake(name, value), True
             key.append((value.shape, value.strides, value.dtype, value.flags.aligned))
         arguments.append(value)
     key += [option if type(option) in _PLAIN else _frozen(option) for option in options]
@@ -91,26 +100,21 @@ def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kep
     program, slots = _programs.get(tuple(key)) or _plan(
         tuple(key), _host_backend(), planner, views_of(dict(zip(arrays, arguments, strict=True))), options
     )
-    out = arrays.get("out")
-    if out is not None:
-        libraries.check_can_be_written("out", out)
-        check_no_overlap(dict(zip(arrays, arguments, strict=True)))
-    results = _run(program, slots, arguments, out, kept)
+    results = _run(program, slots, arguments, arrays, kept)
     if not converted:
         return results
     model = next((array for array in arrays.values() if not isinstance(array, StandIn | None)), None)
-    return [result if result is None or result is out else libraries.like(model, result) for result in results]
+    return [
+        result if slot is None or result is None or slot < len(arrays) else libraries.like(model, result)
+        for slot, result in zip(slots, results, strict=True)
+    ]
 
 
 def _call_on_gpu(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None) -> list[Array]:
     placed, layouts = on_one_gpu(arrays, kept)
     key = "cuda", planner, *layouts, *[option if type(option) in _PLAIN else _frozen(option) for option in options]
     program, slots = _programs.get(key) or _plan(key, _gpu_backend(), planner, views_on_gpu(arrays, placed), options)
-    out = arrays.get("out")
-    if out is not None:
-        libraries.check_can_be_written("out", out)
-        check_no_overlap({name: array and array.outline() for name, array in zip(arrays, placed, strict=True)})
-    return _run(program, slots, placed, out, kept)
+    return _run(program, slots, placed, arrays, kept)
 
 
 def views_of(arrays: dict[str, Array | None]) -> list[View | None]:

@@ -9,10 +9,10 @@ from array_api_compat import is_cupy_array
 from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array, Kept
 from nbconv.core.views import DType, View
-from nbconv.dispatch.arrays import StandIn, intake, intake_anywhere, real_type
+from nbconv.dispatch.arrays import OUTS, StandIn, intake, intake_anywhere, real_type
 
 # Every other array of a prepared layer's call is its own snapshot.
-_LAYER_ARGUMENTS = ("x", "x_h", "x_l", "residual", "out")
+_LAYER_ARGUMENTS = ("x", "x_h", "x_l", "residual", "residual_h", "residual_l", *OUTS)
 _WIDEST_REAL = 8  # bytes
 
 # Types seen so far whose arrays are always on a GPU, and never masked, lazy or watched; and how to describe one.

@@ -92,6 +92,15 @@ def test_a_residual(gpu, rng, in_place, transposed, channels, filters, dtype):
     assert_close(gpu.fetch(y), np.maximum(sums + residual, 0.25 * (sums + residual)), dtype)
 
 
+def test_an_octave_layers_residuals(gpu, rng):
+    x_h, x_l, weights = layer(rng, "middle", (25,), (9, 9), (9, 9), dtype="f4")
+    sums = reference.octave_conv(x_h, x_l, weights)
+    residuals = tuple(normal(rng, band.shape, "f4") for band in sums)
+    bands = gpu.OctaveConv(weights, activation="relu")(x_h, x_l, residual=residuals)
+    for got, band, residual in zip(bands, sums, residuals, strict=True):
+        assert_close(got, np.maximum(band + residual, 0), "f4")
+
+
 def test_a_dense_octave_layer(gpu, rng, launched):
     check_octave(gpu, rng, "channels_last", *layer(rng, "middle", (25,), (9, 9), (9, 9), dtype="f4"))
     assert "tiled" in names(launched)

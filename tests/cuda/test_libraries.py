@@ -13,6 +13,7 @@ import pytest
 import nbconv
 from nbconv.cuda.runtime import cubins, driver, libraries
 from nbconv.cuda.runtime.toolkit import cuda
+from nbconv.dispatch.arrays import intake_anywhere
 from tests import reference
 from tests.cuda.spying import counted
 from tests.helpers import assert_close, normal
@@ -255,7 +256,7 @@ def test_tensors_that_require_grad(tensors):
     with pytest.raises(TypeError, match="w requires grad"):
         nbconv.Conv(w)
     with pytest.raises(TypeError, match="x must hold"):
-        nbconv.conv(x.view(torch.bfloat16), w.detach())
+        intake_anywhere("x", x.view(torch.bfloat16))
 
 
 def test_a_shape_has_no_say_in_the_library(cupy, tensors):
