@@ -81,7 +81,7 @@ def _frozen(value: Any) -> Hashable:
 
 
 def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None = None) -> list[Array]:
-    """Precision and array type follow the first of `arrays`. Any other may be None, and those named in `OUTS` are written."""
+    """Precision and array type follow the first of `arrays`. Any other may be None. `OUTS` are written."""
     arguments: list[Array] = []
     key: list[Hashable] = [planner]
     converted = False
