@@ -1,8 +1,37 @@
-"""`convolve` and `correlate`, with the signatures and results of `scipy.ndimage`, for 1 to 5 axes."""
+"""Filters with the signatures and results of `scipy.ndimage`, for 1 to 5 axes."""
 
-from nbconv.ndimage._filters import convolve, correlate
+from nbconv.ndimage._boxes import (
+    maximum_filter,
+    maximum_filter1d,
+    minimum_filter,
+    minimum_filter1d,
+    uniform_filter,
+    uniform_filter1d,
+)
+from nbconv.ndimage._edges import laplace, prewitt, sobel
+from nbconv.ndimage._filters import convolve, convolve1d, correlate, correlate1d
+from nbconv.ndimage._gaussians import gaussian_filter, gaussian_filter1d, gaussian_gradient_magnitude, gaussian_laplace
 
-__all__ = ["convolve", "correlate"]
+__all__ = [
+    "convolve",
+    "convolve1d",
+    "correlate",
+    "correlate1d",
+    "gaussian_filter",
+    "gaussian_filter1d",
+    "gaussian_gradient_magnitude",
+    "gaussian_laplace",
+    "laplace",
+    "maximum_filter",
+    "maximum_filter1d",
+    "minimum_filter",
+    "minimum_filter1d",
+    "prewitt",
+    "sobel",
+    "uniform_filter",
+    "uniform_filter1d",
+]
 
 # Pickles name a function by its module, and only this one's name is promised to last.
-convolve.__module__ = correlate.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__

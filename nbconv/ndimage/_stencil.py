@@ -3,57 +3,87 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from nbconv.api import conv
 from nbconv.core.shapes import MAX_RANK, ZEROS, Shape, ceil_div
 from nbconv.core.tables import border_source
 from nbconv.core.views import DType
 from nbconv.dispatch.options import padding_modes
+from nbconv.ndimage._numbers import fit_float32, truncated, working_type
+from nbconv.ndimage._tiles import SHORT_ROW, Pads
+from nbconv.ops.conv.plain import conv  # Unrouted, since only host arrays come here.
 
 _TILE_ELEMENTS = 1 << 18
-_SHORT_ROW = 16  # rows shorter than this waste the kernel's vectors
+_SMALL = 1 << 16  # elements, up to which the time spent in Python counts
 
 
-class Stencil(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Stencil:
     """A correlation whose result has its input's shape."""
 
     weights: np.ndarray  # float64 or complex128
-    pads: Sequence[tuple[int, int]]
+    pads: Pads
     mode: str  # by `conv`'s name for it
     fill: complex  # in place of the zeros of mode "zeros"
 
+    @property
+    def modes(self) -> Sequence[str]:
+        return [self.mode] * self.weights.ndim
 
-def apply(stencil: Stencil, x: np.ndarray, out: np.ndarray) -> None:
-    if not x.size:
-        return
-    w, pads, mode, fill = stencil
-    if w.shape[-1] == 1 and x.shape[-1] < _SHORT_ROW:  # Filter a picture's colours as planes.
-        x, out, w = (np.moveaxis(array, -1, 0) for array in (x, out, w))
-        pads = [pads[-1], *pads[:-1]]
-    with np.errstate(all="ignore"):
-        real = _working_type(stencil, x.dtype, out.dtype)
-        if x.dtype.char == out.dtype.char == real.char and w.dtype.kind == "f" and fill == 0:
-            _direct(x, w, padding=pads, padding_mode=mode, out=out)
-            if w.all() or _input_was_finite(out, w.shape):
+    def with_fill(self, fill: complex) -> "Stencil":
+        return replace(self, fill=fill) if self.mode == "zeros" else self
+
+    @cached_property
+    def _fits_float32(self) -> bool:
+        return fit_float32(self.weights, self.fill)
+
+    @cached_property
+    def _has_zeros(self) -> bool:
+        return not self.weights.all()
+
+    @cached_property
+    def _types_for_conv(self) -> str:
+        """The codes of the types that need neither conversion nor a fill."""
+        return "" if self.weights.dtype.kind == "c" or self.fill != 0 else "fd" if self._fits_float32 else "d"
+
+    @cached_property
+    def _padding(self) -> str | Pads:
+        """`conv` finds its plan sooner by a word than by a list."""
+        return "same" if all(before == after for before, after in self.pads) else self.pads
+
+    def _is_over_colours(self, x: np.ndarray) -> bool:
+        return bool(self.weights.shape[-1] == 1 and x.shape[-1] < SHORT_ROW)
+
+    def in_one_call(self, x: np.ndarray) -> np.ndarray | None:
+        """The result with the least overhead, for a small array whose type it keeps; or None."""
+        if x.dtype.char not in self._types_for_conv or not 0 < x.size <= _SMALL or self._is_over_colours(x):
+            return None
+        if self._has_zeros and not np.isfinite(x).all():
+            return None
+        y: np.ndarray = conv(
+            x, self.weights, padding=self._padding, padding_mode=self.mode, layout="spatial", algorithm="direct"
+        )
+        return y
+
+    def apply(self, x: np.ndarray, out: np.ndarray) -> None:
+        w, pads = self.weights, self.pads
+        if self._is_over_colours(x):  # Filter them as planes.
+            x, out, w = (np.moveaxis(array, -1, 0) for array in (x, out, w))
+            pads = [pads[-1], *pads[:-1]]
+        if x.dtype.char == out.dtype.char and x.dtype.char in self._types_for_conv:
+            _direct(x, w, padding=pads, padding_mode=self.mode, out=out)
+            if not self._has_zeros or _input_was_finite(out, w.shape):
                 return
-        _apply_in_tiles(Stencil(w, pads, mode, fill), x, out, real)
+        real = working_type(self._fits_float32, x.dtype, out.dtype)
+        _apply_in_tiles(replace(self, weights=w, pads=pads), x, out, real)
 
 
 def _direct(x: np.ndarray, w: np.ndarray, **options: Any) -> np.ndarray:
     return np.asarray(conv(x, w, layout="spatial", algorithm="direct", **options))
-
-
-def _working_type(stencil: Stencil, *dtypes: DType) -> DType:
-    """float32 only if neither the data nor the result asks for more, and no weight would vanish or overflow."""
-    if all(dtype.char in "efF" for dtype in dtypes):
-        sizes, limits = np.abs(np.append(stencil.weights, stencil.fill).view(float)), np.finfo(np.float32)
-        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-        if np.all((limits.tiny <= sizes) & (sizes <= limits.max)):
-            return np.dtype(np.float32)
-    return np.dtype(np.float64)
 
 
 def _input_was_finite(y: np.ndarray, kernel: Shape) -> bool:
@@ -83,12 +113,12 @@ def _apply_in_tiles(stencil: Stencil, x: np.ndarray, out: np.ndarray, real: DTyp
         tile = tuple(slice(start, start + extent) for start, extent in zip(corner, extents, strict=True))
         # The kernel takes the taps of the last two axes by columns. A unit axis between them keeps SciPy's order.
         sums = _sums(block[..., None, :], w[..., None, :])[..., 0, :] if keeps_order else _sums(block, w)
-        out[tile] = _truncated(sums, out.dtype)
+        out[tile] = truncated(sums, out.dtype)
 
 
 def _tile_shape(shape: Shape, kernel: Shape) -> list[int]:
     """Halve the axis that is longest beside its halo, but favour long rows."""
-    extents, least = list(shape), [*kernel[:-1], max(kernel[-1], 4 * _SHORT_ROW)]
+    extents, least = list(shape), [*kernel[:-1], max(kernel[-1], 4 * SHORT_ROW)]
     while math.prod(extents) > _TILE_ELEMENTS:
         axis = max(range(len(shape)), key=lambda axis: (extents[axis] - 1) / least[axis])
         extents[axis] = ceil_div(extents[axis], 2)
@@ -153,13 +183,3 @@ def _complex(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
     joined = real.astype(np.result_type(real, np.complex64))
     joined.imag = imaginary
     return joined
-
-
-def _truncated(sums: np.ndarray, dtype: DType) -> np.ndarray:
-    """Ready to be stored as `dtype`. Integers go through a wider type, so that they wrap on any processor."""
-    if dtype.kind in "fc":
-        return sums
-    if dtype.kind == "u" and dtype.itemsize == 8:
-        return np.where(sums < 0, sums.astype(np.int64).view(np.uint64), sums.astype(np.uint64))
-    whole = sums.astype(np.int32 if np.can_cast(dtype, np.int32) else np.int64)
-    return whole.astype(np.uint8) if dtype.kind == "b" else whole

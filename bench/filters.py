@@ -1,0 +1,62 @@
+"""Races of the separable filters in `nbconv.ndimage`."""
+
+from functools import partial
+
+import cv2
+import numpy as np
+import scipy.ndimage
+
+import nbconv
+from bench.races import Contender, Race
+
+VOLUME, IMAGE = (64, 256, 256), (2048, 2048)
+SIGMA, GAUSSIAN_TAPS = 2, 17
+
+
+def _data(shape, dtype=np.float32):
+    rng = np.random.default_rng(0)
+    return rng.standard_normal(shape, dtype) if dtype == np.float32 else rng.integers(4096, size=shape, dtype=dtype)
+
+
+def _contender(function, *arguments, **options):
+    return Contender(partial(function, *arguments, **options), lambda y: [np.float64(y)])
+
+
+def _race(name, x, width, taps, peers, target, comparable=True, **options):
+    """`width` is the filter's sigma or size, and `taps` its operations for each element and axis."""
+    ours = {"spatial": _contender(getattr(nbconv.ndimage, name), x, width, **options)}
+    label = " ".join([name, "x".join(map(str, x.shape)), str(x.dtype), str(width), *options.values()])
+    return Race(label, (x.size * x.ndim * taps, 2 * x.nbytes), ours, peers, comparable, target=target)
+
+
+def _against_scipy(name, x, width, taps, target):
+    return _race(name, x, width, taps, {"scipy.ndimage": _contender(getattr(scipy.ndimage, name), x, width)}, target)
+
+
+def gaussians():
+    yield _against_scipy("gaussian_filter", _data(VOLUME), SIGMA, GAUSSIAN_TAPS, 8)
+    yield _against_scipy("gaussian_filter", _data(VOLUME, np.uint16), SIGMA, GAUSSIAN_TAPS, 4)
+    image = _data(IMAGE)
+    blur = _contender(cv2.GaussianBlur, image, (GAUSSIAN_TAPS, GAUSSIAN_TAPS), SIGMA, borderType=cv2.BORDER_REFLECT)
+    yield _race("gaussian_filter", image, SIGMA, GAUSSIAN_TAPS, {"cv2.GaussianBlur": blur}, 1)
+
+
+def boxes():
+    for name in ("maximum_filter", "uniform_filter"):
+        for shape in (IMAGE, VOLUME):
+            for size in (3, 7, 15, 31, 101):
+                yield _against_scipy(name, _data(shape), size, 3, 4)
+        yield _against_scipy(name, _data(IMAGE, np.uint16), 7, 3, 4)
+
+
+def missing_values():
+    """A quarter of the values are missing, against the plain call on none."""
+    clean = _data(VOLUME)
+    gappy = np.where(np.random.default_rng(1).random(VOLUME) < 0.25, np.nan, clean)
+    for name, width, taps in (
+        ("gaussian_filter", SIGMA, GAUSSIAN_TAPS),
+        ("uniform_filter", 7, 3),
+        ("maximum_filter", 7, 3),
+    ):
+        plain = {"the plain call": _contender(getattr(nbconv.ndimage, name), clean, width)}
+        yield _race(name, gappy, width, taps, plain, 1 / 2.5, comparable=False, nan_policy="omit")
