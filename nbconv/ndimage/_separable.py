@@ -43,7 +43,7 @@ class Chain(NamedTuple):
         if chain._needs_no_copy(x.dtype, out.dtype):
             chain.passes[0].run(x, chain.pads, out)
             return
-        for tile in tiles(x.shape, chain.pads, chain.modes, _tile_elements(x.dtype, out.dtype)):
+        for tile in tiles(x.shape, chain.pads, chain.modes, chain.tile_elements(x.dtype, out.dtype)):
             chain.make_tile(tile.inputs_in(x), tile.halos, out[tile.outputs])
 
     def joined(self, data: DType, result: DType) -> "Chain":
@@ -55,8 +55,11 @@ class Chain(NamedTuple):
             passes[:1] = [both] if both else [each, passes[0]]
         return Chain(self.rank, passes)
 
+    def tile_elements(self, data: DType, result: DType) -> int:
+        return _TILE_BYTES // data.itemsize if self._keeps_type(data, result) else _CONVERTED_TILE_ELEMENTS
+
     def _keeps_type(self, data: DType, result: DType) -> bool:
-        return all(each.type_for(data, result) == data == result for each in self.passes)
+        return data == result and all(each.type_for(data, result) == data for each in self.passes)
 
     def _needs_no_copy(self, data: DType, result: DType) -> bool:
         if len(self.passes) != 1 or not self._keeps_type(data, result):
@@ -96,7 +99,7 @@ class Combination(NamedTuple):
     def apply(self, x: np.ndarray, out: np.ndarray) -> None:
         terms = [term.joined(x.dtype, out.dtype) for term in self.terms]
         pads = [max(each) for each in zip(*(term.pads for term in terms), strict=True)]
-        size = _tile_elements(x.dtype, out.dtype)
+        size = min(term.tile_elements(x.dtype, out.dtype) for term in terms)
         # The terms share their tiles' outputs, but each has a halo and modes of its own.
         for same in zip(*(tiles(x.shape, term.pads, term.modes, size, pads) for term in terms), strict=True):
             target = out[same[0].outputs]
@@ -121,8 +124,3 @@ def _made(term: Chain, x: np.ndarray, tile: Tile, like: np.ndarray) -> np.ndarra
 def between_passes(result: DType) -> DType:
     """float16 is rounded only once."""
     return np.dtype(np.float32) if result.char == "e" else result.newbyteorder("=")
-
-
-def _tile_elements(data: DType, result: DType) -> int:
-    is_converted = data.char != result.char or data.char not in "fd"
-    return _CONVERTED_TILE_ELEMENTS if is_converted else _TILE_BYTES // data.itemsize
