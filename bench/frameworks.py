@@ -1,41 +1,20 @@
-"""Whole PyTorch models after `nbconv.nn.convert` against the same before, and the cost of an eager call.
+"""Whole PyTorch models after `nbconv.nn.convert` against the same before, and the cost of an eager call."""
 
-`python -m bench.frameworks` runs them alone, and needs none of the other peers.
-"""
-
-import argparse
 import copy
-import statistics
-import sys
 import timeit
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
-import numba
-import numpy as np
 import torch
 from torch import nn
 
 import nbconv
 import nbconv.nn
+from bench.races import Contender, Race
 
 OVERHEAD_LIMIT = 50e-6  # seconds
 
 
 # These two have the fields of their namesakes in `bench.peers` and `bench.groups`, which import every peer.
-class Contender(NamedTuple):
-    call: Callable
-    result: Callable
-
-
-class Race(NamedTuple):
-    name: str
-    work: Sequence[float]
-    ours: dict[str, Contender]
-    peers: dict[str, Contender]
-    comparable: bool = True
-    same_layout: bool = True
 
 
 def _unit(rank, inputs, outputs, kernel, stride=1, groups=1, activation=nn.ReLU):
@@ -160,7 +139,7 @@ def _races(models):
                 ours[f"channels_{order}"] = contender(nbconv.nn.convert(copy.deepcopy(plain)), given)
                 peers[f"torch {order}"] = contender(plain, given)
             work = passes * _multiplications(model, x), x.nbytes
-            yield Race(f"{name} {'x'.join(map(str, shape))} {task}", work, ours, peers)
+            yield Race(f"{name} {'x'.join(map(str, shape))} {task}", work, ours, peers, same_layout=True)
 
 
 def unets():
@@ -184,39 +163,3 @@ def eager_overheads(calls=2000):
         "`conv` on tensors": seconds(x, w) - bare,
         "`conv` on tensors that require grad": seconds(x.requires_grad_(), w.requires_grad_()) - bare,
     }
-
-
-def _check(race):
-    (first, wanted), *others = ((name, each.result(each.call())) for name, each in (race.peers | race.ours).items())
-    for name, arrays in others:
-        for got, want in zip(arrays, wanted, strict=True):
-            if not np.linalg.norm(got - want) <= 1e-4 * np.linalg.norm(want):
-                sys.exit(f"{race.name}: {name} disagrees with {first}")
-
-
-def _timed(ours, peer, rounds):
-    times = [[min(timeit.repeat(each.call, number=1, repeat=2)) for each in (ours, peer)] for _ in range(rounds)]
-    ratio = statistics.median(theirs / mine for mine, theirs in times)
-    return f"{statistics.median(mine for mine, _ in times) * 1e3:8.1f} ms {ratio:5.2f}x"
-
-
-def main():
-    parser = argparse.ArgumentParser(prog="python -m bench.frameworks", description=__doc__)
-    parser.add_argument("model", nargs="?", default="", help="part of a model's name; by default, all")
-    parser.add_argument("--rounds", type=int, default=3, help="with 0, only check that the results agree")
-    arguments = parser.parse_args()
-    models = {name: each for name, each in (UNETS | CLASSIFIERS).items() if arguments.model.lower() in name.lower()}
-    if not models:
-        parser.error(f"no model is named like {arguments.model!r}")
-    torch.set_num_threads(numba.get_num_threads())
-    for race in _races(models):
-        _check(race)
-        pairs = zip(race.ours.items(), race.peers.values(), strict=True) if arguments.rounds else ()
-        cells = [f"{layout} {_timed(ours, peer, arguments.rounds)}" for (layout, ours), peer in pairs]
-        print(f"{race.name:40}{'    '.join(cells) or 'agrees'}", flush=True)
-    for name, seconds in eager_overheads().items() if arguments.rounds else ():
-        print(f"{name:40}{seconds * 1e6:5.1f} µs more than on NumPy arrays (limit {OVERHEAD_LIMIT * 1e6:.0f})")
-
-
-if __name__ == "__main__":
-    main()

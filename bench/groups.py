@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 import nbconv
-from bench import builders, calls, conditions, frameworks, layers, networks, peers
+from bench import builders, calls, conditions, filters, frameworks, layers, networks, peers
 from bench.layers import LAYOUTS, arranged, flat
 from bench.races import Contender, Group, Race
 from nbconv.core.shapes import is_winograd
@@ -184,6 +184,9 @@ GROUPS = {
     "ndimage-other": Group(
         "The same with other types and options", partial(image_filters, layers.OTHER_NDIMAGE), 1, 1, columns=["nbconv"]
     ),
+    "gaussian": Group("`ndimage.gaussian_filter`", filters.gaussians, 1, 1, columns=["nbconv"]),
+    "boxes": Group("`ndimage.uniform_filter` and `maximum_filter`", filters.boxes, 4, 4, columns=["nbconv"]),
+    "omit": Group('`nan_policy="omit"` against the plain call', filters.missing_values, 0.4, 0.4, False, ["nbconv"]),
     "networks": Group(
         "Whole networks, against PyTorch, ONNX Runtime and OpenVINO", whole_networks, 1, 1, columns=["Channels last"]
     ),

@@ -98,6 +98,10 @@ def pads(padding: Any, rank: int) -> Pads:
         if choice("padding", padding, ("valid", "same", "full")) != "valid":
             return "same" if padding == "same" else "full"
         padding = 0
+    if rank == 1 and is_sequence(padding) and len(padding) == 2 and not any(map(is_sequence, padding)):
+        raise ValueError(
+            f"padding has one entry for each axis; for before and after on one axis, pass [{tuple(padding)}]"
+        )
     return tuple(map(pair, each_axis("padding", padding, rank)))
 
 

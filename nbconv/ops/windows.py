@@ -141,6 +141,7 @@ class ConvSpec(NamedTuple):
             raise ValueError(
                 f"{name} must have {channels} channels to fit {self.name} with groups={self.groups}, "
                 f"got {found} (shape {shape} in layout {self.layout.name!r})"
+                + ('; a bare volume and kernel take layout="spatial"' if self.layout.name == "channels_first" else "")
             )
 
     def geometry(self, name: str, shape: Shape) -> ConvGeometry:

@@ -190,3 +190,10 @@ def test_backward_refusals(x, w):
         nbconv.conv_backward(dy, x.shape, w)
     with pytest.raises(TypeError, match="the result is real"):
         nbconv.conv_backward(dy * 1j, x, w)
+
+
+def test_errors_suggest_what_was_likely_meant():
+    with pytest.raises(ValueError, match='layout="spatial"'):
+        nbconv.conv(np.ones((20, 30, 40)), np.ones((15, 15, 15)))
+    with pytest.raises(ValueError, match=r"pass \[\(160, 0\)\]"):
+        nbconv.conv(np.ones(200), np.ones(161), padding=(160, 0), layout="spatial")

@@ -54,7 +54,7 @@ def split(operator: Operator, arguments: dict[str, Any]) -> tuple[Arrays, dict[s
         elif name == "weights":
             operands.update(_present(named_weights(value)))
         elif name == "dy" and "x_h" in arguments:
-            operands.update(_present(dict(zip(("dy_h", "dy_l"), checked_pair(value), strict=True))))
+            operands.update(_present(dict(zip(("dy_h", "dy_l"), checked_pair("dy", value), strict=True))))
         elif "dy" in arguments and _is_shape(name, value):
             options[name] = tuple(value)
         elif value is not None:
