@@ -35,7 +35,9 @@ gpu-check:
 	$(PYTHON) -m bench.gpu_check $(ARGS)
 
 # For example: make bench ARGS="dense3 octave --rounds 15"
+# OpenVINO comes without its dependencies, which would add telemetry.
 bench: .venv-bench/installed
+	.venv-bench/bin/python -m pip install --quiet --disable-pip-version-check --no-deps openvino
 	.venv-bench/bin/python -m bench $(ARGS)
 
 bench-save: .venv-test/installed

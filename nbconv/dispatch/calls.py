@@ -19,7 +19,7 @@ from nbconv.dispatch.placement import PLAIN_GPU_TYPES, on_one_gpu, views_on_gpu
 # `planner(program, *a view or None for each array, *options)` checks all of that, and returns its results' views.
 Planner = Callable[..., Sequence[View | None]]
 
-_MOST_PROGRAMS = 256
+_MOST_PROGRAMS, _MOST_BYTES = 256, 48 << 20
 _programs: dict[Hashable, tuple[Program, list[int | None]]] = {}
 _PLAIN = {int, str, type(None), FunctionType, Activation}
 _unrun: ContextVar[list[Program] | None] = ContextVar("unrun", default=None)
@@ -132,6 +132,9 @@ def _plan(
     planned = program, [None if view is None else view.slot for view in planner(program, *views, *options)]
     _programs[key] = planned
     # Each of these steps is atomic, so threads need no lock, which a fork could leave taken.
-    for oldest in list(_programs)[:-_MOST_PROGRAMS]:
-        _programs.pop(oldest, None)
+    memory = 0
+    for age, (older, (program, _)) in enumerate(reversed(_programs.copy().items())):
+        memory += program.memory
+        if age >= _MOST_PROGRAMS or (age and memory > _MOST_BYTES):
+            _programs.pop(older, None)
     return planned

@@ -135,6 +135,19 @@ def test_memory_stays_flat_over_ten_thousand_shapes():
     assert counts[1] - counts[0] < 2_000
 
 
+def test_the_cache_of_plans_is_bounded_in_bytes():
+    def resize(length):
+        return nbconv.interpolate(np.ones(length, "f4"), 120_001, mode="cubic", layout="spatial")
+
+    resize(9)
+    tracemalloc.start()
+    for number in range(20):
+        resize(125_000 + number)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < SCRATCH_BUDGET
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 1, 46400, 46400), (1, 3, 900, 900, 900), (1, 1, 2**31 + 2**20)], ids=str)
 def test_past_two_to_the_31_elements_a_corner_equals_its_crop(rng, shape):

@@ -11,7 +11,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -49,7 +49,7 @@ class Pool:
         self.reset()
 
     def reset(self) -> None:
-        self.pacer = Pacer()
+        self.pacer, self._helpers = Pacer(), ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "nbconv")
         self._claims: dict[None, int] = {}
         self._is_started, self._is_unusable = False, _inherits_openmp()
 
@@ -80,21 +80,22 @@ class Pool:
     def in_order(self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
         """`map` for work that NumPy does, on Python's threads, with `ahead` results for each in memory.
 
-        An executor would refuse work once the main thread has ended.
+        The helpers are kept from call to call, since a new thread starts out on its parent's core.
         """
         count, items = self.thread_count(), iter(items)
         while batch := list(itertools.islice(items, ahead * count)):
             futures: list[Future[Result]] = [Future() for _ in batch]
-            waiting = deque(zip(batch, futures, strict=True))
-            helpers = [threading.Thread(target=self._work_off, args=(function, waiting)) for _ in batch[1:count]]
-            for helper in helpers:
-                helper.start()
+            waiting, helpers = deque(zip(batch, futures, strict=True)), []
             try:
+                with suppress(RuntimeError):  # Once the main thread has ended, an executor takes no more work.
+                    for _ in batch[1:count]:
+                        helpers.append(self._helpers.submit(self._work_off, function, waiting))
                 self._work_off(function, waiting)
             finally:
                 waiting.clear()
                 for helper in helpers:
-                    helper.join()
+                    if not helper.cancel():
+                        helper.result()
             yield from (future.result() for future in futures)
 
     def _work_off(self, function: Callable[[Item], Result], waiting: deque[tuple[Item, Future[Result]]]) -> None:

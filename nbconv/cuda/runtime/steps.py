@@ -39,6 +39,7 @@ class Steps(Arena):
         if content not in self._table_offsets:
             self._table_offsets[content] = len(self._table_bytes)
             self._table_bytes += content + bytes(-len(content) % _ALIGNMENT)
+            self.memory = 2 * len(self._table_bytes)  # Each is a key too.
         return View.contiguous(self._tables, self._table_offsets[content], (table.size,), table.dtype)
 
     def launch(self, kernel: Kernel, element: Any, batch: Sequence[Work], option: Any = None) -> None:

@@ -8,7 +8,7 @@ import pkgutil
 from typing import Any
 
 from nbconv.dispatch.routes import OPERANDS, Operator
-from nbconv.interop.chunked.operands import refuse_dask
+from nbconv.interop.chunked.operands import beside, refuse_dask
 
 
 def run(operator: Operator, arguments: dict[str, Any]) -> Any:
@@ -16,7 +16,7 @@ def run(operator: Operator, arguments: dict[str, Any]) -> Any:
     if operator.chunked is None:
         raise TypeError(f"{operator.function.__name__} does not take Dask arrays; compute them first")
     if layer := arguments.pop("self", None):
-        arguments = layer._arguments | arguments
+        arguments = beside(next(iter(arguments.values())), layer._arguments) | arguments
     if arguments.pop("out", None) is not None:
         raise TypeError("out cannot be used with Dask arrays, as the result is lazy; write it with dask.array.store")
     for option, value in arguments.items():

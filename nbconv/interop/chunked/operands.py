@@ -1,6 +1,7 @@
 """Intake of a call's arguments. Nothing here may compute a Dask array."""
 
 import math
+from importlib import import_module
 from typing import Any
 
 import dask.array as da
@@ -44,6 +45,17 @@ def lazy(name: str, value: Any) -> Array:
     if any(map(math.isnan, value.shape)):
         raise ValueError(f"{name} has unknown chunk sizes (shape {value.shape}); call {name}.compute_chunk_sizes()")
     arrays.intake(name, np.empty(0, value.dtype))
+    return value
+
+
+def beside(x: Any, value: Any) -> Any:
+    """A prepared layer's arguments, with its weights in chunks of the kind that `x` has."""
+    if isinstance(value, dict):
+        return {name: beside(x, part) for name, part in value.items()}
+    if hasattr(value, "_make"):
+        return value._make(beside(x, part) for part in value)
+    if isinstance(value, np.ndarray) and is_cupy_array(getattr(x, "_meta", x)):
+        return lazy("weights", value).map_blocks(import_module("cupy").asarray)
     return value
 
 

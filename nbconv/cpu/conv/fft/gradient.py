@@ -56,7 +56,7 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
                 lowest.min() < 0 or gradients.min() < 0,
                 top / guard.largest_ratio(blocks.real, blocks.real),
             )
-            if guard.faint_windows(values, least, geometry.axes, gradients.shape[2:], taps) is None:
+            if not guard.faint_windows(values, least, geometry.axes, gradients.shape[2:], taps)[0].any():
                 return _product(blocks, values, gradients, block), is_signed
             each = (_by_levels(blocks, *pair, block) for pair in zip(values[:, None], gradients[:, None], strict=True))
             return np.concatenate(list(each)), is_signed

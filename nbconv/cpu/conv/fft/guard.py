@@ -1,7 +1,7 @@
 """How large a block's values are in each window. A transform's error is in proportion to the block's largest."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from nbconv.core.shapes import Axis, Shape
 from nbconv.core.views import DType
 
-_SAMPLES = 64  # in a window, for a quick look
+_SAMPLES = 16  # in a window, for a quick look
 _TAIL = 0.1  # of the weights' size, at each end of an axis
 
 
@@ -58,8 +58,9 @@ def core_of(weights: np.ndarray, rank: int) -> list[range]:
 
 def faint_windows(
     values: np.ndarray, least: np.ndarray, axes: Sequence[Axis], sizes: Shape, taps: Sequence[range]
-) -> np.ndarray | None:
-    """Which windows of each group may have no value as large as its `least` under these taps; or None if all have one.
+) -> tuple[np.ndarray, Callable[[], np.ndarray]]:
+    """Which groups have a window that may hold no value as large as their `least` under these taps; and a function
+    that says which windows.
 
     It looks at only a sample of `(groups, channels, *shape)`, so is quick, but may doubt a window that is sound.
     """
@@ -73,11 +74,15 @@ def faint_windows(
         largest = _sliding_maxima(largest, number, len(used) // gap, axis.dilation)[_cut(number, first, last + 1)]
         places.append((axis.stride, used.start * axis.dilation, gap, first))
     is_faint = largest < least.reshape(-1, *[1] * rank)
-    if not is_faint.any():
-        return None
-    for number, (size, (stride, shift, gap, first)) in enumerate(zip(sizes, places, strict=True), -rank):
-        is_faint = is_faint.take(-(-(np.arange(size) * stride + shift) // gap) - first, number)
-    return np.asarray(is_faint)
+
+    def by_output() -> np.ndarray:
+        spread = is_faint
+        for number in range(-1, -rank - 1, -1):  # The last axis is slowest to take along, so goes while it is small.
+            stride, shift, gap, first = places[number]
+            spread = spread.take(-(-(np.arange(sizes[number]) * stride + shift) // gap) - first, number)
+        return np.asarray(spread)
+
+    return is_faint.reshape(len(values), -1).any(1), by_output
 
 
 def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

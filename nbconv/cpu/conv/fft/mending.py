@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbconv.core.shapes import Axis, ceil_div
+from nbconv.core.shapes import Axis, ceil_div, round_up
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined
 from nbconv.cpu.jit.records import Ints, Reals, Record
 from nbconv.cpu.jit.simd import Vector, lane_count, load, load_first, sum_of_lanes, zeros
@@ -14,7 +14,10 @@ from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.boxes import outer_sum
 
 _TASK_OUTPUTS = 64
-_SUMMED = 64  # vectors, or rows, in one piece of a sum, to limit its rounding error
+_TOGETHER = 4
+_SUMMED = 128  # vectors in one piece of a sum, to limit its rounding error
+
+Sums = tuple[Vector, Vector, Vector, Vector]
 
 
 class Job(Record):
@@ -24,36 +27,49 @@ class Job(Record):
     row_count: int
     rows: Ints  # where each run of neighbouring taps lies in a window
     length: int
-    count: int
+    count: int  # a multiple of _TOGETHER
     starts: Ints  # of the windows
     sums: Reals  # `[filter, output]`
 
 
 @inlined
-def _row_products(values: Reals, weights: Reals, length: int) -> Vector:
-    lanes = lane_count(values)
-    whole = length - length % lanes
-    total = load_first(values + whole, length - whole) * load_first(weights + whole, length - whole)
-    for first in range(0, whole, _SUMMED * lanes):
-        piece = zeros(values)
-        for i in range(first, min(first + _SUMMED * lanes, whole), lanes):
-            piece += load(values + i) * load(weights + i)
-        total += piece
-    return total
+def _add_run(job: Job, weights: Reals, offset: int, count: int, starts: Ints, sums: Sums) -> Sums:
+    """`count` neighbouring taps, for four windows, which share the loads of the weights."""
+    a, b, c, d = sums
+    values, lanes = job.values + offset, lane_count(weights)
+    whole, rest = count - count % lanes, count % lanes
+    for i in range(0, whole, lanes):
+        weight = load(weights + i)
+        a, b = a + weight * load(values + (starts[0] + i)), b + weight * load(values + (starts[1] + i))
+        c, d = c + weight * load(values + (starts[2] + i)), d + weight * load(values + (starts[3] + i))
+    if rest:
+        weight, values = load_first(weights + whole, rest), values + whole
+        a, b = a + weight * load_first(values + starts[0], rest), b + weight * load_first(values + starts[1], rest)
+        c, d = c + weight * load_first(values + starts[2], rest), d + weight * load_first(values + starts[3], rest)
+    return a, b, c, d
 
 
 @Worker
 def _sum_windows(job: Job, thread: Thread, task: int) -> None:
+    zero, longest = zeros(job.values), _SUMMED * lane_count(job.values)
     for number in range(job.filters):
-        weights = job.weights + number * job.row_count * job.length
-        for output in range(task * _TASK_OUTPUTS, min((task + 1) * _TASK_OUTPUTS, job.count)):
-            window, total = job.values + job.starts[output], zeros(weights)
-            for first in range(0, job.row_count, _SUMMED):
-                piece = zeros(weights)
-                for row in range(first, min(first + _SUMMED, job.row_count)):
-                    piece += _row_products(window + job.rows[row], weights + row * job.length, job.length)
-                total += piece
-            job.sums[number * job.count + output] = sum_of_lanes(total)
+        for output in range(task * _TASK_OUTPUTS, min((task + 1) * _TASK_OUTPUTS, job.count), _TOGETHER):
+            weights, totals, summed = (
+                job.weights + number * job.row_count * job.length,
+                job.sums + (number * job.count + output),
+                0,
+            )
+            sums = done = zero, zero, zero, zero
+            for row in range(job.row_count):
+                for first in range(0, job.length, longest):
+                    count = min(longest, job.length - first)
+                    sums = _add_run(job, weights, job.rows[row] + first, count, job.starts + output, sums)
+                    weights, summed = weights + count, summed + max(count, lane_count(weights))
+                    if summed >= longest:
+                        done = done[0] + sums[0], done[1] + sums[1], done[2] + sums[2], done[3] + sums[3]
+                        sums, summed = (zero, zero, zero, zero), 0
+            for i in range(_TOGETHER):
+                totals[i] = sum_of_lanes(done[i] + sums[i])
 
 
 def _row_length(axes: Sequence[Axis]) -> int:
@@ -62,14 +78,15 @@ def _row_length(axes: Sequence[Axis]) -> int:
 
 def cycles(weights: np.ndarray, axes: Sequence[Axis]) -> float:
     """For one output of all the filters."""
-    return weights.size // _row_length(axes) * (2 + ceil_div(_row_length(axes), lanes_of(weights.dtype)))
+    return weights.size // _row_length(axes) * (1 + 1.2 * ceil_div(_row_length(axes), lanes_of(weights.dtype)))
 
 
 def mend(y: np.ndarray, where: np.ndarray, values: np.ndarray, weights: np.ndarray, axes: Sequence[Axis]) -> None:
     """For one group: `(filters, *sizes)`, a mask of those outputs, a block `(channels, *shape)`, and the weights."""
     places = np.unravel_index(np.flatnonzero(where), where.shape)
-    if not (count := len(places[0])):
+    if not len(places[0]):
         return
+    count = round_up(len(places[0]), _TOGETHER)
     channel_step, *steps = (stride // values.itemsize for stride in values.strides)
     taps = (np.arange(axis.kernel) * axis.dilation * step for axis, step in zip(axes, steps, strict=True))
     rows = outer_sum([np.arange(len(values)) * channel_step, *taps])[:: _row_length(axes)].copy()
@@ -83,7 +100,7 @@ def mend(y: np.ndarray, where: np.ndarray, values: np.ndarray, weights: np.ndarr
         rows=rows,
         length=_row_length(axes),
         count=count,
-        starts=starts,
+        starts=np.resize(starts, count),
         sums=sums,
     )
     program.launch(
@@ -91,4 +108,4 @@ def mend(y: np.ndarray, where: np.ndarray, values: np.ndarray, weights: np.ndarr
     )
     program.run([], None)
     for plane, made in zip(y, sums, strict=True):
-        plane[places] = made
+        plane[places] = made[: len(places[0])]

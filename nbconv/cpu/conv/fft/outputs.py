@@ -3,12 +3,13 @@
 import math
 import threading
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from nbconv.core.program import Epilogue, Filter
 from nbconv.core.shapes import ConvGeometry, Shape
-from nbconv.core.views import View
+from nbconv.core.views import DType, View
 from nbconv.cpu.conv.fft import guard, mending
 from nbconv.cpu.conv.fft.blocks import Block, Blocks, as_reals, channel_parts, grouped
 from nbconv.cpu.runtime.steps import Steps
@@ -34,10 +35,13 @@ class _Filters:
         self.spectra = blocks.spectrum(blocks.placed(self.weights, blocks.taps)).conj()
         self._exact_spectra: dict[int, np.ndarray] = {}
         self._lock = threading.Lock()
+        self._ratio, self._tiniest = guard.largest_ratio(self.real, self.real), np.finfo(self.real).smallest_subnormal
+        self._level_ratio = min(guard.largest_ratio(_DOUBLE, self.real), _WIDEST_LEVEL)
+        self._largest_size = self.sizes.reshape(flat.shape[:2]).max(1)
         # Sums inside a transform are up to a block's size times as large as its results.
-        self._growth = math.prod(blocks.shape) ** 2 * np.maximum(self.sizes.reshape(flat.shape[:2]).max(1), 1)
+        self._growth = math.prod(blocks.shape) ** 2 * np.maximum(self._largest_size, 1)
         elements = math.prod(blocks.shape) * sum(weights.shape[1:3])
-        self._worth_a_transform = elements * (math.log2(elements) + 8) / mending.cycles(self.weights[0], self.axes)
+        self._worth_a_transform = elements * math.log2(elements) / 2 / mending.cycles(self.weights[0], self.axes)
 
     def _in_double(self, group: int) -> np.ndarray:
         with self._lock:
@@ -46,79 +50,95 @@ class _Filters:
                 self._exact_spectra[group] = self.blocks.spectrum(placed).conj()
         return self._exact_spectra.get(group, self.spectra[group])
 
+    def _is_in_range(self, top: Any, groups: Any, real: DType) -> Any:
+        """Whether a transform in this type neither overflows, nor miscounts."""
+        is_finite = top * self._growth[groups] < np.finfo(real).max
+        return (
+            is_finite & (guard.error_bound(real) * self._largest_size[groups] * top < 0.5)
+            if self.is_counting
+            else is_finite
+        )
+
+    def _too_small(self, y: np.ndarray, group: int, top: float) -> np.ndarray:
+        """Which results of a block with no negative value are too small to be divided by."""
+        floors = guard.error_bound(self.real) * _QUICK_MARGIN[self.real.itemsize] * top * self.sizes[group]
+        return np.asarray(
+            (y < np.where(self.is_unsigned[group].reshape(floors.shape), floors, -np.inf).astype(self.real)).any(0)
+        )
+
     def applied(self, values: np.ndarray, block: Block) -> np.ndarray:
         """From `(groups, channels, *shape)` to `(groups, filters, *sizes)`."""
         sizes: Shape = tuple(cut.stop - cut.start for cut in block.outputs)
         lowest, top = guard.extremes(values)
-        errors = guard.error_bound(self.real) * self.sizes * top.reshape(-1, *[1] * (self.sizes.ndim - 1))
-        is_quick, faint = top * self._growth < np.finfo(self.real).max, None
-        if self.is_counting:
-            is_quick &= errors.reshape(len(top), -1).max(1) < 0.5
-        elif is_quick.any():
-            least = top / guard.largest_ratio(self.real, self.real)
-            faint = guard.faint_windows(values, least, self.axes, sizes, self.core)
-            if faint is not None:
-                is_quick &= [np.count_nonzero(each) < self._worth_a_transform / 4 for each in faint]
-        if is_quick.any():
+        is_even = self._is_in_range(top, slice(None), self.real)
+        if is_even.any() and not self.is_counting:
+            is_even &= ~guard.faint_windows(values, top / self._ratio, self.axes, sizes, self.core)[0]
+        if is_even.any():
             y = self.blocks.correlated(values, self.spectra, block)
         else:
             y = np.empty((*self.weights.shape[:2], *sizes), self.real)
         if self.is_counting:
             np.rint(y, out=y)
         is_unsigned = self.is_unsigned.any(1) & (lowest >= 0) & (not self.is_counting)
-        for group in np.flatnonzero(~is_quick | is_unsigned | (faint is not None)).tolist():
-            doubtful = None if faint is None else faint[group]
-            if is_quick[group] and is_unsigned[group]:
-                floors = np.where(self.is_unsigned[group].reshape(errors[group].shape), errors[group], -np.inf)
-                is_small = (y[group] < (floors * _QUICK_MARGIN[self.real.itemsize]).astype(self.real)).any(0)
-                doubtful = is_small if doubtful is None else doubtful | is_small
-            if not is_quick[group]:
-                self._by_levels(y[group], None, values[group], group, block)
-            elif doubtful is not None and np.count_nonzero(doubtful) < self._worth_a_transform:
-                mending.mend(y[group], doubtful, values[group], self.weights[group], self.axes)
-            elif doubtful is not None:
-                self._by_levels(y[group], doubtful, values[group], group, block)
+        for group in np.flatnonzero(~is_even | is_unsigned).tolist():
+            pending = self._too_small(y[group], group, top[group]) if is_even[group] else np.ones(sizes, bool)
+            if pending.any():
+                self._by_levels(y[group], pending, values[group], group, block)
         return y
 
-    def _by_levels(
-        self, y: np.ndarray, pending: np.ndarray | None, values: np.ndarray, group: int, block: Block
-    ) -> None:
-        """Make the `pending` outputs of a group, or all of them, from the largest windows down.
+    def _by_levels(self, y: np.ndarray, pending: np.ndarray, values: np.ndarray, group: int, block: Block) -> None:
+        """Make the `pending` outputs of a group, from the largest windows down, and overwrite `values`.
 
-        A transform in float64 serves the windows near the largest. The others hold none of its large values, which can
-        therefore be left out of the next.
+        Each level serves the windows that hold a value near the largest. The others hold none of those values, which are
+        therefore cleared before the next.
         """
-        weights, sizes = self.weights[group], self.sizes[group]
-        magnitudes = np.abs(values[0]) if len(values) == 1 else np.abs(values).max(0)
-        peaks = guard.window_maxima(magnitudes, self.axes, y.shape[1:])
-        if not np.isfinite(sizes).all():
-            mending.mend(y, np.ones(peaks.shape, bool), values, weights, self.axes)
-            return
-        is_plain = ~(peaks > 0)
-        np.copyto(y, peaks, where=is_plain)  # Zero, or NaN.
-        pending = ~is_plain if pending is None else pending & ~is_plain
-        ratio = min(guard.largest_ratio(_DOUBLE, self.real), _WIDEST_LEVEL)
-        error = guard.error_bound(_DOUBLE) * sizes
+        weights, magnitudes = self.weights[group], np.abs(values[0]) if len(values) == 1 else np.abs(values).max(0)
+
+        def holding(marked: np.ndarray) -> np.ndarray:
+            return np.asarray(pending & guard.window_maxima(marked, self.axes, pending.shape))
+
+        if np.isfinite(self._largest_size[group]):
+            np.copyto(y, 0, where=pending)
+            pending = holding(magnitudes != 0)
         for _ in range(_MOST_LEVELS):
-            if np.count_nonzero(pending) < self._worth_a_transform:
+            if np.count_nonzero(pending) < self._worth_a_transform or not np.isfinite(self._largest_size[group]):
                 break
-            ceiling = float(np.where(pending, peaks, 0).max())
-            level = pending & (peaks >= ceiling / ratio)
-            is_possible = ceiling * self._growth[group] < np.finfo(_DOUBLE).max
-            is_possible &= not self.is_counting or error.max() * ceiling < 0.5
-            if is_possible and np.count_nonzero(level) > self._worth_a_transform:
-                kept = values if magnitudes.max() <= ceiling else np.where(magnitudes <= ceiling, values, 0)
-                sums = self.blocks.correlated(kept.astype(_DOUBLE, copy=False), self._in_double(group), block)
-                if self.is_counting:
-                    sums, is_right = np.rint(sums), pending
-                else:
-                    is_right = level & (np.abs(sums) >= error * ceiling * _MARGIN[self.real.itemsize]).all(0)
-                np.copyto(y, sums, where=is_right, casting="same_kind")
-                pending = pending & ~is_right
-                level &= pending
-            mending.mend(y, level, values, weights, self.axes)
+            top = float(magnitudes.max())
+            is_large = (
+                np.isnan(magnitudes) if math.isnan(top) else magnitudes >= max(top / self._level_ratio, self._tiniest)
+            )
+            level = holding(is_large)
+            if math.isnan(top):
+                np.copyto(y, top, where=level)
+            else:
+                if np.count_nonzero(level) > self._worth_a_transform and self._is_in_range(top, group, _DOUBLE):
+                    sums, is_right = self._transformed(values, top, level, group, block)
+                    np.copyto(y, sums, where=is_right, casting="same_kind")
+                    pending &= ~is_right
+                mending.mend(y, level & pending, values, weights, self.axes)
             pending &= ~level
+            if pending.any():
+                for array in (values, magnitudes):
+                    np.copyto(array, 0, where=is_large)
         mending.mend(y, pending, values, weights, self.axes)
+
+    def _transformed(
+        self, values: np.ndarray, top: float, level: np.ndarray, group: int, block: Block
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A level's sums, and which of them are right. They are made in float64 unless that would spare little."""
+        if not self.is_counting and self._is_in_range(top, group, self.real):
+            _, faint = guard.faint_windows(values[None], np.array(top / self._ratio), self.axes, level.shape, self.core)
+            is_right = level & ~faint()[0]
+            if np.count_nonzero(level) - np.count_nonzero(is_right) < self._worth_a_transform:
+                sums = self.blocks.correlated(values, self.spectra[group], block)
+                if self.is_unsigned[group].any() and values.min() >= 0:
+                    is_right &= ~self._too_small(sums, group, top)
+                return sums, is_right
+        sums = self.blocks.correlated(values.astype(_DOUBLE, copy=False), self._in_double(group), block)
+        if self.is_counting:
+            return np.rint(sums), level
+        floors = guard.error_bound(_DOUBLE) * _MARGIN[self.real.itemsize] * top * self.sizes[group]
+        return sums, level & (np.abs(sums) >= floors).all(0)
 
 
 def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
