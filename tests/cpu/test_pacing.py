@@ -37,10 +37,17 @@ def test_stray_delays_do_not_end_the_use_of_threads():
     assert seconds_for(20_000, 1e-4, shared) == pytest.approx(sum(map(shared, range(20_000))))
 
 
+def test_threads_that_wake_late_are_kept():
+    def shared(number):
+        return 4e-3 if number < 5 else 5e-5
+
+    assert seconds_for(2000, 1e-4, shared) == pytest.approx(sum(map(shared, range(2000))))
+
+
 def test_threads_come_back_when_the_machine_is_free():
     pacer = Pacer()
     busy = seconds_for(100_000, 1e-4, lambda n: 8e-3, pacer)
-    assert seconds_for(400_000, 1e-4, lambda n: 5e-5, pacer, busy) < 400_000 * 5e-5 * 1.05
+    assert seconds_for(800_000, 1e-4, lambda n: 5e-5, pacer, busy) < 800_000 * 5e-5 * 1.05
 
 
 def test_a_long_launch_always_gets_threads():

@@ -4,11 +4,12 @@ An OpenMP region waits for every thread. If BLAS' idle threads or another proces
 waits for a time slice, which can be a hundred times its own length.
 """
 
-# All in seconds. Savings are remembered up to a limit, so that a stray delay on an idle machine changes nothing.
-_MOST_SAVED, _MOST_LOST = 0.03, 0.001
-_LONGEST_REST = 1.0
+# In seconds. A thread that has slept often wakes on its caller's core, and is late until the system has moved it. So
+# even on an idle machine threads start with a loss, and each trial must be allowed to outlast it.
+_MOST_LOST = 0.03
+_LONGEST_REST = 2.0
 _LONG_LAUNCH = 0.03  # which a time slice more does little harm
-_FIRST_PATIENCE, _MOST_PATIENCE = 8, 128  # a rest's length, over the loss that led to it
+_FIRST_PATIENCE, _MOST_PATIENCE = 8, 64  # a rest's length, over the loss that led to it
 
 
 class Pacer:
@@ -24,8 +25,8 @@ class Pacer:
         if alone > _LONG_LAUNCH:
             return
         self._saved += alone - taken
-        if self._saved >= _MOST_SAVED:
-            self._saved, self._patience = _MOST_SAVED, _FIRST_PATIENCE
+        if self._saved >= _MOST_LOST:  # Old savings must not hide a new loss.
+            self._saved, self._patience = _MOST_LOST, _FIRST_PATIENCE
         elif self._saved < -_MOST_LOST:
             self._resting_until = now + min(-self._saved * self._patience, _LONGEST_REST)
             self._saved, self._patience = 0.0, min(2 * self._patience, _MOST_PATIENCE)
