@@ -35,6 +35,7 @@ LARGE_CALLS = [
     ("max_pool", (1, 16, 256, 256, 256), "nbconv.max_pool(x, 3, stride=2)"),
     ("octave_conv", (64, 32, 256, 256), f"nbconv.octave_conv(x, {HALVED}, weights)"),
     ("octave_conv", (1, 32, 2048, 2048), f"nbconv.octave_conv(x, {HALVED}, weights)"),
+    ("octave_conv_backward", (1, 32, 2048, 2048), f"nbconv.octave_conv_backward((x, {HALVED}), x, {HALVED}, weights)"),
 ]
 ANY_CALL = """
 import itertools, tracemalloc, nbconv.__main__

@@ -126,6 +126,20 @@ class Rule(Taps):
         return Rule(self.output_size, self.input_size, table, self.margin // 2, self.period[::-1])
 
 
+def excerpt(taps: Taps, outputs: slice) -> tuple[Taps, slice]:
+    """As `narrowed`, but a rule stays a rule. Its first and last outputs must read its first and last inputs."""
+    if not isinstance(taps, Rule):
+        return taps.narrowed(outputs)
+    first = taps.tabled(slice(outputs.start, outputs.start + 1))[1].start
+    stop = taps.tabled(slice(outputs.stop - 1, outputs.stop))[1].stop
+
+    def table(numbers: np.ndarray) -> Taps:
+        part = taps.table(numbers + outputs.start)
+        return Taps(stop - first, part.starts, part.sources - first, part.weights, part.divisors)
+
+    return Rule(stop - first, outputs.stop - outputs.start, table, 2 * taps.reach, taps.period), slice(first, stop)
+
+
 def _scaling(length: int, size: int, table: Callable[[np.ndarray], Taps], align_corners: bool = False) -> Rule:
     steps = max(size - align_corners, 1), max(length - align_corners, 1)
     period = steps[0] // math.gcd(*steps), steps[1] // math.gcd(*steps)

@@ -123,6 +123,26 @@ def test_a_long_signal_needs_no_long_table(rng, name, options):
     assert extra_memory(both_ways) < SCRATCH_BUDGET
 
 
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((1, 4, 3000, 2400), {"padding_mode": "circular"}),
+        ((1, 1, 6_000_001), {"upsample": "linear", "padding_mode": "reflect"}),
+    ],
+    ids=["image", "signal"],
+)
+def test_a_huge_octave_layer_keeps_to_the_budget(shape, options):
+    x_h, w = np.ones(shape, "f4"), np.ones((shape[1], shape[1], *[3] * (len(shape) - 2)), "f4")
+    arguments = x_h, x_h[(..., *[slice(None, None, 2)] * (w.ndim - 2))], nbconv.OctaveWeights(w, w, w, w)
+
+    def both_ways():
+        ys = nbconv.octave_conv(*arguments, **options)
+        assert ys[0].min() == pytest.approx(2 * w[0].size) == ys[1].max()
+        return ys, nbconv.octave_conv_backward(ys, *arguments, **options)
+
+    assert extra_memory(both_ways) < SCRATCH_BUDGET
+
+
 def test_memory_stays_flat_over_ten_thousand_shapes():
     w, counts = np.ones((2, 2, 3), "f4"), []
     functions = partial(nbconv.conv, w=w), partial(nbconv.avg_pool, kernel_size=2), nbconv.ConvTranspose(w)

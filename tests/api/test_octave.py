@@ -178,6 +178,41 @@ def test_a_large_sample_is_taken_in_slabs(rng, kind, mode, monkeypatch):
             )
 
 
+@sampled(
+    kind=st.sampled_from(list(KINDS)),
+    sizes=st.tuples(st.integers(9, 45)) | st.tuples(st.integers(9, 27), st.integers(1, 4)),
+    layout=strategies.layouts,
+    dtype=st.sampled_from(["f8", "f8", "c16"]),
+    kernel=st.integers(1, 4),
+    longest_addend=st.sampled_from([0, 99]),
+    options=st.fixed_dictionaries(
+        {
+            "stride": st.integers(1, 2),
+            "dilation": st.sampled_from([1, 1, 7]),
+            "upsample": st.sampled_from(["nearest", "linear"]),
+            "padding_mode": st.sampled_from(strategies.MODES),
+        }
+    ),
+    seed=strategies.seeds,
+)
+def test_any_layer_in_slabs(backend, kind, sizes, layout, dtype, kernel, longest_addend, options, seed):
+    rng = np.random.default_rng(seed)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nbconv.ops.octave.plan._TEMPORARY_ELEMENTS", 1)
+        patch.setattr("nbconv.ops.octave.passes._LONGEST_ADDEND", longest_addend)
+        patch.setattr("nbconv.dispatch.calls._programs", {})
+        check(backend, rng, layout, *layer(rng, kind, sizes, dtype=dtype, kernel=kernel), **options)
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "circular"])
+@pytest.mark.parametrize(("dilation", "padding"), [(5, 0), (1, 11)])
+def test_slabs_of_a_result_that_is_shorter_or_longer_than_its_input(rng, monkeypatch, mode, dilation, padding):
+    monkeypatch.setattr("nbconv.ops.octave.plan._TEMPORARY_ELEMENTS", 1)
+    monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
+    arguments = layer(rng, "merging down", (43,))
+    check(nbconv, rng, "channels_first", *arguments, dilation=dilation, padding=padding, padding_mode=mode)
+
+
 def test_a_nan_reaches_only_its_windows(rng, layout):
     x_h, x_l, weights = layer(rng, "middle", (30, 41), (16, 16), (16, 16), dtype="f4")
     clean = reference.octave_conv(x_h, x_l, weights)

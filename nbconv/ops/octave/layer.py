@@ -14,6 +14,7 @@ from nbconv.dispatch.calls import call, views_of
 from nbconv.dispatch.options import Padding, PerAxis
 from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
 from nbconv.ops.elementwise import copied
+from nbconv.ops.octave import slabs
 from nbconv.ops.octave.passes import Bands, OctavePass
 from nbconv.ops.octave.plan import BANDS, INPUTS, OUTPUTS, OctavePlan, OctaveSpec, fit
 from nbconv.ops.prepared import ActivationOption, PreparedLayer, checked_activation, checked_residual, snapshot
@@ -128,8 +129,9 @@ def _passes(
         inputs, *others = (
             {band: spec.layout.view_in(view) for band, view in enumerate(pair) if view} for pair in parts
         )
-        with program.scope():
-            yield OctavePass(program, fit(spec, *parts[0]), convolvers, inputs), others
+        for one_pass in slabs.passes(program, fit(spec, *parts[0]), convolvers, inputs):
+            with program.scope():
+                yield one_pass, others
 
 
 def _weights_first(arguments: Sequence[Any]) -> tuple[OctaveWeights, Sequence[Any]]:
@@ -207,7 +209,7 @@ def _plan_backward(
     kernels = {name: w for name, w in zip(BANDS, weights, strict=False) if w and "weights" in wanted}
     dws = {name: arrays.gradient_for(program, w) for name, w in kernels.items()}
     sums = {name: layout.view_in(dw) for name, dw in dws.items()}
-    in_one_pass = 0 < whole.geometries[spec.paths[0].name].batch <= whole.samples
+    in_one_pass = 0 < whole.geometries[spec.paths[0].name].batch <= whole.samples and whole.slabs == 1
 
     def temporaries() -> dict[str, View]:
         return {name: program.temporary(layout.shape_in(w.shape), w.is_complex) for name, w in kernels.items()}

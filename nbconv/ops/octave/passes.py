@@ -5,23 +5,20 @@ storing its result. So nothing is upsampled into a tensor of its own only to be 
 """
 
 from collections.abc import Sequence
-from contextlib import nullcontext
-from operator import itemgetter
 
 from nbconv.core import lowering, tables
 from nbconv.core.program import NO_EPILOGUE, Addend, Epilogue, Program
-from nbconv.core.shapes import ceil_div, narrowed, round_up
 from nbconv.core.tables import Taps
 from nbconv.core.views import View
 from nbconv.ops.conv.convolver import Convolver
 from nbconv.ops.octave.graph import OctaveGraph
-from nbconv.ops.octave.plan import OctavePlan, Path
+from nbconv.ops.octave.plan import OctavePlan, Path, halved
 
 # Views `(N, C, *spatial)` by band; an absent band has none.
 Bands = dict[int, View]
 
 _ALL = slice(None)
-_SLAB_UNIT = 8  # rows, which make whole Winograd tiles in both bands
+_LONGEST_ADDEND = 1 << 19  # along an axis: its taps are tabled, which those of a residual need not be
 
 
 class OctavePass(OctaveGraph[View]):
@@ -44,57 +41,57 @@ class OctavePass(OctaveGraph[View]):
     def path_gradient(
         self, path: Path, dy: View, plus: tuple[View, Sequence[Taps] | None] | None, is_last: bool
     ) -> View:
-        geometry, out = self.plan.geometries[path.name], self._unwritten[path.source]
+        out = self._unwritten[path.source]
         if path.poolings or not is_last:
-            out = self.program.temporary(geometry.input_shape, out.is_complex, self._channels_last or not is_last)
-        addend = plus and Addend(plus[0], plus[1] or _unchanged(plus[0]))
-        self.convolvers[path.name].input_gradient(geometry, dy, out, Epilogue(addend=addend))
+            shape = (*out.shape[:2], *halved(out.shape[2:], path.poolings))
+            out = self.program.temporary(shape, out.is_complex, self._channels_last or not is_last)
+        with self.program.scope():
+            self._transpose(path, dy, out, plus and Addend(plus[0], plus[1] or unchanged(plus[0])))
         return out
 
-    def _convolve(self, path: Path, rows: slice, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
-        """Make some rows of a path's result, from only the input that they need."""
+    def _transpose(self, path: Path, dy: View, out: View, term: Addend | None) -> None:
+        epilogue = self._adding(term, NO_EPILOGUE, out)
+        self.convolvers[path.name].input_gradient(self.plan.geometries[path.name], dy, out, epilogue)
+
+    def _adding(self, term: Addend | None, epilogue: Epilogue, out: View) -> Epilogue:
+        lengths = (axis.output_size for geometry in self.plan.geometries.values() for axis in geometry.axes)
+        if term is None or max(lengths) <= _LONGEST_ADDEND:
+            return epilogue._replace(addend=term)
+        total = lowering.resampled(self.program, *term, out.has_channels_innermost)
+        if epilogue.residual:
+            self.program.combine(total, [(1, total), (1, epilogue.residual)])
+        return epilogue._replace(residual=total)
+
+    def _convolve(self, path: Path, rows: slice, out: View, epilogue: Epilogue) -> None:
         geometry, convolver = self.plan.geometries[path.name], self.convolvers[path.name]
-        if self.plan.slabs == 1:
-            x, levels = self.path_input(path), self.pyramids[path.source]
-            if not any(
-                other.source == path.source and other.poolings == len(levels) == path.poolings + 1
-                for other in self.plan.paths
-            ):
-                convolver.forward(geometry, x, out, epilogue)
-            elif halved_x := convolver.forward_and_halve(geometry, x, out, epilogue):
-                levels.append(halved_x)
-            return
-        first, read = narrowed(geometry.axes[0], rows)
-        x = self.pyramids[path.source][0][_ALL, _ALL, read.start << path.poolings : read.stop << path.poolings]
-        for _ in range(path.poolings):
-            x = self.halve(x)
-        convolver.forward(geometry._replace(axes=(first, *geometry.axes[1:])), x, out, epilogue)
+        x, levels = self.path_input(path), self.pyramids[path.source]
+        if not any(
+            other.source == path.source and other.poolings == len(levels) == path.poolings + 1
+            for other in self.plan.paths
+        ):
+            convolver.forward(geometry, x, out, epilogue)
+        elif halved_x := convolver.forward_and_halve(geometry, x, out, epilogue):
+            levels.append(halved_x)
+
+    def _upsampling(self, rows: slice) -> tuple[Sequence[Taps], slice]:
+        """The maps that make these rows of the high band, and the rows that they read."""
+        return self.plan.upsampling, _ALL
 
     def _term(self, path: Path, rows: slice, out: View, channels_last: bool, bias: View | None = None) -> Addend:
         """A path's share of `out`, at the path's own resolution."""
-        taps = self.plan.upsampling if path.upsampled else _unchanged(out)
-        if path.upsampled and self.plan.slabs > 1:
-            first, rows = taps[0].narrowed(rows)
-            taps = [first, *taps[1:]]
+        taps, rows = self._upsampling(rows) if path.upsampled else (unchanged(out), rows)
         term = self.program.temporary(
             (*out.shape[:2], *(axis.input_size for axis in taps)), out.is_complex, channels_last
         )
         self._convolve(path, rows, term, Epilogue(bias=bias))
         return Addend(term, taps)
 
-    def forward(self, band: int, out: View, epilogue: Epilogue) -> None:
-        length = out.shape[2]
-        step = round_up(ceil_div(length, self.plan.slabs), _SLAB_UNIT)
-        for rows in (slice(start, min(start + step, length)) for start in range(0, length, step)):
-            # A whole sample's pooled input is kept, for the other band to use.
-            with self.program.scope() if self.plan.slabs > 1 else nullcontext():
-                self._forward_rows(band, rows, out.along(2, rows), epilogue.viewed(itemgetter((_ALL, _ALL, rows))))
-
-    def _forward_rows(self, band: int, rows: slice, out: View, epilogue: Epilogue) -> None:
+    def forward(self, band: int, out: View, epilogue: Epilogue, rows: slice = _ALL) -> None:
+        """`out` is those rows of the band."""
         main, *others = (path for path in self.plan.paths if path.target == band)
         if not main.upsampled:
-            addend = self._term(others[0], rows, out, channels_last=True) if others else None
-            self._convolve(main, rows, out, epilogue._replace(addend=addend))
+            term = self._term(others[0], rows, out, channels_last=True) if others else None
+            self._convolve(main, rows, out, self._adding(term, epilogue, out))
             return
         # Upsampling keeps constants, so the bias can come before it.
         term = self._term(main, rows, out, self._channels_last, epilogue.bias)
@@ -112,9 +109,11 @@ class OctavePass(OctaveGraph[View]):
                 self.input_gradient(band, arriving)
         for path in self.plan.paths:
             if path.name in dws:
-                geometry, x = self.plan.geometries[path.name], self.path_input(path)
-                self.convolvers[path.name].weight_gradient(geometry, x, arriving[path.name], dws[path.name])
+                self._weight_gradient(path, arriving[path.name], dws[path.name])
+
+    def _weight_gradient(self, path: Path, dy: View, out: View) -> None:
+        self.convolvers[path.name].weight_gradient(self.plan.geometries[path.name], self.path_input(path), dy, out)
 
 
-def _unchanged(view: View) -> list[Taps]:
+def unchanged(view: View) -> list[Taps]:
     return [tables.identity(size) for size in view.shape[2:]]

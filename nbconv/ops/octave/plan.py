@@ -40,7 +40,7 @@ class OctavePlan(NamedTuple):
     upsampling: list[Taps]
     layout: Layout
     samples: int  # how many to take at a time, so that temporaries stay small
-    slabs: int  # for the same reason, how many pieces the forward pass cuts a sample into
+    slabs: int  # for the same reason, how many pieces a sample is cut into
 
     def check_gradients(self, dys: Sequence[View | None], dtype: DType) -> None:
         for name, dy, shape in zip(OUTPUTS, dys, self.output_shapes, strict=True):
@@ -149,7 +149,9 @@ def fit(spec: OctaveSpec, x_h: View | None, x_l: View | None) -> OctavePlan:
         if path.upsampled:
             upsampling = [_UPSAMPLINGS[spec.upsample](size) for size in shape[2:]]
         temporary += bool(path.poolings) * math.prod(geometry.input_shape[1:]) + path.source * math.prod(made[1:])
-    samples, slabs = max(1, _TEMPORARY_ELEMENTS // temporary), ceil_div(temporary, _TEMPORARY_ELEMENTS)
+    samples = max(1, _TEMPORARY_ELEMENTS // temporary)
+    # A slab's gradient may need temporaries at the high resolution too.
+    slabs = 1 if temporary <= _TEMPORARY_ELEMENTS else ceil_div(3 * temporary, _TEMPORARY_ELEMENTS)
     return OctavePlan(
         paths=spec.paths,
         geometries=geometries,
