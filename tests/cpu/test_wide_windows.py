@@ -41,6 +41,7 @@ def test_any_pool_by_scans(pool, layout, dtype, is_cramped, seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("nbconv.dispatch.calls._programs", {})
         patch.setattr(wide, "_MOST_READS", 0)
+        patch.setattr(wide, "_SHORTEST_ROW", 1)
         if is_cramped:
             patch.setattr(wide, "_TEMPORARY_BYTES", x.nbytes // 5 + 64)
             patch.setattr(scans, "_SAVED_BYTES", 200)
@@ -62,6 +63,18 @@ def test_any_pool_by_scans(pool, layout, dtype, is_cramped, seed):
         np.testing.assert_array_equal(run("max_pool", x), largest)
         counts = [np.bincount(plane.ravel(), minlength=x[0, 0].size) for sample in indices for plane in sample]
         np.testing.assert_array_equal(run("max_pool_backward", np.ones_like(y), x), np.reshape(counts, shape))
+
+
+@pytest.mark.parametrize(("stride", "dilation", "padding"), [(1, 1, 0), (3, 1, (40, 17)), (2, 3, 50)])
+def test_a_lone_signal_is_folded_into_rows(rng, stride, dilation, padding):
+    x, options = normal(rng, (1, 2, 20_011)), {"stride": stride, "dilation": dilation, "padding": [padding]}
+    windows = reference.pool_windows(x.shape, kernel_size=301, ceil_mode=False, **options)
+    y = nbconv.avg_pool(x, 301, count_include_pad=False, **options)
+    assert_close(y, reference.avg_pool(x, windows, count_include_pad=False))
+    dy = normal(rng, y.shape)
+    dx = nbconv.avg_pool_backward(dy, x, 301, count_include_pad=False, **options)
+    assert inner(dx, x) == pytest.approx(inner(dy, y))
+    np.testing.assert_array_equal(nbconv.max_pool(x, 301, **options), reference.max_pool(x, windows)[0])
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 1e30])

@@ -14,7 +14,7 @@ from nbconv.core.tables import EXACT_TAPS
 from nbconv.core.views import View
 from nbconv.core.windows import Windows
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
-from nbconv.cpu.jit.records import Reals, Record, is_set, item_size, pointer_at
+from nbconv.cpu.jit.records import Reals, Record, as_item, is_set, item_size, pointer_at
 from nbconv.cpu.jit.simd import (
     Vector,
     lane_count,
@@ -90,6 +90,7 @@ class ReduceJob(Record):
     lines: Lines
     windows: int
     task_windows: int
+    has_short_means: bool  # one for each line, which can be read where it lies
 
 
 @inlined
@@ -274,10 +275,29 @@ def _reduce_window(job: ReduceJob, source: int, first: int, end: int, thread: Th
     return total
 
 
+@kernel
+def _take_short_means(job: ReduceJob, first: int, count: int, like: Reals, thread: Thread) -> None:
+    """So little work for each window that finding it and its divisor would take longer."""
+    reduction, lanes, start = job.reduction, lane_count(like), first_of(job.reduction.reads, 0)
+    length, weight = end_of(reduction.reads, 0) - start, reduction.factors[0]
+    source, source_step = line_address(job.lines, job.x, first, thread), job.x.strides[1]
+    target, target_step = line_address(job.lines, job.out, first, thread), job.out.strides[1]
+    divisor, whole = as_item(_divisor(reduction, 0) * weight, like), length - length % lanes
+    for line in range(count):
+        values = pointer_at(source + line * source_step, like) + start
+        total = weight * load_first(values + whole, length - whole)
+        for i in range(0, whole, lanes):
+            total += weight * load(values + i)
+        pointer_at(target + line * target_step, like)[0] = sum_of_lanes(total) / divisor
+
+
 @Worker
 def _reduce(job: ReduceJob, thread: Thread, task: int) -> None:
     reduction, first = job.reduction, task * job.task_windows
     line, output = divmod(first, reduction.outputs)
+    if job.has_short_means:
+        _take_short_means(job, first, min(job.task_windows, job.windows - first), thread.reals, thread)
+        return
     store(thread.reals, zeros(thread.reals) + 1.0)
     for _ in range(min(job.task_windows, job.windows - first)):
         source = line_address(job.lines, job.x, line, thread)
@@ -305,13 +325,16 @@ def _launch_reduce(steps: Steps, reduction: Reduction, longest: int, x: View, ou
     x, out = x[None], out[None]
     lines, count = lines_of(x)
     windows, task_windows = count * reduction.outputs, ceil_div(_TASK_ELEMENTS, longest)
+    source, target = operand(x, steps.real), operand(out, steps.real)
+    is_in_place = source.native and target.native and source.channel_stride == steps.real.itemsize and lines.rank == 1
     job = ReduceJob(
         reduction=reduction,
-        x=operand(x, steps.real),
-        out=operand(out, steps.real),
+        x=source,
+        out=target,
         lines=lines,
         windows=windows,
         task_windows=task_windows,
+        has_short_means=is_in_place and not reduction.take_max and reduction.outputs == 1 and longest <= EXACT_TAPS,
     )
     cycles = task_windows * (30 + longest / 4)
     steps.launch(_reduce, job, Workload(ceil_div(windows, task_windows), cycles, 2 * EXACT_TAPS, 2))

@@ -13,6 +13,7 @@ from nbconv.core.tables import EXACT_TAPS, Pooling, Taps, identity
 from nbconv.core.views import View
 from nbconv.core.windows import Windows
 from nbconv.cpu.elementwise import combine
+from nbconv.cpu.microkernels.dense import lanes_of
 from nbconv.cpu.resample import argmax as walked
 from nbconv.cpu.resample import argmax_scans, separable
 from nbconv.cpu.resample.scans import scan
@@ -22,6 +23,7 @@ _MOST_READS = 12  # of each input along an axis, beyond which a scan is faster
 _LONGEST_SEARCH = 1 << 16  # taps in a table for a maximum's index
 _TEMPORARY_BYTES = 8 << 20
 _LARGEST_FLAT_PLANE = 1 << 16
+_SHORTEST_ROW, _MOST_ROW_VECTORS = 64, 4
 _ALL = slice(None)
 
 Box = tuple[slice, ...]
@@ -82,7 +84,36 @@ def _along(steps: Steps, x: View, axis: int, windows: Windows, out: View, take_m
     if windows.is_transposed and windows.dilation > 1:
         combine(steps, out, [])  # Some positions may be in no window.
     for part, inputs, outputs in windows.undilated():
-        scan(steps, x.along(axis, inputs), axis, part, out.along(axis, outputs), take_max)
+        _scan_in_rows(steps, x.along(axis, inputs), axis, part, out.along(axis, outputs), take_max)
+
+
+def _unclipped(windows: Windows) -> range:
+    """The outputs that neither end of the axis affects."""
+    holding = windows.ranges.inverse
+    first, stop = max(holding.end(-1), 0), min(holding.first(windows.length), windows.window_count)
+    if windows.is_transposed:
+        return range(max(windows.ranges.end(first - 1), 0), min(windows.ranges.first(stop), windows.length))
+    return range(first, stop)
+
+
+def _scan_in_rows(steps: Steps, x: View, axis: int, windows: Windows, out: View, take_max: bool) -> None:
+    """A scan's vectors run across lines. Where those are too few, the middle of each is folded into more."""
+    middle, (step, _, _, period), lanes = _unclipped(windows), windows.reads, lanes_of(steps.real)
+    sharing = ceil_div(windows.longest * period, step)
+    rows = min(max(len(middle) // sharing // lanes, 1), _MOST_ROW_VECTORS) * lanes
+    row = len(middle) // (rows * period) * period
+    if 2 * x.size > lanes * x.shape[axis] or row < _SHORTEST_ROW or not _overlaps_a_lot(windows):
+        scan(steps, x, axis, windows, out, take_max)
+        return
+    for end in (slice(0, middle.start), slice(middle.start + rows * row, out.shape[axis])):
+        if end.start < end.stop:
+            read = windows.stretch(end)
+            scan(steps, x.along(axis, read), axis, windows.between(read, end), out.along(axis, end), take_max)
+    made = slice(middle.start, middle.start + row)
+    read = windows.stretch(made)
+    x = x.along(axis, read).windows(axis, rows, row // period * step, read.stop - read.start)
+    out = out.along(axis, made).windows(axis, rows, row, row)
+    scan(steps, x, axis + 1, windows.between(read, made), out, take_max)
 
 
 def _is_global_mean(windows: Windows) -> bool:
@@ -114,8 +145,11 @@ def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: b
         return
     if len(maps) < len(taps):
         separable.resample(steps, x, taps, out, take_max)
-    elif all(map(_is_global_mean, maps)) and math.prod(x.shape[2:]) <= _LARGEST_FLAT_PLANE:
-        _pool_planes(steps, x, out, take_max)
+    elif all(map(_is_global_mean, maps)) and (plane := math.prod(x.shape[2:])) <= _LARGEST_FLAT_PLANE:
+        if x.has_channels_innermost and x.shape[1] >= lanes_of(steps.real) and (take_max or plane <= EXACT_TAPS):
+            separable.resample(steps, x, taps, out, take_max)  # which reads whole pixels where they lie
+        else:
+            _pool_planes(steps, x, out, take_max)
     elif any(map(_is_wide, maps)) or math.prod(windows.longest for windows in maps) > EXACT_TAPS:
         _axis_by_axis(steps, x, maps, out, take_max)
     else:

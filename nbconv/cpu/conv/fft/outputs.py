@@ -89,8 +89,8 @@ class _Filters:
     def _by_levels(self, y: np.ndarray, pending: np.ndarray, values: np.ndarray, group: int, block: Block) -> None:
         """Make the `pending` outputs of a group, from the largest windows down, and overwrite `values`.
 
-        Each level serves the windows that hold a value near the largest. The others hold none of those values, which are
-        therefore cleared before the next.
+        Each level serves the windows that hold a value near the largest. The others hold none of those values, which
+        are therefore cleared before the next.
         """
         weights, magnitudes = self.weights[group], np.abs(values[0]) if len(values) == 1 else np.abs(values).max(0)
 
