@@ -75,7 +75,8 @@ def _compilations() -> dict[str, Callable[[], object]]:
     from nbconv.cpu.jit import compiler
     from nbconv.cpu.runtime import tasks
 
-    import_module("nbconv.cpu.program")  # and through it, every worker
+    for module in ("program", "missing"):  # and through them, every worker
+        import_module(f"nbconv.cpu.{module}")
     jobs: dict[str, Callable[[], object]] = {
         "serial driver": partial(compiler.compile_driver, tasks.drive_tasks, False),
         "parallel driver": partial(compiler.compile_driver, tasks.drive_tasks, True),

@@ -1,7 +1,7 @@
 """The public surface, with every operator routed by array type. Whatever is listed here stays supported."""
 
 from nbconv.dispatch.explain import explain
-from nbconv.dispatch.routes import routed
+from nbconv.dispatch.routes import routed, with_axes
 from nbconv.interop.transforms import lrn_derivatives, maxima_derivatives
 from nbconv.ops import columns
 from nbconv.ops import gemm as products
@@ -61,28 +61,33 @@ __all__ = [
 ]
 
 # The operator, its gradient, and its form for Dask; and if it is not linear, its other derivatives.
-conv = routed(plain.conv, plain.conv_backward, "conv:conv")
-conv_transpose = routed(transposed.conv_transpose, transposed.conv_transpose_backward, "conv:conv_transpose")
+conv = with_axes(plain.conv, plain.conv_backward, "conv:conv", omits=True)
+conv_transpose = with_axes(transposed.conv_transpose, transposed.conv_transpose_backward, "conv:conv_transpose")
 octave_conv = routed(layer.octave_conv, layer.octave_conv_backward, "octave:octave_conv")
 im2col = routed(columns.im2col, columns.im2col_backward)
 col2im = routed(columns.col2im, columns.col2im_backward)
 gemm = routed(products.gemm, products.gemm_backward)
-max_pool = routed(
-    maximum.max_pool, maximum.max_pool_backward, "resampling:max_pool", tangent=maxima_derivatives.max_pool_tangent
+max_pool = with_axes(
+    maximum.max_pool,
+    maximum.max_pool_backward,
+    "resampling:max_pool",
+    omits=True,
+    tangent=maxima_derivatives.max_pool_tangent,
 )
-adaptive_max_pool = routed(
+adaptive_max_pool = with_axes(
     maximum.adaptive_max_pool,
     maximum.adaptive_max_pool_backward,
     "resampling:adaptive_max_pool",
+    omits=True,
     tangent=maxima_derivatives.adaptive_max_pool_tangent,
 )
 max_unpool = routed(maximum.max_unpool, maximum.max_unpool_backward)
-avg_pool = routed(average.avg_pool, average.avg_pool_backward, "resampling:avg_pool")
-adaptive_avg_pool = routed(
-    average.adaptive_avg_pool, average.adaptive_avg_pool_backward, "resampling:adaptive_avg_pool"
+avg_pool = with_axes(average.avg_pool, average.avg_pool_backward, "resampling:avg_pool", omits=True)
+adaptive_avg_pool = with_axes(
+    average.adaptive_avg_pool, average.adaptive_avg_pool_backward, "resampling:adaptive_avg_pool", omits=True
 )
-unpool = routed(average.unpool, average.unpool_backward, "resampling:unpool")
-interpolate = routed(resizing.interpolate, resizing.interpolate_backward, "resampling:interpolate")
+unpool = with_axes(average.unpool, average.unpool_backward, "resampling:unpool")
+interpolate = with_axes(resizing.interpolate, resizing.interpolate_backward, "resampling:interpolate", omits=True)
 lrn = routed(
     normalising.lrn,
     normalising.lrn_backward,
@@ -91,19 +96,19 @@ lrn = routed(
     curvature=lrn_derivatives.Expansion,
 )
 
-conv_backward = routed(plain.conv_backward, None, "conv:conv_backward")
-conv_transpose_backward = routed(transposed.conv_transpose_backward)
+conv_backward = with_axes(plain.conv_backward, None, "conv:conv_backward")
+conv_transpose_backward = with_axes(transposed.conv_transpose_backward)
 octave_conv_backward = routed(layer.octave_conv_backward, None, "octave:octave_conv_backward")
 im2col_backward = routed(columns.im2col_backward)
 col2im_backward = routed(columns.col2im_backward)
 gemm_backward = routed(products.gemm_backward)
-max_pool_backward = routed(maximum.max_pool_backward)
-adaptive_max_pool_backward = routed(maximum.adaptive_max_pool_backward)
+max_pool_backward = with_axes(maximum.max_pool_backward)
+adaptive_max_pool_backward = with_axes(maximum.adaptive_max_pool_backward)
 max_unpool_backward = routed(maximum.max_unpool_backward)
-avg_pool_backward = routed(average.avg_pool_backward)
-adaptive_avg_pool_backward = routed(average.adaptive_avg_pool_backward)
-unpool_backward = routed(average.unpool_backward)
-interpolate_backward = routed(resizing.interpolate_backward)
+avg_pool_backward = with_axes(average.avg_pool_backward)
+adaptive_avg_pool_backward = with_axes(average.adaptive_avg_pool_backward)
+unpool_backward = with_axes(average.unpool_backward)
+interpolate_backward = with_axes(resizing.interpolate_backward)
 lrn_backward = routed(normalising.lrn_backward)
 
 Conv.__call__ = routed(Conv.__call__, None, "conv:conv")  # type: ignore[method-assign]

@@ -82,6 +82,7 @@ def _check_unmasked(name: str, value: Any) -> None:
         raise TypeError(
             f"{name} is a masked array, and its mask would be ignored; "
             f"fill in the masked values first, as {name}.filled() does for NumPy's masked arrays"
+            + (', or pass nan_policy="omit" to an operator that takes it' if name in ("x", "input") else "")
         )
 
 
@@ -206,13 +207,17 @@ def gradient_for(program: Program, argument: View) -> View:
 def result_or_out(program: Program, out: View | None, shape: Shape, dtype: DType) -> View:
     if out is None:
         return program.result(shape, dtype)
+    check_out(out, shape, dtype)
+    return out
+
+
+def check_out(out: View, shape: Shape, dtype: DType) -> None:
     if out.shape != shape:
         raise ValueError(f"out must have shape {shape}, got {out.shape}")
     if out.dtype.newbyteorder("=") != dtype:
         raise TypeError(f"out must have dtype {dtype}, got {out.dtype}")
     if out.size and any(abs(step) < dtype.itemsize and size > 1 for step, size in zip(out.strides, shape, strict=True)):
         raise ValueError(f"out has elements that share memory (strides {out.strides}); pass an ordinary array")
-    return out
 
 
 def check_no_overlap(written: str, arrays: dict[str, Array | None]) -> None:

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from nbconv.dispatch import calls
+from nbconv.dispatch.routes import FIELD_OPTIONS
 
 
 def explain(operator: Callable[..., Any], /, *args: Any, **options: Any) -> str:
@@ -21,6 +22,11 @@ def explain(operator: Callable[..., Any], /, *args: Any, **options: Any) -> str:
         raise TypeError(
             f"operator must be an operator of nbconv, such as nbconv.conv, or a prepared layer; got {operator!r}"
         )
+    function = public.__wrapped__
+    if options.keys() & FIELD_OPTIONS.keys():  # Only the public function knows these.
+        if any(getattr(value, "__dask_graph__", lambda: None)() is not None for value in (*args, *options.values())):
+            raise TypeError("a call on Dask arrays cannot be explained; pass one chunk")
+        function = public
     with sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext(), calls.planning_only() as programs:
-        public.__wrapped__(*[operator] * is_layer, *args, **options)
+        function(*[operator] * is_layer, *args, **options)
     return "\n".join(line for program in programs for line in program.describe()) or "nothing is left to compute"

@@ -14,9 +14,13 @@ _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _ONLY_PLAIN = "only nbconv's plain operators, without out=,"
 
 
-# These three are traced by `torch.compile`, which warns of the caches in `array_api_compat`.
+# These are traced by `torch.compile`, which warns of the caches in `array_api_compat`.
 def is_dask(value: Any) -> bool:
     return "dask.array" in sys.modules and isinstance(value, getattr(sys.modules["dask.array"], "Array", ()))
+
+
+def is_data_array(value: Any) -> bool:
+    return "xarray" in sys.modules and isinstance(value, getattr(sys.modules["xarray"], "DataArray", ()))
 
 
 def is_jax_tracer(value: Any) -> bool:
@@ -32,6 +36,11 @@ def is_tensor_or_proxy(value: Any) -> bool:
 def is_proxy(value: Any) -> bool:
     """Whether `torch.fx` put this in a tensor's place. It claims to have every attribute."""
     return "torch.fx" in sys.modules and isinstance(value, getattr(sys.modules["torch.fx"], "Proxy", ()))
+
+
+def is_being_compiled() -> bool:
+    """Whether `torch.compile` is tracing this. PyTorch must have been imported."""
+    return bool(sys.modules["torch"].compiler.is_dynamo_compiling())
 
 
 @cache

@@ -2,21 +2,38 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import update_wrapper
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from nbconv.dispatch.libraries import is_dask, is_jax_tracer, is_tensor_or_proxy
+from nbconv.dispatch.libraries import is_dask, is_data_array, is_jax_tracer, is_tensor_or_proxy
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 # The names of the parameters that take arrays, or tuples of them.
 OPERANDS = frozenset(
     ("x", "x_h", "x_l", "cols", "a", "b", "c", "dy", "w", "bias", "weights", "indices", "residual", "out")
 )
+
+# The keywords that `interop.fields` adds to some operators: each one's default, annotation and description.
+FIELD_OPTIONS = {
+    "axes": (
+        None,
+        int | str | Sequence[int | str] | None,
+        "`axes` are the spatial axes, in order, by number or by a DataArray's names. Every other is a batch axis,\n"
+        'and any kernel is bare, as in `layout="spatial"`.',
+    ),
+    "nan_policy": (
+        "propagate",
+        str,
+        '`nan_policy="omit"` leaves out NaN and masked values. A window with none left gives NaN. It has no gradient.',
+    ),
+}
+_FIELDS = "nbconv.interop.fields"
 _PLAIN = frozenset((np.ndarray, type(None), int, bool, float, str))
 
 
@@ -73,6 +90,32 @@ def _load(module: str) -> None:
 _load._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+def _run_in(name: str, operator: Operator, arguments: dict[str, Any]) -> Any:
+    _load(name)
+    # Through its package, because `torch.compile` works from an earlier copy of `sys.modules`.
+    package, _, module = name.rpartition(".")
+    return getattr(sys.modules[package], module).run(operator, arguments)
+
+
+def run_routed(operator: Operator, arguments: dict[str, Any]) -> Any:
+    """With an argument for each parameter of the operator's own function."""
+    route = _route_for(arguments)
+    return operator.function(**arguments) if route is None else _run_in(route.module, operator, arguments)
+
+
+def _describe_added(public: Any, added: Sequence[str]) -> None:
+    signature = inspect.signature(public)
+    parameters = list(signature.parameters.values())
+    paragraphs = [inspect.cleandoc(public.__doc__ or "")]
+    for name in added:
+        default, annotation, description = FIELD_OPTIONS[name]
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        )
+        paragraphs.append(description)
+    public.__signature__, public.__doc__ = signature.replace(parameters=parameters), "\n\n".join(paragraphs)
+
+
 def routed(
     function: Function,
     gradient: Callable[..., Any] | None = None,
@@ -80,28 +123,32 @@ def routed(
     *,
     tangent: Callable[..., Any] | None = None,
     curvature: Callable[..., Any] | None = None,
+    added: Sequence[str] = (),
 ) -> Function:
-    """The public form of a function, or of a prepared layer's `__call__`."""
+    """The public form of a function, or of a prepared layer's `__call__`.
+
+    It takes the `added` keywords, of `FIELD_OPTIONS`, too. A forward operator with any keeps a DataArray's labels.
+    """
     parameters = inspect.signature(function).parameters
     defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
     names = frozenset(parameters)
     positional = tuple(name for name, each in parameters.items() if each.kind is not each.KEYWORD_ONLY)
     operands_end = max(position + 1 for position, name in enumerate(positional) if name in OPERANDS)
     operands = slice(int("self" in names), operands_end)
+    watched, keeps_labels = OPERANDS.union(added), bool(added) and gradient is not None
     operator = Operator(function.__name__, function, defaults, gradient, chunked, tangent, curvature)
     if gradient is not None:
         DIFFERENTIABLE[operator.name] = operator
 
     def unusual(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = dict(zip(positional, args, strict=False)) | kwargs
-        arguments, route = defaults | given, _route_for(given)
-        is_well_formed = len(given) == len(args) + len(kwargs) and names == set(arguments)
-        if route is None or not is_well_formed:
-            return function(*args, **kwargs)  # Python itself says what is wrong with a malformed call.
-        _load(route.module)
-        # Through its package, because `torch.compile` works from an earlier copy of `sys.modules`.
-        package, _, module = route.module.rpartition(".")
-        return getattr(sys.modules[package], module).run(operator, arguments)
+        own = {name: value for name, value in kwargs.items() if name not in added}
+        if len(given) != len(args) + len(kwargs) or names != set(defaults | given).difference(added):
+            return function(*args, **own)  # Python itself says what is wrong with a malformed call.
+        if len(own) < len(kwargs) or (keeps_labels and (is_data_array(given["x"]) or is_data_array(given.get("out")))):
+            return _run_in(_FIELDS, operator, given)
+        route = _route_for(given)
+        return function(*args, **kwargs) if route is None else _run_in(route.module, operator, defaults | given)
 
     def public(*args: Any, **kwargs: Any) -> Any:
         # A call on NumPy arrays pays for these two loops, and for no other function.
@@ -109,12 +156,21 @@ def routed(
             if type(value) not in _PLAIN:
                 return unusual(args, kwargs)
         for name in kwargs:
-            if name in OPERANDS and type(kwargs[name]) not in _PLAIN:
+            if name in watched and (name not in OPERANDS or type(kwargs[name]) not in _PLAIN):
                 return unusual(args, kwargs)
         return function(*args, **kwargs)
 
     # Profilers tell functions apart by their code, and so does `torch.compile`, which allows each a few variants.
     public.__code__ = public.__code__.replace(co_name=function.__name__)
     update_wrapper(public, function)
+    if added:
+        _describe_added(public, added)
     public.__module__ = "nbconv"  # Pickles name things by their module, and only this name is promised to last.
     return cast(Function, public)
+
+
+def with_axes(
+    function: Callable[..., Result], *row: Any, omits: bool = False, **derivatives: Any
+) -> Callable[..., Result]:
+    """As `routed`, with `axes=`; and if it `omits`, with `nan_policy=`."""
+    return routed(function, *row, added=("axes", "nan_policy") if omits else ("axes",), **derivatives)
