@@ -126,10 +126,12 @@ class Rule(Taps):
         return Rule(self.output_size, self.input_size, table, self.margin // 2, self.period[::-1])
 
 
-def _scaling(length: int, size: int, table: Callable[[np.ndarray], Taps], align_corners: bool = False) -> Rule:
+def _scaling(
+    length: int, size: int, table: Callable[[np.ndarray], Taps], align_corners: bool = False, border: int = 0
+) -> Rule:
     steps = max(size - align_corners, 1), max(length - align_corners, 1)
     period = steps[0] // math.gcd(*steps), steps[1] // math.gcd(*steps)
-    return Rule(length, size, table, 3 * ceil_div(length, size) + 4, period)
+    return Rule(length + 2 * border, size, table, 3 * ceil_div(length, size) + 4 + border, period)
 
 
 def _by_column(length: int, sources: np.ndarray, weights: Any) -> Taps:
@@ -239,8 +241,8 @@ class Pooling(Rule):
         return Pooling(self.windows._replace(is_transposed=not self.windows.is_transposed))
 
 
-def window_sums(axis: Axis) -> Taps:
-    return Pooling(Windows.sliding(axis))
+def window_sums(axis: Axis, divisor: float = 1) -> Taps:
+    return Pooling(Windows.sliding(axis)._replace(divisor=divisor))
 
 
 def window_means(axis: Axis, counted: tuple[int, int]) -> Taps:
@@ -272,33 +274,58 @@ def _keys(distance: np.ndarray, slope: float) -> Any:
     return np.where(distance <= 1, near, slope * (distance - 1) * np.maximum(2 - distance, 0) ** 2)
 
 
-def interpolating(length: int, size: int, cubic: bool, align_corners: bool) -> Taps:
-    """Coordinates are exact fractions, so a tap that should weigh nothing does."""
+def interpolating(length: int, size: int, cubic: bool, align_corners: bool, padded: bool = False) -> Taps:
+    """Coordinates are exact fractions, so a tap that should weigh nothing does.
+
+    If `padded`, the map's input has as many more elements at each end as taps may reach.
+    """
+    border = (1 + cubic) * padded
 
     def table(outputs: np.ndarray) -> Taps:
         if align_corners:
             numerators, denominator = outputs * (length - 1), max(size - 1, 1)
         else:
             numerators, denominator = (2 * outputs + 1) * length - size, 2 * size
-        if not cubic:
+        if not (cubic or padded):
             numerators = numerators.clip(0, (length - 1) * denominator)
         sources = numerators // denominator + np.arange(-int(cubic), 2 + cubic)[:, None]
         distances = np.abs(sources * denominator - numerators) / denominator
         weights = _keys(distances, -0.75) if cubic else _triangle(distances)
-        return _by_column(length, sources.clip(0, length - 1), weights)
+        return _by_column(length + 2 * border, sources + border if padded else sources.clip(0, length - 1), weights)
 
-    return _scaling(length, size, table, align_corners)
+    return _scaling(length, size, table, align_corners, border)
 
 
-def antialiasing(length: int, size: int, cubic: bool) -> Taps:
-    """The filter widens with the reduction, and is cut off and rescaled at the borders."""
+def antialiasing(length: int, size: int, cubic: bool, padded: bool = False) -> Taps:
+    """The filter widens with the reduction. Unless `padded`, it is cut off and rescaled at the borders."""
     radius = ceil_div(length, size) * (1 + cubic)
+    border = radius * padded
 
     def table(outputs: np.ndarray) -> Taps:
         centres = (2 * outputs + 1) * length
         sources = centres // (2 * size) + np.arange(-radius, radius + 1)[:, None]
         distances = np.abs((2 * sources + 1) * size - centres) / (2 * max(length, size))
-        weights = (_keys(distances, -0.5) if cubic else _triangle(distances)) * ((sources >= 0) & (sources < length))
-        return _by_column(length, sources, weights / weights.sum(axis=0))
+        is_inside = (sources >= -border) & (sources < length + border)
+        weights = (_keys(distances, -0.5) if cubic else _triangle(distances)) * is_inside
+        return _by_column(length + 2 * border, sources + border, weights / weights.sum(axis=0))
+
+    return _scaling(length, size, table, border=border)
+
+
+def overlap_means(length: int, size: int) -> Taps:
+    """Inputs and outputs are cells that tile the same line. Each input weighs as much as it overlaps the output."""
+    if length % size == 0:
+        return adaptive_means(length, size)
+    # In these units every overlap is a whole number, so only the last division rounds.
+    output_width, input_width = (count // math.gcd(length, size) for count in (length, size))
+    scale = 2.0 ** -output_width.bit_length()
+
+    def table(outputs: np.ndarray) -> Taps:
+        starts = outputs * output_width
+        sources = starts // input_width + np.arange(ceil_div(length, size) + 1)[:, None]
+        ends = np.minimum((sources + 1) * input_width, starts + output_width)
+        taps = _by_column(length, sources, np.maximum(ends - np.maximum(sources * input_width, starts), 0) * scale)
+        taps.divisors = np.full(len(outputs), output_width * scale)
+        return taps
 
     return _scaling(length, size, table)

@@ -41,7 +41,7 @@ class Windows(NamedTuple):
     ranges: Ranges
     dilation: int = 1
     counted: tuple[int, int] | None = None
-    divisor: int = 1
+    divisor: float = 1
     is_transposed: bool = False
 
     @classmethod

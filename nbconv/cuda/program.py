@@ -5,6 +5,7 @@ from nbconv.cuda.contraction.products import channel_sums, gemm, integer_gemm, r
 from nbconv.cuda.elementwise import combine
 from nbconv.cuda.lrn import lrn
 from nbconv.cuda.resample.indexed import check_indices, move_indexed
+from nbconv.cuda.resample.rounding import round_into
 from nbconv.cuda.resample.separable import argmax, col2im, im2col, maxima_gradient, resample
 from nbconv.cuda.runtime.steps import Steps
 from nbconv.cuda.softmax import softmax
@@ -18,6 +19,7 @@ class CudaProgram(Steps):
     resample = resample
     argmax = argmax
     maxima_gradient = maxima_gradient
+    round_into = round_into
     check_indices = check_indices
     move_indexed = move_indexed
     lrn = lrn

@@ -1,59 +1,89 @@
-"""Resizing by nearest, linear or cubic interpolation."""
+"""Resizing by nearest, linear or cubic interpolation, or by the means of areas."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from nbconv.core import lowering, tables
 from nbconv.core.program import Array, Program
-from nbconv.core.shapes import Shape
+from nbconv.core.shapes import CIRCULAR, Shape
 from nbconv.core.tables import Taps
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
 from nbconv.dispatch.options import LARGEST_SIZE, PerAxis, choice, each_axis, flag, real_number, sizes_argument
-from nbconv.ops import separable
+from nbconv.ops import rounding, separable
+from nbconv.ops.borders import Border, Bordered, Map
 
 NEAREST_MODES = ("nearest", "nearest-exact")
-_MODES = (*NEAREST_MODES, "linear", "bilinear", "trilinear", "cubic", "bicubic")
+_FILTERS = ("linear", "bilinear", "trilinear", "cubic", "bicubic")
+_MODES = (*NEAREST_MODES, *_FILTERS, "conservative")
 
 
 def _scaled(length: int, factor: Any) -> int:
     exact = length * real_number("scale_factor", factor)
     # A factor such as 15 / 11 may have been rounded to just under the value that was meant.
-    rounding = 2 * float(np.finfo(np.float32 if isinstance(factor, np.float32) else np.float64).eps)
-    if not 1 <= exact * (1 + rounding) < LARGEST_SIZE + 1:
+    slack = 2 * float(np.finfo(np.float32 if isinstance(factor, np.float32) else np.float64).eps)
+    if not 1 <= exact * (1 + slack) < LARGEST_SIZE + 1:
         raise ValueError(
             f"scale_factor {factor} turns length {length} into {exact}; sizes are from 1 to {LARGEST_SIZE}"
         )
-    return math.ceil(exact) if math.ceil(exact) - exact <= exact * rounding else math.floor(exact)
+    return math.ceil(exact) if math.ceil(exact) - exact <= exact * slack else math.floor(exact)
 
 
-def resizing(lengths: Shape, size: Any, scale_factor: Any, mode: Any, align_corners: Any, antialias: Any) -> list[Taps]:
+def _is_circular(padding_mode: Any) -> bool:
+    if padding_mode is None or (isinstance(padding_mode, str) and padding_mode in ("circular", "wrap")):
+        return padding_mode is not None
+    error = ValueError if isinstance(padding_mode, str) else TypeError
+    raise error(f"padding_mode must be None or 'circular' along each axis, got {padding_mode!r}")
+
+
+def _resizing_axis(length: int, size: int, circular: bool, mode: str, align_corners: bool, antialias: bool) -> Map:
+    # Only the filters reach past the ends.
+    if mode in NEAREST_MODES:
+        return tables.nearest(length, size, centred=mode == "nearest-exact")
+    if mode == "conservative":
+        return tables.overlap_means(length, size)
+    if antialias:
+        taps = tables.antialiasing(length, size, mode.endswith("cubic"), padded=circular)
+    else:
+        taps = tables.interpolating(length, size, mode.endswith("cubic"), align_corners, padded=circular)
+    width = (taps.input_size - length) // 2
+    return Bordered(Border(length, width, width, CIRCULAR), taps) if circular else taps
+
+
+def resizing(
+    lengths: Shape,
+    size: Any,
+    scale_factor: Any,
+    mode: Any,
+    align_corners: Any,
+    antialias: Any,
+    padding_mode: Any = None,
+) -> list[Map]:
     mode = choice("mode", mode, _MODES)
     align_corners, antialias = flag("align_corners", align_corners), flag("antialias", antialias)
     if (size is None) == (scale_factor is None):
         raise ValueError("give exactly one of size and scale_factor")
-    if mode in NEAREST_MODES and (antialias or align_corners):
+    if mode not in _FILTERS and (antialias or align_corners):
         raise ValueError(f"antialias and align_corners need a linear or cubic mode, got {mode!r}")
     if antialias and align_corners:
         raise ValueError("antialias cannot be combined with align_corners")
     if size is None:
         size = list(map(_scaled, lengths, each_axis("scale_factor", scale_factor, len(lengths))))
-    pairs, cubic = zip(lengths, sizes_argument("size", size, len(lengths)), strict=True), mode.endswith("cubic")
-    if mode in NEAREST_MODES:
-        return [tables.nearest(*pair, centred=mode == "nearest-exact") for pair in pairs]
-    if antialias:
-        return [tables.antialiasing(*pair, cubic) for pair in pairs]
-    return [tables.interpolating(*pair, cubic, align_corners) for pair in pairs]
+    sizes = sizes_argument("size", size, len(lengths))
+    circular = map(_is_circular, each_axis("padding_mode", padding_mode, len(lengths)))
+    return [
+        _resizing_axis(*axis, mode, align_corners, antialias) for axis in zip(lengths, sizes, circular, strict=True)
+    ]
 
 
 def _plan_nearest(program: Program, x: View, out: View | None, layout: Any, *options: Any) -> list[View]:
     order, taps, shape = separable.fitted(x, layout, resizing, options)
     y = arrays.result_or_out(program, out, shape, x.dtype.newbyteorder("="))
-    lowering.copy_picked(program, order.view_in(x), taps, order.view_in(y))
+    lowering.copy_picked(program, order.view_in(x), cast(Sequence[Taps], taps), order.view_in(y))
     return [y]
 
 
@@ -65,18 +95,23 @@ def interpolate(
     mode: str = "linear",
     align_corners: bool = False,
     antialias: bool = False,
+    padding_mode: str | Sequence[str | None] | None = None,
+    dtype: Any = None,
     layout: str = "channels_first",
     out: Array | None = None,
 ) -> Array:
     """Resize to `size`, or to `floor(L * scale_factor)`. Coordinates come from the two sizes alone.
 
-    `mode` is "nearest", "nearest-exact", "linear" or "cubic"; the nearest modes keep the type of `x`.
+    `mode` is "nearest", "nearest-exact", "linear", "cubic" or "conservative", which weighs each input by its overlap
+    with the output. The nearest modes keep the type of `x`. An integer `dtype` rounds and saturates the result.
     `align_corners` maps the first and last elements onto each other. `antialias` widens the filter when shrinking.
+    Along an axis whose `padding_mode` is "circular", the filter wraps around.
     """
-    options = (layout, size, scale_factor, mode, align_corners, antialias)
-    if isinstance(mode, str) and mode in NEAREST_MODES:
+    options = (layout, size, scale_factor, mode, align_corners, antialias, padding_mode)
+    is_nearest = isinstance(mode, str) and mode in NEAREST_MODES
+    if is_nearest and (dtype is None or rounding.is_kept(arrays.intake_anywhere("x", x).dtype, dtype)):
         return call(_plan_nearest, {"x": x, "out": out}, options)[0]
-    return separable.forward(x, out, resizing, *options)
+    return separable.forward(x, out, resizing, *options, dtype=dtype)
 
 
 def interpolate_backward(
@@ -88,7 +123,10 @@ def interpolate_backward(
     mode: str = "linear",
     align_corners: bool = False,
     antialias: bool = False,
+    padding_mode: str | Sequence[str | None] | None = None,
+    dtype: Any = None,
     layout: str = "channels_first",
 ) -> Array:
     """The gradient of `interpolate`. `x` may be a shape tuple."""
-    return separable.backward(dy, x, resizing, layout, size, scale_factor, mode, align_corners, antialias)
+    options = (layout, size, scale_factor, mode, align_corners, antialias, padding_mode)
+    return separable.backward(dy, x, resizing, *options, dtype=dtype)

@@ -6,15 +6,18 @@ Such an operator is a `build(lengths, *options)` that checks its options and ret
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from nbconv.core.program import Array, Program
 from nbconv.core.shapes import Shape
-from nbconv.core.tables import Taps
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
 from nbconv.dispatch.options import Layout, layout_named
+from nbconv.ops import rounding, tiles
+from nbconv.ops.borders import Map
 
-Build = Callable[..., list[Taps]]
+Build = Callable[..., Sequence[Map]]
 
 
 def spatial_lengths(name: str, shape: tuple[Any, ...], layout: Layout) -> tuple[Any, ...]:
@@ -24,7 +27,7 @@ def spatial_lengths(name: str, shape: tuple[Any, ...], layout: Layout) -> tuple[
     return layout.shape_in(shape)[2:]
 
 
-def fitted(x: View, layout: Any, build: Build, options: Sequence[Any]) -> tuple[Layout, list[Taps], Shape]:
+def fitted(x: View, layout: Any, build: Build, options: Sequence[Any]) -> tuple[Layout, Sequence[Map], Shape]:
     """The layout, the maps, and the result's shape in that layout."""
     order = layout_named(layout)
     taps = build(spatial_lengths("x", x.shape, order), *options)
@@ -34,15 +37,30 @@ def fitted(x: View, layout: Any, build: Build, options: Sequence[Any]) -> tuple[
 def _plan_forward(program: Program, x: View, out: View | None, build: Build, layout: Any, *options: Any) -> list[View]:
     order, taps, shape = fitted(x, layout, build, options)
     y = arrays.result_or_out(program, out, shape, arrays.result_type(x))
-    program.resample(order.view_in(x), taps, order.view_in(y))
+    tiles.resample(program, order.view_in(x), taps, order.view_in(y))
     return [y]
 
 
-def _plan_backward(program: Program, x: View, dy: View, build: Build, layout: Any, *options: Any) -> list[View]:
+def _plan_typed(
+    program: Program, _: View, x: View | None, out: View | None, dtype: str, build: Build, layout: Any, *options: Any
+) -> list[View]:
+    x = arrays.required("x", x)
     order, taps, shape = fitted(x, layout, build, options)
+    y = arrays.result_or_out(program, out, shape, rounding.result_type(x.dtype, dtype))
+    tiles.resample(program, order.view_in(x), taps, order.view_in(y))
+    return [y]
+
+
+def _plan_backward(
+    program: Program, x: View, dy: View, dtype: str | None, build: Build, layout: Any, *options: Any
+) -> list[View]:
+    order, taps, shape = fitted(x, layout, build, options)
+    if dtype and np.dtype(dtype).kind not in "fc":
+        raise TypeError(f"a result of dtype {dtype} is rounded, and has no gradient; use a floating dtype")
+    rounding.result_type(x.dtype, dtype)
     dy, dx = arrays.check_gradient("dy", dy, shape, arrays.result_type(x)), arrays.gradient_for(program, x)
     for source, target in matching_parts(program, order.view_in(dy), order.view_in(dx)):
-        program.resample(source, [axis.transposed for axis in taps], target)
+        tiles.transpose(program, source, taps, target)
     return [dx]
 
 
@@ -53,9 +71,16 @@ def matching_parts(program: Program, source: View, target: View) -> list[tuple[V
     return [(source.part(imaginary), target.part(imaginary)) for imaginary in (False, True)[: 1 + source.is_complex]]
 
 
-def forward(x: Array, out: Array | None, build: Build, layout: Any, *options: Any) -> Array:
-    return call(_plan_forward, {"x": x, "out": out}, (build, layout, *options))[0]
+def forward(x: Array, out: Array | None, build: Build, layout: Any, *options: Any, dtype: Any = None) -> Array:
+    if dtype is None:
+        return call(_plan_forward, {"x": x, "out": out}, (build, layout, *options))[0]
+    wanted = rounding.dtype_named(dtype)
+    # A call computes in the precision of its first array.
+    precision = np.empty(0, rounding.working_type(arrays.intake_anywhere("x", x).dtype, wanted)).view(arrays.StandIn)
+    return call(_plan_typed, {"precision": precision, "x": x, "out": out}, (wanted.name, build, layout, *options))[0]
 
 
-def backward(dy: Array, x: Array, build: Build, layout: Any, *options: Any) -> Array:
-    return call(_plan_backward, {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy}, (build, layout, *options))[0]
+def backward(dy: Array, x: Array, build: Build, layout: Any, *options: Any, dtype: Any = None) -> Array:
+    operands = {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy}
+    wanted = None if dtype is None else rounding.dtype_named(dtype).name
+    return call(_plan_backward, operands, (wanted, build, layout, *options))[0]

@@ -77,7 +77,7 @@ class Line(NamedTuple):
             is_counted=windows.counted is not None,
             low=low,
             high=high,
-            divisor=windows.divisor,
+            divisor=int(windows.divisor),
         )
 
 
@@ -237,7 +237,7 @@ def _reach(windows: core.Windows, shares: int) -> int:
     """Bounds every number that the kernel meets along an axis."""
     (step, start, stop, scale), (low, high) = windows.ranges, windows.counted or (0, 0)
     numerators = windows.window_count * step + windows.length * scale + 2 * (abs(start) + abs(stop) + step + scale)
-    return numerators + abs(low) + abs(high) + abs(windows.divisor) + windows.dilation * shares
+    return numerators + abs(low) + abs(high) + abs(int(windows.divisor)) + windows.dilation * shares
 
 
 def described(taps: Sequence[Taps], mode: str) -> list[core.Windows] | None:
@@ -246,7 +246,7 @@ def described(taps: Sequence[Taps], mode: str) -> list[core.Windows] | None:
     directions = {windows.is_transposed for windows in found}
     if not len(taps) == len(found) <= 3 or len(directions) > 1 or (True in directions and mode != SUM):
         return None
-    if any(_reach(windows, _MOST_SHARES) > _LARGEST_POSITION for windows in found):
+    if any(_reach(windows, _MOST_SHARES) > _LARGEST_POSITION or windows.divisor % 1 for windows in found):
         return None
     return [*[_POINT._replace(is_transposed=found[0].is_transposed)] * (3 - len(found)), *found]
 

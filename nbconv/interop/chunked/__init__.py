@@ -7,6 +7,8 @@ One mechanism serves them all. Along each axis, `axes` says which input position
 import pkgutil
 from typing import Any
 
+import dask.array as da
+
 from nbconv.dispatch.routes import OPERANDS, Operator
 from nbconv.interop.chunked.operands import beside, refuse_dask
 
@@ -15,6 +17,10 @@ def run(operator: Operator, arguments: dict[str, Any]) -> Any:
     """The lazy result of an operator or a prepared layer."""
     if operator.chunked is None:
         raise TypeError(f"{operator.function.__name__} does not take Dask arrays; compute them first")
+    if da.array_expr_enabled():
+        raise NotImplementedError(
+            "nbconv does not work under Dask's array.query-planning; turn that setting off before importing dask.array"
+        )
     if layer := arguments.pop("self", None):
         arguments = beside(next(iter(arguments.values())), layer._arguments) | arguments
     if arguments.pop("out", None) is not None:

@@ -4,6 +4,7 @@ Windows are cut by arithmetic alone, so the work grows with the number of blocks
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from fractions import Fraction
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,6 +15,11 @@ from nbconv.core.shapes import ZEROS, Axis, Shape, ceil_div
 from nbconv.core.tables import Taps
 from nbconv.core.windows import Windows
 from nbconv.interop.chunked.gather import Run, Runs, edges_of
+from nbconv.ops.borders import Border
+from nbconv.ops.pooling.average import Pool
+
+# A change of length that is within this share of a whole factor is put down to the borders.
+_NEARLY = Fraction(1, 8)
 
 
 class Block(NamedTuple):
@@ -39,6 +45,17 @@ def scaled(chunks: Shape, size: int, times: int = 1, over: int = 1) -> Shape:
     longest = max(stop - start for start, stop in pairwise(edges))
     edges = [*(edge for edge in edges[:-2] if edge < size), *range(edges[-2], size, longest), size]
     return tuple(stop - start for start, stop in pairwise(edges))
+
+
+def resized(chunks: Shape, size: int) -> Shape:
+    """Chunks for an axis whose length becomes `size`. Nothing else has a say, so all ways to that size line up."""
+    longest, ratio = max(chunks), Fraction(size, sum(chunks))
+    if longest == sum(chunks):
+        return (size,)
+    factor = Fraction(round(ratio)) if ratio >= 1 else Fraction(1, round(1 / ratio))
+    if abs(ratio / factor - 1) > _NEARLY or longest % factor.denominator:
+        factor = Fraction(max(round(longest * ratio), 1), longest)
+    return scaled(chunks, size, factor.numerator, factor.denominator)
 
 
 def ranges(chunks: Shape) -> list[range]:
@@ -97,6 +114,16 @@ def _padded(span: range, axis: Axis) -> Runs:
     return (*_border(before, axis), *_runs([_clip(span, 0, axis.input_size)]), *_border(after, axis))
 
 
+def unpadded(border: Border, blocks: Iterable[Block]) -> list[Block]:
+    """Blocks that read a padded axis, made to read the elements that its places hold."""
+    axis = Axis(border.length, border.length, mode=border.mode)
+
+    def elements(places: Run) -> Runs:
+        return _padded(range(places.start - border.before, places.start - border.before + places.length), axis)
+
+    return [block._replace(reads=tuple(run for places in block.reads for run in elements(places))) for block in blocks]
+
+
 def sliding(axis: Axis, block: range) -> Block:
     """Outputs of a convolution. The padding is read with the input, so the rule is an `Axis` that has none."""
     spans, local = _under_windows(axis, block)
@@ -119,8 +146,13 @@ def spreading(axis: Axis, block: range) -> Block:
     return Block(len(block), _runs(spans), local)
 
 
-def pooling(axis: Axis, counted: tuple[int, int], block: range) -> Block:
-    """Outputs of `tables.window_means(axis, counted)`."""
+def _taps_of(pool: Pool) -> Taps:
+    return pool.taps
+
+
+def pooling(pool: Pool, block: range) -> Block:
+    """Outputs of `pool.taps`."""
+    axis, counted = pool.axis, pool.counted
     spans, local = _under_windows(axis, block)
 
     def count(low: int, high: int) -> int:
@@ -129,7 +161,7 @@ def pooling(axis: Axis, counted: tuple[int, int], block: range) -> Block:
     local = local._replace(input_size=count(0, axis.input_size), before=count(-axis.before, 0))
     counted_here = count(-counted[0], 0), count(axis.input_size, axis.input_size + counted[1])
     inside = _runs(_clip(span, 0, axis.input_size) for span in spans)
-    return Block(len(block), inside, Recipe(tables.window_means, (local, counted_here)))
+    return Block(len(block), inside, Recipe(_taps_of, (Pool(local, counted_here, pool.divisor),)))
 
 
 def _unpack(length: int, starts: bytes, sources: bytes, weights: bytes, divisors: bytes = b"") -> Taps:

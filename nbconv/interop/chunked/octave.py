@@ -13,7 +13,7 @@ from nbconv.interop.chunked import axes
 from nbconv.interop.chunked.convolver import LazyConvolver, bias_gradient
 from nbconv.interop.chunked.grid import Builder
 from nbconv.interop.chunked.operands import lazy, lazy_or_stand_in, optional, view, views
-from nbconv.interop.chunked.resampling import Pool, resampled
+from nbconv.interop.chunked.resampling import resampled
 from nbconv.ops.octave.graph import OctaveGraph
 from nbconv.ops.octave.layer import (
     OCTAVE_OPTIONS,
@@ -25,6 +25,7 @@ from nbconv.ops.octave.layer import (
     named_weights,
 )
 from nbconv.ops.octave.plan import BANDS, HIGH, INPUTS, LOW, OUTPUTS, Path, fit
+from nbconv.ops.pooling.average import Pool
 from nbconv.ops.prepared import checked_activation
 
 

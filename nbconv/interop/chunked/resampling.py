@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nbconv.core import lowering, tables
+from nbconv.core import lowering
 from nbconv.core.program import Array, Program
 from nbconv.core.shapes import Axis, Shape
 from nbconv.core.tables import Taps
@@ -17,8 +17,10 @@ from nbconv.interop.chunked import axes
 from nbconv.interop.chunked.axes import Block
 from nbconv.interop.chunked.grid import Builder, Grid, Job
 from nbconv.interop.chunked.operands import lazy, view
+from nbconv.ops import rounding
+from nbconv.ops.borders import Bordered, inner_of
 from nbconv.ops.interpolate import NEAREST_MODES, resizing
-from nbconv.ops.pooling.average import adaptive_windows, pool_axis, pool_window, unpooling
+from nbconv.ops.pooling.average import Pool, adaptive_windows, pools, unpooling
 from nbconv.ops.separable import spatial_lengths
 
 _INDEX = np.dtype(np.int64)
@@ -26,14 +28,7 @@ _INDEX = np.dtype(np.int64)
 _MOST_CHUNKS_PER_WINDOW = 2
 
 
-class Pool(NamedTuple):
-    """Stands for `tables.window_means(axis, counted)`, so that a task holds a few numbers in place of a table."""
-
-    axis: Axis
-    counted: tuple[int, int] = (0, 0)
-
-
-Map = Taps | Pool
+Map = Taps | Bordered | Pool
 
 
 def unchanged(length: int) -> Pool:
@@ -45,7 +40,8 @@ def _tables(job: Job) -> list[Taps]:
 
 
 def _blend(program: Program, job: Job, y: View, x: View) -> None:
-    program.resample(job.layout.view_in(x), _tables(job), job.layout.view_in(y))
+    with rounding.rounded_into(program, job.layout.view_in(y)) as sums:
+        program.resample(job.layout.view_in(x), _tables(job), sums)
 
 
 def _maximum(program: Program, job: Job, y: View, x: View) -> None:
@@ -67,15 +63,33 @@ def _renumbered(lengths: Shape, indices: np.ndarray, blocks: Sequence[Block]) ->
 
 
 def _result_chunks(along: Map, chunks: Shape) -> Shape:
-    if isinstance(along, Pool):
-        return axes.scaled(chunks, along.axis.output_size, over=along.axis.stride)
-    return axes.scaled(chunks, along.output_size, along.output_size, along.input_size)
+    return axes.resized(chunks, along.axis.output_size if isinstance(along, Pool) else along.output_size)
+
+
+def _taps(along: Map) -> Taps:
+    """From the padded axis, if there is a border."""
+    return along.taps if isinstance(along, Pool) else inner_of(along)
+
+
+def _padded_chunks(along: Map, chunks: Shape) -> Shape:
+    border = None if isinstance(along, Taps) else along.border
+    return (border.before, *chunks, border.after) if border else chunks
+
+
+def _unpadded(along: Map, blocks: list[Block]) -> list[Block]:
+    border = None if isinstance(along, Taps) else along.border
+    return axes.unpadded(border, blocks) if border else blocks
 
 
 def _blocks(along: Map, inputs: Shape, outputs: Shape) -> list[Block]:
     if isinstance(along, Pool):
-        return [axes.pooling(*along, block) for block in axes.ranges(outputs)]
-    return axes.tabled(along, inputs, outputs)
+        return _unpadded(along, [axes.pooling(along, block) for block in axes.ranges(outputs)])
+    return _unpadded(along, axes.tabled(_taps(along), _padded_chunks(along, inputs), outputs))
+
+
+def _in_two_stages(along: Map, inputs: Shape) -> tuple[list[Block], Map]:
+    blocks, joining = axes.in_two_stages(_taps(along), _padded_chunks(along, inputs))
+    return _unpadded(along, blocks), joining
 
 
 def _grid(builder: Builder, x: Array, spatial: Iterable[list[Block]]) -> Grid:
@@ -85,7 +99,8 @@ def _grid(builder: Builder, x: Array, spatial: Iterable[list[Block]]) -> Grid:
 def _longest(along: Map) -> int:
     if isinstance(along, Pool):
         return min(along.axis.kernel, along.axis.input_size)
-    return along.windows.longest if along.windows else along.most
+    taps = _taps(along)
+    return taps.windows.longest if taps.windows else taps.most
 
 
 def resampled(
@@ -110,9 +125,7 @@ def resampled(
     if not any(wide):
         return applied(x, map(_blocks, maps, inputs, chunks), dtype)
     stages = [
-        axes.in_two_stages(tables.window_means(*along) if isinstance(along, Pool) else along, sources)
-        if is_wide
-        else (_blocks(along, sources, outputs), unchanged(sum(outputs)))
+        _in_two_stages(along, sources) if is_wide else (_blocks(along, sources, outputs), unchanged(sum(outputs)))
         for along, is_wide, sources, outputs in zip(maps, wide, inputs, chunks, strict=True)
     ]
     within, joining = zip(*stages, strict=True)
@@ -127,49 +140,43 @@ def _intake(x: Any, layout: Any) -> tuple[Builder, Array, Shape]:
     return Builder(order, arrays.real_type(x.dtype)), x, spatial_lengths("x", view(x).shape, order)
 
 
-def _averaged(builder: Builder, x: Array, maps: Sequence[Map]) -> Array:
-    return resampled(builder, x, maps, arrays.floating(x.dtype))
+def _averaged(builder: Builder, x: Array, maps: Sequence[Map], dtype: Any = None) -> Array:
+    dtype = rounding.result_type(x.dtype, dtype)
+    return resampled(builder._replace(real=rounding.working_type(x.dtype, dtype)), x, maps, dtype)
 
 
 def _selected(builder: Builder, x: Array, maps: Sequence[Map]) -> Array:
     return resampled(builder, x, maps, x.dtype.newbyteorder("="), take_max=True)
 
 
-def _pools(lengths: Shape, ceil_mode: Any, count_include_pad: Any = False, **options: Any) -> list[Pool]:
-    window = pool_window(len(lengths), **options)
-    ceil_mode, include = flag("ceil_mode", ceil_mode), flag("count_include_pad", count_include_pad)
-    return [
-        Pool(pool_axis(window, number, length, ceil_mode), window.pads(number, length) if include else (0, 0))
-        for number, length in enumerate(lengths)
-    ]
+def _maxima(builder: Builder, x: Array, maps: Sequence[Map], return_indices: Any) -> Array:
+    arrays.require_real("x", view(x))
+    if not flag("return_indices", return_indices):
+        return _selected(builder, x, maps)
+    inputs = builder.chunks(x)[2:]
+    grid = _grid(builder, x, map(_blocks, maps, inputs, map(_result_chunks, maps, inputs)))
+    job, finish = builder.job(_argmax, _INDEX), partial(_renumbered, tuple(map(sum, inputs)))
+    return _selected(builder, x, maps), builder.mapped("argmax", job, grid, builder.reading(x, grid), finish=finish)
 
 
-def avg_pool(x: Any, layout: Any, **options: Any) -> Array:
+def avg_pool(x: Any, layout: Any, dtype: Any = None, **options: Any) -> Array:
     builder, x, lengths = _intake(x, layout)
-    return _averaged(builder, x, _pools(lengths, **options))
+    return _averaged(builder, x, pools(lengths, **options), dtype)
 
 
 def max_pool(x: Any, layout: Any, return_indices: Any, **options: Any) -> Array:
     builder, x, lengths = _intake(x, layout)
-    arrays.require_real("x", view(x))
-    pools = _pools(lengths, **options)
-    if not flag("return_indices", return_indices):
-        return _selected(builder, x, pools)
-    inputs = builder.chunks(x)[2:]
-    grid = _grid(builder, x, map(_blocks, pools, inputs, map(_result_chunks, pools, inputs)))
-    job, finish = builder.job(_argmax, _INDEX), partial(_renumbered, lengths)
-    return _selected(builder, x, pools), builder.mapped("argmax", job, grid, builder.reading(x, grid), finish=finish)
+    return _maxima(builder, x, pools(lengths, **options), return_indices)
 
 
-def adaptive_avg_pool(x: Any, output_size: Any, layout: Any) -> Array:
+def adaptive_avg_pool(x: Any, output_size: Any, layout: Any, dtype: Any = None) -> Array:
     builder, x, lengths = _intake(x, layout)
-    return _averaged(builder, x, adaptive_windows(lengths, output_size))
+    return _averaged(builder, x, adaptive_windows(lengths, output_size), dtype)
 
 
-def adaptive_max_pool(x: Any, output_size: Any, layout: Any) -> Array:
+def adaptive_max_pool(x: Any, output_size: Any, layout: Any, return_indices: Any = False) -> Array:
     builder, x, lengths = _intake(x, layout)
-    arrays.require_real("x", view(x))
-    return _selected(builder, x, adaptive_windows(lengths, output_size))
+    return _maxima(builder, x, adaptive_windows(lengths, output_size), return_indices)
 
 
 def unpool(x: Any, layout: Any, **options: Any) -> Array:
@@ -177,7 +184,9 @@ def unpool(x: Any, layout: Any, **options: Any) -> Array:
     return _averaged(builder, x, unpooling(lengths, **options))
 
 
-def interpolate(x: Any, layout: Any, **options: Any) -> Array:
+def interpolate(x: Any, layout: Any, dtype: Any = None, **options: Any) -> Array:
     builder, x, lengths = _intake(x, layout)
     maps = resizing(lengths, **options)
-    return (_selected if options["mode"] in NEAREST_MODES else _averaged)(builder, x, maps)
+    if options["mode"] in NEAREST_MODES and (dtype is None or rounding.is_kept(x.dtype, dtype)):
+        return _selected(builder, x, maps)
+    return _averaged(builder, x, maps, dtype)

@@ -74,6 +74,8 @@ def enter(function: str, operands: Arrays, options: dict[str, Any], channels_inn
         return apply(call, operands)
     # Kernels have no bfloat16. Autograd sees these casts, so gradients too are rounded once.
     results = apply(call, {name: t.float() if t.dtype is torch.bfloat16 else t for name, t in operands.items()})
+    if options.get("dtype") is not None and "dy" not in operands:
+        return results
     return {
         name: y.bfloat16() if y.dtype is torch.float32 and _follows_bfloat16(name, operands) else y
         for name, y in results.items()

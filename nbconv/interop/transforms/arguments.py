@@ -13,7 +13,7 @@ from nbconv.dispatch.routes import DIFFERENTIABLE, OPERANDS, Operator
 from nbconv.interop.transforms.call import DATA, FORWARD, GRADIENT, RESULT_GRADIENTS, Arrays, Call, Zeros
 from nbconv.interop.transforms.derivatives import forward_results, values_read
 from nbconv.interop.transforms.evaluation import octave_weights
-from nbconv.interop.transforms.options import frozen
+from nbconv.interop.transforms.options import frozen_option
 from nbconv.ops.conv.plain import ConvGrads
 from nbconv.ops.gemm import GemmGrads
 from nbconv.ops.octave.layer import OctaveGrads, checked_pair, named_weights
@@ -86,7 +86,9 @@ def _stand_in_type(name: str, operands: Arrays) -> Any:
 def as_call(function: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool) -> tuple[Call, Arrays]:
     """The call, and `Zeros` for each operand that was given as a shape."""
     results = result_names(function, operands, options)
-    constants = tuple([(key, frozen(value)) for key, value in options.items() if key not in OPERANDS and key != "wrt"])
+    constants = tuple(
+        [(key, frozen_option(key, value)) for key, value in options.items() if key not in OPERANDS and key != "wrt"]
+    )
     if function in DIFFERENTIABLE:
         return Call(function, FORWARD, constants, results, channels_innermost), {}
     forward = Call(function.removesuffix(_BACKWARD), FORWARD, constants, ())

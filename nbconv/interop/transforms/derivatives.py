@@ -21,6 +21,7 @@ from nbconv.interop.transforms.call import (
     Zeros,
 )
 from nbconv.interop.transforms.evaluation import parameters_of
+from nbconv.ops.rounding import dtype_named
 
 
 def forward_results(operands: Collection[str]) -> tuple[str, ...]:
@@ -32,6 +33,11 @@ def forward_results(operands: Collection[str]) -> tuple[str, ...]:
 
 def _is_linear(call: Call) -> bool:
     return DIFFERENTIABLE[call.operator].tangent is None
+
+
+def _is_rounded(call: Call) -> bool:
+    dtype = dict(call.options).get("dtype")
+    return dtype is not None and dtype_named(dtype).kind not in "fc"
 
 
 def _check_is_differentiable(call: Call) -> None:
@@ -75,7 +81,7 @@ def _summed(terms: Iterable[Arrays]) -> Arrays:
 
 def _result_tangents(apply: Apply, call: Call, operands: Arrays, tangents: Arrays) -> Arrays:
     """Of the operator's own results, by the product rule."""
-    if not tangents:
+    if not tangents or _is_rounded(call):
         return {}
     if not _is_linear(call):
         return apply(call.of_kind(TANGENT, ("y",)), operands | {"tx": tangents["x"]})

@@ -3,16 +3,12 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from nbconv.core.program import Array, Move, Program
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
 from nbconv.dispatch.options import layout_named
-from nbconv.ops.pooling.average import adaptive_windows
-from nbconv.ops.pooling.maximum import max_pool
-from nbconv.ops.separable import fitted
+from nbconv.ops.pooling.maximum import adaptive_max_pool, max_pool
 
 # The options that say which axes an index runs over.
 _AXIS_OPTIONS = ("layout", "axes")
@@ -35,12 +31,7 @@ def max_pool_tangent(tx: Array, x: Array, indices: Array | None = None, **option
     return _take(tx, indices, **{name: options[name] for name in _AXIS_OPTIONS if name in options})
 
 
-def _plan_adaptive_indices(program: Program, x: View, layout: Any, output_size: Any) -> list[View]:
-    order, windows, shape = fitted(x, layout, adaptive_windows, [output_size])
-    indices = program.result(shape, np.dtype(np.int64))
-    program.argmax(order.view_in(x), windows, order.view_in(indices))
-    return [indices]
-
-
-def adaptive_max_pool_tangent(tx: Array, x: Array, output_size: Any, layout: str = "channels_first") -> Array:
-    return _take(tx, call(_plan_adaptive_indices, {"x": x}, (layout, output_size))[0], layout)
+def adaptive_max_pool_tangent(tx: Array, x: Array, indices: Array | None = None, **options: Any) -> Array:
+    if indices is None:
+        _, indices = adaptive_max_pool(x, **options, return_indices=True)
+    return _take(tx, indices, **{name: options[name] for name in _AXIS_OPTIONS if name in options})

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nbconv.dispatch.options import is_sequence
+from nbconv.ops.rounding import dtype_named
 
 Options: TypeAlias = tuple[tuple[str, Any], ...]
 
@@ -24,11 +25,14 @@ def frozen(value: Any) -> Any:
         return tuple([entry if type(entry) is int else frozen(entry) for entry in value])
     if isinstance(value, str):
         return str.__str__(value)
-    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
-        return np.dtype(value).str
     with suppress(TypeError):
         return operator.index(value)  # This also fixes a symbolic size at its present value.
     return float(value) if isinstance(value, numbers.Real) else value
+
+
+def frozen_option(name: str, value: Any) -> Any:
+    """Each library spells types in its own way, so a graph holds their names."""
+    return dtype_named(value).name if name == "dtype" and value is not None else frozen(value)
 
 
 def to_literal(name: str, value: Any) -> Any:

@@ -1,26 +1,52 @@
 """Average pooling and unpooling, and the windows that all pools share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from nbconv.core import tables
 from nbconv.core.program import Array
-from nbconv.core.shapes import Axis, Shape, has_empty_window
+from nbconv.core.shapes import ZEROS, Axis, Shape, has_empty_window
 from nbconv.core.tables import Taps
 from nbconv.dispatch import arrays
-from nbconv.dispatch.options import Padding, PerAxis, flag, layout_named, per_axis, sizes_argument
+from nbconv.dispatch.options import Padding, PerAxis, flag, layout_named, per_axis, real_number, sizes_argument
 from nbconv.ops import separable
+from nbconv.ops.borders import Border, Bordered, Map
 from nbconv.ops.windows import Window
 
+# Within these, a divisor and its reciprocal are ordinary numbers in float32.
+_LEAST_DIVISOR, _LARGEST_DIVISOR = 1e-30, 1e30
 
-def pool_window(rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Window:
+
+class Pool(NamedTuple):
+    """The windows along one axis, in a few numbers.
+
+    Each sum is divided by `divisor`; or with none, by its count, which takes in `counted` padding before and after.
+    With a `border`, the input of `axis` is the padded one.
+    """
+
+    axis: Axis
+    counted: tuple[int, int] = (0, 0)
+    divisor: float | None = None
+    border: Border | None = None
+
+    @property
+    def taps(self) -> Taps:
+        """From the input of `axis`."""
+        if self.divisor is None:
+            return tables.window_means(self.axis, self.counted)
+        return tables.window_sums(self.axis, self.divisor)
+
+
+def pool_window(
+    rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any, padding_mode: Any = "zeros"
+) -> Window:
     kernel = per_axis("kernel_size", kernel_size, rank)
-    return Window.parse(kernel, kernel if stride is None else stride, padding, dilation)
+    return Window.parse(kernel, kernel if stride is None else stride, padding, dilation, padding_mode)
 
 
 def pool_axis(window: Window, number: int, length: int, ceil_mode: bool) -> Axis:
     axis = window.axis("x", number, length, ceil_mode)
-    if has_empty_window(axis):
+    if axis.mode == ZEROS and has_empty_window(axis):
         raise ValueError(
             f"along spatial axis {number}, a window holds no element of x (length {length}, kernel {axis.kernel}, "
             f"dilation {axis.dilation}, padding {window.pads(number, length)}); use less padding"
@@ -28,21 +54,48 @@ def pool_axis(window: Window, number: int, length: int, ceil_mode: bool) -> Axis
     return axis
 
 
-def pool_windows(
+def _checked_divisor(divisor: Any) -> float | None:
+    if divisor is None:
+        return None
+    number = real_number("divisor", divisor)
+    if not _LEAST_DIVISOR <= abs(number) <= _LARGEST_DIVISOR:
+        raise ValueError(f"divisor must be from {_LEAST_DIVISOR} to {_LARGEST_DIVISOR} in size, got {divisor}")
+    return number
+
+
+def _pool(axis: Axis, pads: tuple[int, int], count_include_pad: bool, divisor: float | None) -> Pool:
+    if not axis.reads_border:
+        return Pool(axis._replace(mode=ZEROS), pads if count_include_pad else (0, 0), divisor)
+    # Copies are elements like any other, so they always count. The overhang of `ceil_mode` lies beyond them.
+    after = min(pads[1], max(axis.span - axis.before - axis.input_size, 0))
+    border = Border(axis.input_size, axis.before, after, axis.mode)
+    return Pool(axis.unpadded._replace(input_size=border.padded_length), divisor=divisor, border=border)
+
+
+def pools(
     lengths: Shape,
     kernel_size: Any,
     stride: Any,
     padding: Any,
     dilation: Any,
     ceil_mode: Any,
+    padding_mode: Any = "zeros",
     count_include_pad: Any = False,
-) -> list[Taps]:
-    window = pool_window(len(lengths), kernel_size, stride, padding, dilation)
+    divisor: Any = None,
+) -> list[Pool]:
+    window = pool_window(len(lengths), kernel_size, stride, padding, dilation, padding_mode)
     ceil_mode, include = flag("ceil_mode", ceil_mode), flag("count_include_pad", count_include_pad)
-    axes = [pool_axis(window, number, length, ceil_mode) for number, length in enumerate(lengths)]
+    # The first axis does all the dividing.
+    divisors = [_checked_divisor(divisor), *[None if divisor is None else 1] * (len(lengths) - 1)]
     return [
-        tables.window_means(axis, window.pads(i, axis.input_size) if include else (0, 0)) for i, axis in enumerate(axes)
+        _pool(pool_axis(window, number, length, ceil_mode), window.pads(number, length), include, divisors[number])
+        for number, length in enumerate(lengths)
     ]
+
+
+def pool_windows(lengths: Shape, *options: Any) -> list[Map]:
+    """The maps of `pools`."""
+    return [Bordered(pool.border, pool.taps) if pool.border else pool.taps for pool in pools(lengths, *options)]
 
 
 def adaptive_windows(lengths: Shape, output_size: Any) -> list[Taps]:
@@ -69,13 +122,17 @@ def pool_shape(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    padding_mode: str | Sequence[str] = "zeros",
+    divisor: float | None = None,
     layout: str = "channels_first",
 ) -> tuple[int | None, ...]:
     """The shape of `max_pool`'s or `avg_pool`'s result, or the error that it would raise. An unknown size is None."""
     order, shape = layout_named(layout), arrays.partial_shape("x_shape", x_shape)
     lengths = separable.spatial_lengths("x", shape, order)
-    window, ceil_mode = pool_window(len(lengths), kernel_size, stride, padding, dilation), flag("ceil_mode", ceil_mode)
+    window = pool_window(len(lengths), kernel_size, stride, padding, dilation, padding_mode)
+    ceil_mode = flag("ceil_mode", ceil_mode)
     flag("count_include_pad", count_include_pad)
+    _checked_divisor(divisor)
     sizes = (
         None if length is None else pool_axis(window, i, length, ceil_mode).output_size
         for i, length in enumerate(lengths)
@@ -92,17 +149,20 @@ def avg_pool(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    padding_mode: str | Sequence[str] = "zeros",
+    divisor: float | None = None,
+    dtype: Any = None,
     layout: str = "channels_first",
     out: Array | None = None,
 ) -> Array:
     """The mean of each window. `stride` defaults to the kernel.
 
-    `count_include_pad` counts padding in the divisor. `ceil_mode` adds a last window that hangs over
-    the end, if it starts inside the input; the overhang is never counted.
+    `count_include_pad` counts zero padding in the divisor; the copies of another `padding_mode` always count.
+    `ceil_mode` adds a last window that hangs over the end, if it starts inside the input; the overhang is never
+    counted. A `divisor` takes the place of every count. An integer `dtype` rounds and saturates the result.
     """
-    return separable.forward(
-        x, out, pool_windows, layout, kernel_size, stride, padding, dilation, ceil_mode, count_include_pad
-    )
+    options = (kernel_size, stride, padding, dilation, ceil_mode, padding_mode, count_include_pad, divisor)
+    return separable.forward(x, out, pool_windows, layout, *options, dtype=dtype)
 
 
 def avg_pool_backward(
@@ -115,24 +175,28 @@ def avg_pool_backward(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
+    padding_mode: str | Sequence[str] = "zeros",
+    divisor: float | None = None,
+    dtype: Any = None,
     layout: str = "channels_first",
 ) -> Array:
     """The gradient of `avg_pool`. `x` may be a shape tuple."""
-    return separable.backward(
-        dy, x, pool_windows, layout, kernel_size, stride, padding, dilation, ceil_mode, count_include_pad
-    )
+    options = (kernel_size, stride, padding, dilation, ceil_mode, padding_mode, count_include_pad, divisor)
+    return separable.backward(dy, x, pool_windows, layout, *options, dtype=dtype)
 
 
 def adaptive_avg_pool(
-    x: Array, output_size: PerAxis, *, layout: str = "channels_first", out: Array | None = None
+    x: Array, output_size: PerAxis, *, dtype: Any = None, layout: str = "channels_first", out: Array | None = None
 ) -> Array:
     """Means of windows that share out the input evenly. `output_size=1` is global pooling."""
-    return separable.forward(x, out, adaptive_windows, layout, output_size)
+    return separable.forward(x, out, adaptive_windows, layout, output_size, dtype=dtype)
 
 
-def adaptive_avg_pool_backward(dy: Array, x: Array, output_size: PerAxis, *, layout: str = "channels_first") -> Array:
+def adaptive_avg_pool_backward(
+    dy: Array, x: Array, output_size: PerAxis, *, dtype: Any = None, layout: str = "channels_first"
+) -> Array:
     """The gradient of `adaptive_avg_pool`. `x` may be a shape tuple."""
-    return separable.backward(dy, x, adaptive_windows, layout, output_size)
+    return separable.backward(dy, x, adaptive_windows, layout, output_size, dtype=dtype)
 
 
 def unpool(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nbconv.core.views import View
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
 from nbconv.dispatch.options import Layout, Padding, PerAxis, flag, layout_named, sizes_argument
+from nbconv.ops import borders, tiles
 from nbconv.ops.pooling.average import adaptive_windows, pool_windows
 from nbconv.ops.separable import Build, fitted, matching_parts, spatial_lengths
 
@@ -37,8 +38,8 @@ def _plan_forward(
     x, y = order.view_in(x), order.view_in(results[0])
     if flag("return_indices", return_indices):
         results.append(program.result(shape, _INDEX))
-        program.argmax(x, windows, order.view_in(results[1]))
-    lowering.maxima(program, x, windows, y)
+        borders.argmax(program, x, windows, order.view_in(results[1]))
+    tiles.resample(program, x, windows, y, take_max=True)
     return results
 
 
@@ -65,12 +66,15 @@ def _plan_backward(
     given = _checked_indices(program, indices, shape, x.shape[2:], order) if indices else None
     parts = lowering.plane_chunks(dy)
     if isinstance(program, _RoutesGradients) and dy.size:
-        if not given and program.maxima_gradient(x, windows, dy, dx):
+        is_plain = not (given or borders.any_bordered(windows))
+        if is_plain and program.maxima_gradient(x, cast(Sequence[Taps], windows), dy, dx):
             return [result]
         parts = [(slice(None), slice(None))] if given and dx.dtype == program.real else parts
     for part in parts:
         with program.scope():
-            found = given[part] if given else lowering.found_maxima(program, x[part], windows)
+            found = given[part] if given else program.temporary(dy[part].shape, False, x.has_channels_innermost, _INDEX)
+            if not given:
+                borders.argmax(program, x[part], windows, found)
             # A float16 gradient is summed in float32, and rounded once.
             sums = (
                 dx[part] if dx.dtype == program.real else program.temporary(dx[part].shape, False, order.channels_last)
@@ -120,6 +124,7 @@ def max_pool(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
+    padding_mode: str | Sequence[str] = "zeros",
     return_indices: bool = False,
     layout: str = "channels_first",
     out: Array | None = None,
@@ -127,9 +132,10 @@ def max_pool(
     """The largest element of each window, in the type of `x`. `stride` defaults to the kernel.
 
     With `return_indices`, returns `(y, indices)`: int64 positions, flat within one channel. The
-    first maximum wins a tie, and the first NaN is the maximum.
+    first maximum wins a tie, and the first NaN is the maximum. Zero padding is never chosen; the index
+    of a copy that another `padding_mode` made is that of its original.
     """
-    options = (return_indices, pool_windows, layout, kernel_size, stride, padding, dilation, ceil_mode)
+    options = (return_indices, pool_windows, layout, kernel_size, stride, padding, dilation, ceil_mode, padding_mode)
     results = call(_plan_forward, {"x": x, "out": out}, options)
     return tuple(results) if return_indices else results[0]
 
@@ -143,23 +149,37 @@ def max_pool_backward(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
+    padding_mode: str | Sequence[str] = "zeros",
     layout: str = "channels_first",
     indices: Array | None = None,
 ) -> Array:
     """The gradient of `max_pool`. Its `indices` spare the search, and then `x` may be a shape tuple."""
-    return _backward(dy, x, indices, pool_windows, layout, kernel_size, stride, padding, dilation, ceil_mode)
+    return _backward(
+        dy, x, indices, pool_windows, layout, kernel_size, stride, padding, dilation, ceil_mode, padding_mode
+    )
 
 
 def adaptive_max_pool(
-    x: Array, output_size: PerAxis, *, layout: str = "channels_first", out: Array | None = None
+    x: Array,
+    output_size: PerAxis,
+    *,
+    return_indices: bool = False,
+    layout: str = "channels_first",
+    out: Array | None = None,
 ) -> Array:
-    """Maxima of windows that share out the input evenly. `output_size=1` is global pooling."""
-    return call(_plan_forward, {"x": x, "out": out}, (False, adaptive_windows, layout, output_size))[0]
+    """Maxima of windows that share out the input evenly. `output_size=1` is global pooling.
+
+    With `return_indices`, returns `(y, indices)`, as `max_pool` does.
+    """
+    results = call(_plan_forward, {"x": x, "out": out}, (return_indices, adaptive_windows, layout, output_size))
+    return tuple(results) if return_indices else results[0]
 
 
-def adaptive_max_pool_backward(dy: Array, x: Array, output_size: PerAxis, *, layout: str = "channels_first") -> Array:
-    """The gradient of `adaptive_max_pool`."""
-    return _backward(dy, x, None, adaptive_windows, layout, output_size)
+def adaptive_max_pool_backward(
+    dy: Array, x: Array, output_size: PerAxis, *, layout: str = "channels_first", indices: Array | None = None
+) -> Array:
+    """The gradient of `adaptive_max_pool`. Its `indices` spare the search, and then `x` may be a shape tuple."""
+    return _backward(dy, x, indices, adaptive_windows, layout, output_size)
 
 
 def max_unpool(
