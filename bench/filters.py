@@ -1,4 +1,4 @@
-"""Races of the separable filters in `nbconv.ndimage`."""
+"""Races of the separable filters in `nbconv.ndimage`, and of `nan_policy="omit"`."""
 
 from functools import partial
 
@@ -60,3 +60,11 @@ def missing_values():
     ):
         plain = {"the plain call": _contender(getattr(nbconv.ndimage, name), clean, width)}
         yield _race(name, gappy, width, taps, plain, 1 / 2.5, comparable=False, nan_policy="omit")
+    kernel, options = np.hanning(7)[1:-1, None] * np.hanning(7)[1:-1], {"axes": (1, 2), "padding": "same"}
+    for name, argument, width, taps in (("conv", kernel, 5, 2 * kernel.size), ("avg_pool", 4, 4, 1)):
+        function = partial(getattr(nbconv, name), **options)
+        ours = {"spatial": _contender(function, gappy, argument, nan_policy="omit")}
+        plain = {"the plain call": _contender(function, clean, argument)}
+        label = f"{name} {'x'.join(map(str, VOLUME))} float32 {width}x{width} omit"
+        work = clean.size * taps, clean.nbytes * (2 if name == "conv" else 1)
+        yield Race(label, work, ours, plain, False, target=1 / 2.5)

@@ -29,7 +29,7 @@ def case(name, rank, rng):
 
     if name == "conv":
         options = {"stride": stride, "padding": "same", "padding_mode": ["circular", "zeros", "reflect"][:rank]}
-        return (w, np.array(0.5)), options, lambda x: reference.conv(x, w[None, None], [0.5], **options)
+        return (w, np.array(0.5)), options, lambda x: reference.conv(x, w[None, None], 0.5, **options)
     if name in ("conv_transpose", "unpool"):
         return (sizes if name == "unpool" else w,), {"stride": stride}, spread
     if name == "interpolate":
@@ -90,7 +90,7 @@ def test_indices_and_the_gradient_of_maxima(backend, rng):
 def test_with_missing_values(drawn):
     x, axes, rng = drawn
     x, w, padding = gappy(rng, x.shape, x.dtype), rng.random([3, 2, 1][: len(axes)]), [(1, 0)] * len(axes)
-    want = along(axes, lambda a: field_reference.conv(a, w[None, None], [2], padding), x)
+    want = along(axes, lambda a: field_reference.conv(a, w[None, None], 2, padding), x)
     assert_matches(nbconv.conv(x, w, 2, axes=axes, padding=padding, nan_policy="omit"), want, x.dtype)
 
 

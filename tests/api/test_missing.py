@@ -9,7 +9,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 import nbconv
-from tests import field_reference, reference
+from tests import border_reference, field_reference, reference
 from tests.backends import sampled
 from tests.field_reference import assert_matches, gappy
 from tests.helpers import in_layout
@@ -68,7 +68,8 @@ def test_pools(backend, field, take_max, ceil_mode, count_include_pad):
     x, layout, tile, rng = field
     rank = x.ndim - 2
     options = window(rng, rank) | {"kernel_size": rng.integers(2, 5, rank).tolist(), "ceil_mode": ceil_mode}
-    options |= {} if take_max else {"count_include_pad": count_include_pad}
+    options["padding_mode"] = rng.choice(MODES + ("zeros",) * 3, rank).tolist()
+    options |= {} if take_max else {"count_include_pad": count_include_pad, "divisor": rng.choice([None, 1, -2.5])}
     assume(fits(nbconv.pool_shape, x.shape, **options))
     with tiles_of(tile):
         got = in_layout(layout, backend.max_pool if take_max else backend.avg_pool, x, **options, **OMIT)
@@ -94,6 +95,36 @@ def test_interpolate(backend, field, options):
     with tiles_of(tile):
         got = in_layout(layout, backend.interpolate, x, sizes, **options, **OMIT)
     assert_matches(got, field_reference.renormalised(lambda a: reference.interpolate(a, sizes, **options), x), x.dtype)
+
+
+@sampled(fields(), st.sampled_from(["conservative", "linear", "antialias"]))
+def test_interpolate_by_area_or_over_a_seam(backend, field, kind):
+    x, layout, tile, rng = field
+    sizes = rng.choice([1, 2, 3, 9, 13], x.ndim - 2).tolist()
+    options = (
+        {"mode": kind} if kind == "conservative" else {"antialias": kind == "antialias", "padding_mode": "circular"}
+    )
+    matrices = [
+        border_reference.overlap_matrix(*pair)
+        if kind == "conservative"
+        else border_reference.filter_matrix(*pair, "linear", False, kind == "antialias", True).round(14)
+        for pair in zip(x.shape[2:], sizes, strict=True)
+    ]
+    with tiles_of(tile):
+        got = in_layout(layout, backend.interpolate, x, sizes, **options, **OMIT)
+    assert_matches(got, field_reference.renormalised(lambda a: reference.along(matrices, a), x), x.dtype)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "want"),
+    [("u1", [101, 255, 0, 0]), ("i8", [101, 300, -2, 0]), ("f8", [302 / 3, 300, -2.25, np.nan])],
+)
+def test_dtype_is_only_the_results(backend, dtype, want):
+    x = np.array([[100, 101, np.nan, 101], [np.nan, np.nan, 300, np.nan], [-2.25, *[np.nan] * 3], [np.nan] * 4], "f4")
+    for pool, size in ((backend.avg_pool, 4), (backend.adaptive_avg_pool, 1)):
+        np.testing.assert_array_equal(
+            pool(x, size, axes=1, dtype=dtype, **OMIT)[:, 0], np.array(want, dtype), strict=True
+        )
 
 
 @pytest.mark.parametrize(("mode", "boundary"), [("zeros", "fill"), ("circular", "wrap"), ("replicate", "extend")])
@@ -141,7 +172,7 @@ def test_masks(rng, wrap, kind, result):
         for take_max, pool in enumerate((nbconv.adaptive_avg_pool, nbconv.adaptive_max_pool)):
             want = field_reference.adaptive_pool(x.astype(float).filled(np.nan)[None], take_max, (4, 21))[0]
             assert_matches(pool(wrap(x), (4, 21), axes=(1, 2), **OMIT), want, result)
-    with pytest.raises(TypeError, match='masked.*nan_policy="omit"'):
+    with pytest.raises(TypeError, match=r'masked.*nan_policy="omit"'):
         nbconv.avg_pool(wrap(values), 2, axes=(1, 2))
 
 

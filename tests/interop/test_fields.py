@@ -46,6 +46,9 @@ OMITTING = [
     ("adaptive_avg_pool", (1, 5), {}),
     ("adaptive_max_pool", (3, 2), {}),
     ("interpolate", (17, 4), {"antialias": True}),
+    ("interpolate", (17, 4), {"antialias": True, "padding_mode": "circular"}),
+    ("interpolate", (5, 9), {"mode": "conservative", "dtype": "f8"}),
+    ("avg_pool", 3, {"padding": 2, "stride": 4, "ceil_mode": True, "padding_mode": ("zeros", "reflect"), "divisor": 2}),
 ]
 
 
@@ -58,7 +61,8 @@ def test_omitting_on_dask(rng, name, argument, options, is_masked):
     with not_computing():
         lazy = function(da.from_array(x, (2, 4, 1, 5), asarray=False), argument, axes=(1, 3), **options, **OMIT)
     assert lazy.chunks[::2] == ((2, 1), (1, 1))
-    assert_matches(lazy.compute(scheduler="sync"), function(x, argument, axes=(1, 3), **options, **OMIT), "f4")
+    want = function(x, argument, axes=(1, 3), **options, **OMIT)
+    assert_matches(lazy.compute(scheduler="sync"), want, options.get("dtype", "f4"))
 
 
 def test_omitting_with_channels_on_dask(rng):
@@ -73,7 +77,7 @@ def test_indices_gradients_and_empty_batches_on_dask(rng):
     for function in (
         lambda x: nbconv.max_pool(x, 2, axes=1, return_indices=True),
         lambda x: nbconv.conv_backward(dy, x, w, 1.0, axes=1),
-        lambda x: [nbconv.conv(x[:0], w, axes=1, **OMIT)],
+        lambda x: [nbconv.conv(x[:0], abs(w), axes=1, **OMIT)],
     ):
         for got, want in zip(function(lazy), function(x), strict=True):
             np.testing.assert_allclose(got.compute(scheduler="sync"), want, atol=1e-12, strict=True)

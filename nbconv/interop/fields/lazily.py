@@ -32,6 +32,8 @@ from nbconv.ops.missing.tiles import add_steps
 def run(operator: Operator, omits: bool, axes: Axes, arguments: dict[str, Any]) -> Any:
     refuse_dask("axes", axes)
     x, ordinary = arguments["x"], partial(run_routed, operator)
+    if da.array_expr_enabled():
+        return ordinary(arguments)  # It says why that cannot be done.
     if omits:
         if is_dask(arguments.get("w")):
             raise TypeError('with nan_policy="omit", w is checked now and so cannot be lazy; pass w.compute()')

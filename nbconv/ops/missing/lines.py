@@ -5,12 +5,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from nbconv.core.reaches import Reach
-from nbconv.core.shapes import CIRCULAR, Axis, ceil_div
+from nbconv.core.shapes import Axis, ceil_div
 from nbconv.core.tables import Pooling, Taps
 from nbconv.core.windows import Windows
+from nbconv.ops.borders import Bordered, Map
 
 _LONG_ROW = 256  # the innermost axis is cut as reluctantly as one with a halo this wide
 # How much more may be read once an axis is halved: for the cache's sake, and for memory's.
@@ -30,6 +29,14 @@ class Line(NamedTuple):
         return cls(Reach(axis.span, -axis.before, length, axis.mode, -counted[0], length + counted[1]), axis.unpadded)
 
     @classmethod
+    def of(cls, along: Map) -> "Line":
+        """For a map whose weights add up to one."""
+        if isinstance(along, Bordered):
+            (length, before, after, mode), size = along.border, along.border.padded_length
+            return cls(Reach(size, -before, length, mode, -before, length + after), along.inner)
+        return cls(Reach.whole(along.input_size), scaled_sums(along.windows) if along.windows else along)
+
+    @classmethod
     def unchanged(cls, length: int) -> "Line":
         return cls(Reach.whole(length), Axis(length, length))
 
@@ -47,7 +54,8 @@ class Line(NamedTuple):
         if isinstance(rule, Windows):
             inputs = rule.stretch(outputs)
             return Line(reach.part(inputs), rule.between(inputs, outputs))
-        return _shortest_arc(rule.section(outputs))
+        taps, inputs = rule.narrowed(outputs)
+        return Line(reach.part(inputs), taps)
 
     def share(self, inputs: slice) -> "Line":
         """The part that some inputs have in the outputs."""
@@ -68,17 +76,6 @@ class Line(NamedTuple):
 def scaled_sums(windows: Windows) -> Windows:
     """Any divisor cancels. A power of two rounds nothing, and keeps sums from overflowing."""
     return windows._replace(counted=None, divisor=1 << (windows.longest - 1).bit_length())
-
-
-def _shortest_arc(taps: Taps) -> Line:
-    """From only the stretch that the taps read. Across a seam, it runs over the end of the axis into its start."""
-    length, used = taps.input_size, np.unique(taps.sources)
-    gaps = np.diff(used, prepend=used[-1] - length)
-    first, size = int(used[gaps.argmax()]), length + 1 - int(gaps.max())
-    reach = Reach.whole(length).part(slice(first, first + size))
-    if first + size > length:
-        reach = reach._replace(mode=CIRCULAR, high=first + size)
-    return Line(reach, Taps(size, taps.starts, (taps.sources - first) % length, taps.weights, taps.divisors))
 
 
 def _reader(line: Line) -> Callable[[int], int]:

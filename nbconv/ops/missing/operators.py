@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nbconv.core.program import Array, Program
-from nbconv.core.reaches import Reach
 from nbconv.core.shapes import ZEROS, Shape
 from nbconv.core.tables import EXACT_TAPS
 from nbconv.core.views import DType, View
-from nbconv.core.windows import Windows
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
-from nbconv.dispatch.options import Layout, flag, layout_named, per_axis, sizes_argument
+from nbconv.dispatch.options import Layout, flag, layout_named, per_axis
+from nbconv.ops import rounding
 from nbconv.ops.conv.plain import checked_conv
 from nbconv.ops.interpolate import resizing
-from nbconv.ops.missing.lines import Line, scaled_sums
+from nbconv.ops.missing.lines import Line
 from nbconv.ops.missing.tiles import Omission, add_steps
+from nbconv.ops.pooling.average import adaptive_windows
 from nbconv.ops.separable import spatial_lengths
 from nbconv.ops.windows import CONV_OPTIONS, Window
 
@@ -87,11 +87,9 @@ def _resampling_lines(lengths: Shape, options: Options) -> tuple[Line, ...]:
         window = window_of(len(lengths), options)
         return _sliding(window, lengths, bool(options["ceil_mode"]), bool(options.get("count_include_pad")))
     if "output_size" in options:
-        sizes = sizes_argument("output_size", options["output_size"], len(lengths))
-        rules: list[Any] = [scaled_sums(Windows.adaptive(*pair)) for pair in zip(lengths, sizes, strict=True)]
-    else:
-        rules = resizing(lengths, **{name: value for name, value in options.items() if name not in ("layout", "dtype")})
-    return tuple(map(Line, map(Reach.whole, lengths), rules))
+        return tuple(map(Line.of, adaptive_windows(lengths, options["output_size"])))
+    own = {name: value for name, value in options.items() if name not in ("layout", "dtype")}
+    return tuple(map(Line.of, resizing(lengths, **own)))
 
 
 def _checked_conv(x: View, w: View | None, bias: View | None, is_faint: bool, options: Options) -> Checked:
@@ -109,15 +107,11 @@ def _checked_conv(x: View, w: View | None, bias: View | None, is_faint: bool, op
 def _checked_resampling(function: Function, x: View, options: Options) -> Checked:
     layout = layout_named(options["layout"])
     lengths = spatial_lengths("x", x.shape, layout)
-    dtype = on_no_samples(function, (1, *lengths), x.dtype, **options | {"layout": "channels_first"}).dtype
-    if options.get("dtype") is not None and dtype.kind not in "fc":
-        raise TypeError(f'nan_policy="omit" may give NaN, which {dtype} cannot hold; pass a floating dtype')
-    if dtype.kind == "c" and not x.is_complex:
-        raise TypeError(f'with nan_policy="omit", dtype must be real, as x is; got {dtype}')
-    dtype, lines, take_max = arrays.floating(dtype), _resampling_lines(lengths, options), "max" in function.__name__
-    real = np.promote_types(arrays.real_type(x.dtype), arrays.real_type(dtype))
-    is_mean = not take_max and "mode" not in options
-    if is_mean and math.prod(line.taps.windows.longest for line in lines if line.taps.windows) > EXACT_TAPS:
+    on_no_samples(function, (1, *lengths), x.dtype, **options | {"layout": "channels_first"})
+    lines, take_max = _resampling_lines(lengths, options), "max" in function.__name__
+    dtype = rounding.result_type(x.dtype, options.get("dtype"))
+    real = rounding.working_type(x.dtype, dtype)
+    if not take_max and math.prod(line.taps.windows.longest for line in lines if line.taps.windows) > EXACT_TAPS:
         real = _FLOAT64  # Only it holds the sum of a long window exactly.
     shape = layout.shape_out((*layout.shape_in(x.shape)[:2], *(line.size for line in lines)))
     divisor = None if options.get("divisor") is None else float(options["divisor"])
@@ -162,6 +156,6 @@ def omitting(
 ) -> Array:
     """As `function(x, ...)`, without what is NaN or under the mask."""
     if options.get("dtype") is not None:
-        options["dtype"] = np.dtype(options["dtype"]).str  # A plan is kept only for options that are plain values.
+        options["dtype"] = rounding.dtype_named(options["dtype"]).name  # A plan is kept only for plain options.
     operands = {"x": x, "mask": mask, "w": w, "bias": bias, "out": out}
     return call(_plan, operands, (function, is_faint, *options.items()))[0]

@@ -17,9 +17,10 @@ from nbconv.core.views import View
 from nbconv.dispatch.missing import missing_steps
 from nbconv.ops.conv.convolver import Convolver
 from nbconv.ops.missing.lines import Line, cuts, pieces, tile_extents
+from nbconv.ops.rounding import rounded_into
 from nbconv.ops.windows import ConvSpec
 
-_LARGEST_TILE_BYTES = 8 << 20  # There are four such: values, presence, and the sums of each.
+_LARGEST_TILE_BYTES = 6 << 20  # of each of values, presence, their sums, and what is to be rounded
 _MOST_TILES = 256  # beyond which they grow, as each takes time to plan
 _LONGEST_KEPT_TABLE = 1 << 18
 _MANY_CHANNELS = 16  # fewer make too short a row
@@ -108,10 +109,10 @@ class _Tiler(NamedTuple):
             self.program.resample(presence, list(map(tables.window_sums, axes)), counts)
         return 1, counts.broadcast(shape)
 
-    def make(self, lines: Sequence[Line], filters: slice, whole: View | None, bias: View | None, out: View) -> None:
+    def make(self, lines: Sequence[Line], filters: slice, whole: View | None, bias: View | None, y: View) -> None:
         """`whole` is the sum of each filter's weights."""
         program, factor = self.program, 1.0
-        with program.scope():
+        with program.scope(), rounded_into(program, y) as out:
             both, sums, weights = self._pair(out.shape)
             with program.scope():
                 if self.omission.spec:
