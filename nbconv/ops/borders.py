@@ -38,7 +38,7 @@ class Border(NamedTuple):
 
     def sources(self, places: np.ndarray) -> np.ndarray:
         """The element that each place holds."""
-        sources = places - self.before
+        sources: np.ndarray = places - self.before
         is_copy = (sources < 0) | (sources >= self.length)
         copies, numbers = np.unique(sources[is_copy], return_inverse=True)
         originals = [tables.border_source(position, self.length, self.mode) for position in copies.tolist()]

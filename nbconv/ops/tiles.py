@@ -157,7 +157,7 @@ class _Folding:
         return slice(width, max(self.border.length - width, width))
 
     def copies(self, elements: slice) -> np.ndarray:
-        return self._padding[(elements.start <= self._originals) & (self._originals < elements.stop)]
+        return np.extract((elements.start <= self._originals) & (self._originals < elements.stop), self._padding)
 
     def fold(self, elements: slice) -> tuple[Taps, list[tuple[slice, slice]]]:
         """The map to some elements from runs of places, laid end to end; and each run, with where it is laid."""

@@ -1,9 +1,5 @@
 """The options of `tests/api/test_borders.py` on Dask arrays, and under PyTorch and JAX."""
 
-import os
-import subprocess
-import sys
-
 import dask.array as da
 import jax
 import jax.numpy as jnp
@@ -18,6 +14,8 @@ from tests.api.test_borders import pools, resizings
 from tests.helpers import assert_close, normal
 from tests.interop.chunking import check, in_order
 from tests.strategies import layouts, seeds
+
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
 
 few = settings(max_examples=30)
 CALLS = [
@@ -81,11 +79,11 @@ def test_all_ways_to_a_shape_give_the_same_chunks(ceil_mode, chunks):
         assert nbconv.interpolate(y, 251).chunks == nbconv.unpool(y, 2, output_size=251).chunks == x.chunks
 
 
-def test_query_planning_is_refused():
-    script = "import dask.array, nbconv; nbconv.avg_pool(dask.array.ones((1, 1, 4)), 2)"
-    environment = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
-    run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=False)
-    assert "NotImplementedError: nbconv does not work under Dask's array.query-planning" in run.stderr
+def test_query_planning_is_refused(monkeypatch):
+    x = da.ones((1, 1, 4))
+    monkeypatch.setattr(da, "array_expr_enabled", lambda: True)  # Dask reads the setting once, when it is imported.
+    with pytest.raises(NotImplementedError, match="query-planning"):
+        nbconv.avg_pool(x, 2)
 
 
 @pytest.mark.parametrize(("name", "options"), CALLS)
