@@ -91,17 +91,13 @@ def cut_at(whole: slice, middle: slice) -> list[slice]:
     return [slice(start, stop) for start, stop in itertools.pairwise([*edges, whole.stop]) if start < stop]
 
 
-def any_bordered(maps: Sequence[Map]) -> bool:
-    return any(isinstance(along, Bordered) for along in maps)
-
-
 def inner_of(along: Map) -> Taps:
     return along.inner if isinstance(along, Bordered) else along
 
 
 def as_taps(maps: Sequence[Map], channels: int) -> list[Taps] | None:
     """The same maps as a program takes them, unless their tables would be long or wide."""
-    if any_bordered(maps):
+    if any(isinstance(along, Bordered) for along in maps):
         widths = [taps.windows.longest for taps in map(inner_of, maps) if taps.windows]
         if max(widths, default=0) > _MOST_TABLED_TAPS or math.prod(widths) > EXACT_TAPS:
             return None

@@ -1,4 +1,4 @@
-"""Applies maps that need a temporary, for a padded input or for sums yet to be rounded, a tile at a time.
+"""Applies maps that need a temporary, for a padded input, sums yet to be rounded or indices, a tile at a time.
 
 A *box* is a slice along each of the axes `(N, C, *spatial)` of the array that is written.
 """
@@ -12,15 +12,17 @@ from typing import cast
 import numpy as np
 
 from nbconv.core import lowering, tables
-from nbconv.core.program import Program
-from nbconv.core.tables import Rule, Taps
+from nbconv.core.program import Move, Program
+from nbconv.core.tables import Pooling, Rule, Taps
 from nbconv.core.views import View
+from nbconv.core.windows import Windows
 from nbconv.ops.borders import Border, Bordered, Map, as_taps, cut_at, inner_of, stretch
 from nbconv.ops.rounding import rounded_into
 
 Box = tuple[slice, ...]
 
 _TILE_BYTES = 8 << 20
+_INDEX_BYTES = 8
 # What may be left of a tile's temporaries when it is halved: first if that is cheap, and then if it is worth while.
 _SHARES_LEFT = (0.55, 0.75)
 _ALL = slice(None)
@@ -28,6 +30,20 @@ _ALL = slice(None)
 
 def _length(part: slice) -> int:
     return int(part.stop - part.start)
+
+
+def _within(part: slice, whole: slice) -> slice:
+    return slice(part.start - whole.start, part.stop - whole.start)
+
+
+def _index_room(program: Program) -> int:
+    """How many reals would fit in the place of one index."""
+    return _INDEX_BYTES // program.real.itemsize
+
+
+def has_large_planes(pooled: View) -> bool:
+    """Whether the indices of a single channel would fill more than a tile."""
+    return math.prod(pooled.shape[2:]) * _INDEX_BYTES > _TILE_BYTES
 
 
 def _halved(box: Box, axis: int) -> list[Box]:
@@ -86,7 +102,7 @@ def _copies(along: Map, places: slice, channels: int) -> Iterator[tuple[slice, T
     """What fills these places: stretches of the input, each with a map that picks from it, and where the picks go."""
     is_long = isinstance(along, Bordered) and along.is_long(channels)
     for part in cut_at(places, cast(Bordered, along).border.inside) if is_long else [places]:
-        target = slice(part.start - places.start, part.stop - places.start)
+        target = _within(part, places)
         if read := _own_elements(along, part):
             yield read, tables.identity(_length(part)), target
         else:
@@ -124,8 +140,11 @@ def _apply(program: Program, x: View, taps: Sequence[Taps], out: View, take_max:
 
 def resample(program: Program, x: View, maps: Sequence[Map], out: View, take_max: bool = False) -> None:
     """As `Program.resample`. Sums that go into integers are rounded, and saturate."""
-    rounds, channels = out.is_whole and not take_max, x.shape[1]
-    if not rounds and (taps := as_taps(maps, channels)) is not None:
+    # How many reals each output needs on its way. Maxima of 64-bit integers are fetched by their indices.
+    channels, passing = x.shape[1], int(out.is_whole and not take_max)
+    if take_max and len(x.exact_parts()) > 1 and has_large_planes(out):
+        passing = _index_room(program)
+    if not passing and (taps := as_taps(maps, channels)) is not None:
         _apply(program, x, taps, out, take_max)
         return
     inners = list(map(inner_of, maps))
@@ -133,7 +152,7 @@ def resample(program: Program, x: View, maps: Sequence[Map], out: View, take_max
     def needs(box: Box) -> int:
         places = list(map(stretch, inners, box[2:]))
         is_padded = None in map(_own_elements, maps, places)
-        return is_padded * math.prod(map(_length, (*box[:2], *places))) + rounds * math.prod(map(_length, box))
+        return is_padded * math.prod(map(_length, (*box[:2], *places))) + passing * math.prod(map(_length, box))
 
     middles = [along.middle() if isinstance(along, Bordered) and along.is_long(channels) else None for along in maps]
     for box in _tiles(program, out, middles, needs):
@@ -146,7 +165,6 @@ class _Folding:
     """Along one axis, the places whose gradients add up to those of the elements."""
 
     def __init__(self, along: Map) -> None:
-        self.spreading = inner_of(along).transposed
         self.border = along.border if isinstance(along, Bordered) else Border(along.input_size, 0, 0, 0)
         self._padding = np.r_[: self.border.before, self.border.inside.stop : self.border.padded_length]
         self._originals = self.border.sources(self._padding)
@@ -156,12 +174,15 @@ class _Folding:
         width = max(self.border.before, self.border.after) + 1
         return slice(width, max(self.border.length - width, width))
 
+    def places(self, elements: slice) -> slice:
+        return slice(elements.start + self.border.before, elements.stop + self.border.before)
+
     def copies(self, elements: slice) -> np.ndarray:
         return np.extract((elements.start <= self._originals) & (self._originals < elements.stop), self._padding)
 
     def fold(self, elements: slice) -> tuple[Taps, list[tuple[slice, slice]]]:
         """The map to some elements from runs of places, laid end to end; and each run, with where it is laid."""
-        own = slice(elements.start + self.border.before, elements.stop + self.border.before)
+        own = self.places(elements)
         if not len(copies := self.copies(elements)):
             return tables.identity(_length(own)), [(own, slice(0, _length(own)))]
         places = np.union1d(copies, np.arange(own.start, own.stop))
@@ -171,17 +192,23 @@ class _Folding:
         return Taps.from_entries(len(places), _length(own), owners, np.arange(len(places)), 1), runs
 
 
-def transpose(program: Program, dy: View, maps: Sequence[Map], dx: View) -> None:
-    """The transpose of `resample`, on real views."""
-    if (taps := as_taps(maps, dx.shape[1])) is not None:
-        program.resample(dy, [axis.transposed for axis in taps], dx)
-        return
+def _folded(
+    program: Program,
+    maps: Sequence[Map],
+    dx: View,
+    fill: Callable[[Box, View], None],
+    fill_needs: Callable[[Box], int] = lambda _: 0,
+) -> None:
+    """A gradient, from `fill(box, target)`, which writes that of a box of the padded input."""
     foldings = list(map(_Folding, maps))
-    spreadings = [folding.spreading for folding in foldings]
 
-    def needs(box: Box) -> int:
+    def padded_size(box: Box) -> int:
+        """Zero if no element has a copy."""
         copies = [0, 0, *map(len, map(_Folding.copies, foldings, box[2:]))]
         return any(copies) * math.prod(_length(part) + count for part, count in zip(box, copies, strict=True))
+
+    def needs(box: Box) -> int:
+        return padded_size(box) + fill_needs((*box[:2], *map(_Folding.places, foldings, box[2:])))
 
     is_long = [isinstance(along, Bordered) and along.is_long(dx.shape[1]) for along in maps]
     middles = [folding.middle() if cut else None for folding, cut in zip(foldings, is_long, strict=True)]
@@ -189,12 +216,60 @@ def transpose(program: Program, dy: View, maps: Sequence[Map], dx: View) -> None
         folds, runs = zip(*map(_Folding.fold, foldings, box[2:]), strict=True)
         with program.scope():
             padded = target = dx[box]
-            if needs(box):
+            if padded_size(box):
                 shape = (*target.shape[:2], *(fold.input_size for fold in folds))
                 padded = program.temporary(shape, channels_last=dx.has_channels_innermost)
             for crossing in itertools.product(*runs):
                 places, laid = zip(*crossing, strict=True)
-                source = dy[(*box[:2], *map(stretch, spreadings, places))]
-                program.resample(source, list(map(_excerpt, spreadings, places)), padded[(_ALL, _ALL, *laid)])
+                with program.scope():
+                    fill((*box[:2], *places), padded[(_ALL, _ALL, *laid)])
             if padded is not target:
                 program.resample(padded, folds, target)
+
+
+def transpose(program: Program, dy: View, maps: Sequence[Map], dx: View) -> None:
+    """The transpose of `resample`, on real views."""
+    if (taps := as_taps(maps, dx.shape[1])) is not None:
+        program.resample(dy, [axis.transposed for axis in taps], dx)
+        return
+    spreadings = [inner_of(along).transposed for along in maps]
+
+    def spread(box: Box, target: View) -> None:
+        source = dy[(*box[:2], *map(stretch, spreadings, box[2:]))]
+        program.resample(source, list(map(_excerpt, spreadings, box[2:])), target)
+
+    _folded(program, maps, dx, spread)
+
+
+def _around(windows: Windows, places: slice) -> tuple[slice, slice]:
+    """The windows that may hold these places; and a stretch that covers both them and the places."""
+    numbers = windows._replace(is_transposed=True).stretch(places)
+    read = windows.stretch(numbers)
+    return numbers, slice(min(read.start, places.start), max(read.stop, places.stop))
+
+
+def maxima_gradient(program: Program, x: View, maps: Sequence[Map], dy: View, dx: View) -> None:
+    """Give each window's gradient to its first maximum. A window that lies across tiles is searched for each."""
+    windows = [cast(Pooling, inner_of(along)).windows for along in maps]
+
+    def needs(box: Box) -> int:
+        numbers, reads = zip(*map(_around, windows, box[2:]), strict=True)
+        # The padded input and its gradient; and the indices.
+        plane = 2 * math.prod(map(_length, reads)) + _index_room(program) * math.prod(map(_length, numbers))
+        return math.prod(map(_length, box[:2])) * plane
+
+    def route(box: Box, target: View) -> None:
+        numbers, reads = zip(*map(_around, windows, box[2:]), strict=True)
+        source, shares = _padded(program, x[box[:2]], maps, reads, take_max=True), dy[(*box[:2], *numbers)]
+        found = lowering.found_maxima(
+            program, source, list(map(Pooling, map(Windows.between, windows, reads, numbers)))
+        )
+        if source.shape == target.shape and target.dtype == program.real:
+            program.move_indexed(Move.ADD, shares, found, target)
+            return
+        sums = program.temporary(source.shape, channels_last=target.has_channels_innermost)
+        program.move_indexed(Move.ADD, shares, found, sums)
+        own = map(_within, box[2:], reads)
+        program.resample(sums[(_ALL, _ALL, *own)], list(map(tables.identity, target.shape[2:])), target)
+
+    _folded(program, maps, dx, route, needs)

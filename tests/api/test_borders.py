@@ -2,6 +2,7 @@
 
 import tracemalloc
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 import nbconv
+from nbconv.cpu.runtime import steps
+from nbconv.cpu.runtime.tasks import Scratch
 from nbconv.dispatch import calls
 from nbconv.ops import borders, tiles
 from tests import border_reference as plain
@@ -201,16 +204,40 @@ def test_nearest_with_a_type():
     assert nbconv.interpolate(x, 4, dtype=out.dtype, out=out, **options).tolist() == [65535, 65535, 0, 0]
 
 
-@pytest.mark.parametrize("options", [{"dtype": np.uint8}, {"padding_mode": "circular"}])
-def test_no_whole_temporary(options):
-    x = np.broadcast_to(np.float32(3), (4200, 4300))
-    nbconv.avg_pool(x[:9, :9], 3, layout="spatial")
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i8"])
+def test_maxima_of_a_large_plane_have_the_same_bits_in_tiles(backend, rng, layout, dtype):
+    x, options = rng.integers(-9, 9, (1, 2, 37, 50)).astype(dtype), {"stride": (1, 3), "padding": 1, "dilation": (2, 1)}
+    dy = normal(rng, nbconv.pool_shape(x.shape, (3, 2), **options), "f4")
+
+    def both():
+        y = in_layout(layout, backend.max_pool, x, kernel_size=(3, 2), **options)
+        return y, in_layout(layout, backend.max_pool_backward, dy, x, kernel_size=(3, 2), **options)
+
+    whole = both()
+    with forced("small tiles"):
+        np.testing.assert_equal(both(), whole)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pool"),
+    [
+        ("f4", partial(nbconv.avg_pool, count_include_pad=False, dtype=np.uint8)),
+        ("f4", partial(nbconv.avg_pool, padding_mode="circular")),
+        ("f4", lambda x, *args, **options: nbconv.max_pool_backward(x, x, *args, **options)),
+        ("i8", nbconv.max_pool),
+    ],
+    ids=["integers", "circular", "max gradient", "int64 maxima"],
+)
+def test_no_whole_temporary(monkeypatch, dtype, pool):
+    x, options = np.full((1100, 4200), 3, dtype), {"stride": 1, "padding": 1, "layout": "spatial"}
+    pool(x[:9, :9], 3, **options)
+    monkeypatch.setattr(steps, "_temporaries", Scratch())  # which would otherwise be left from earlier calls
     tracemalloc.start()
-    y = nbconv.avg_pool(x, 3, stride=1, padding=1, count_include_pad=False, layout="spatial", **options)
+    y = pool(x, 3, **options)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak - y.nbytes < 32 << 20
-    assert y.min() == y.max() == 3
+    assert peak - y.nbytes < 14 << 20
+    assert y.sum(dtype=float) == 3 * x.size
 
 
 def test_adaptive_indices(backend, rng, layout):

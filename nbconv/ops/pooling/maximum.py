@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol, cast, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -53,6 +53,15 @@ def _checked_indices(program: Program, indices: View | None, shape: Shape, plane
     return layout.view_in(indices)
 
 
+def _add_at(program: Program, dy: View, indices: View, dx: View) -> None:
+    with program.scope():
+        # A float16 gradient is summed in float32, and rounded once.
+        sums = dx if dx.dtype == program.real else program.temporary(dx.shape, False, dx.has_channels_innermost)
+        program.move_indexed(Move.ADD, dy, indices, sums)
+        if sums is not dx:
+            program.combine(dx, [(1, sums)])
+
+
 def _plan_backward(
     program: Program, x: View, dy: View, indices: View | None, build: Build, layout: Any, *options: Any
 ) -> list[View]:
@@ -64,24 +73,20 @@ def _plan_backward(
     )
     x, dx = order.view_in(x), order.view_in(result)
     given = _checked_indices(program, indices, shape, x.shape[2:], order) if indices else None
-    parts = lowering.plane_chunks(dy)
-    if isinstance(program, _RoutesGradients) and dy.size:
-        is_plain = not (given or borders.any_bordered(windows))
-        if is_plain and program.maxima_gradient(x, cast(Sequence[Taps], windows), dy, dx):
-            return [result]
-        parts = [(slice(None), slice(None))] if given and dx.dtype == program.real else parts
-    for part in parts:
+    if given:
+        is_one_step = isinstance(program, _RoutesGradients) and dy.size and dx.dtype == program.real
+        for part in [(slice(None), slice(None))] if is_one_step else lowering.plane_chunks(dy):
+            _add_at(program, dy[part], given[part], dx[part])
+        return [result]
+    taps = borders.as_taps(windows, x.shape[1])
+    if taps and isinstance(program, _RoutesGradients) and dy.size and program.maxima_gradient(x, taps, dy, dx):
+        return [result]
+    if not taps or tiles.has_large_planes(dy):
+        tiles.maxima_gradient(program, x, windows, dy, dx)
+        return [result]
+    for part in lowering.plane_chunks(dy):
         with program.scope():
-            found = given[part] if given else program.temporary(dy[part].shape, False, x.has_channels_innermost, _INDEX)
-            if not given:
-                borders.argmax(program, x[part], windows, found)
-            # A float16 gradient is summed in float32, and rounded once.
-            sums = (
-                dx[part] if dx.dtype == program.real else program.temporary(dx[part].shape, False, order.channels_last)
-            )
-            program.move_indexed(Move.ADD, dy[part], found, sums)
-            if dx.dtype != program.real:
-                program.combine(dx[part], [(1, sums)])
+            _add_at(program, dy[part], lowering.found_maxima(program, x[part], taps), dx[part])
     return [result]
 
 
