@@ -3,17 +3,18 @@
 import sys
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from nbconv.core.shapes import Shape
+from nbconv.core.devices import DeviceArray
 from nbconv.core.views import DType
 from nbconv.dispatch import libraries, options
-from nbconv.dispatch.arrays import intake
+from nbconv.dispatch.arrays import intake, intake_anywhere
 
 Axes: TypeAlias = int | str | Iterable[Hashable] | None
 Modes: TypeAlias = str | Sequence[str]
+InputArray = TypeVar("InputArray", np.ndarray, DeviceArray)
 
 # SciPy's name for each mode, and ours.
 _MODES = {"reflect": "symmetric", "constant": "zeros", "nearest": "replicate", "mirror": "reflect", "wrap": "circular"}
@@ -24,9 +25,11 @@ def is_data_array(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("xarray"), "DataArray", ()))
 
 
-def host_array(value: Any, may_be_masked: bool) -> np.ndarray:
+def input_array(value: Any, may_be_masked: bool) -> np.ndarray | DeviceArray:
+    if libraries.is_on_gpu(value):
+        return intake_anywhere("input", value)
     if may_be_masked and hasattr(value, "__array__") and not libraries.is_foreign(value):
-        array = value if libraries.is_on_gpu(value) else np.asanyarray(value)
+        array = np.asanyarray(value)
         if isinstance(array, np.ma.MaskedArray):
             intake("input", np.asarray(array))
             return array
@@ -73,15 +76,24 @@ def _depth_of_caller() -> int:
     return depth
 
 
-def checked_output(output: Any, shape: Shape, is_complex: bool) -> np.ndarray:
-    if not (isinstance(output, np.ndarray) or libraries.is_foreign(output)):
+def _place(array: np.ndarray | DeviceArray) -> str:
+    if isinstance(array, np.ndarray):
+        return "the host"
+    return "a GPU" if array.device is None else f"GPU {array.device}"
+
+
+def checked_output(output: Any, x: InputArray, is_complex: bool) -> InputArray:
+    if not (isinstance(output, np.ndarray) or libraries.is_foreign(output) or libraries.is_on_gpu(output)):
         raise TypeError(f"output must be an array or a dtype, got {type(output).__name__}")
     libraries.check_can_be_written("output", output)
-    y = intake("output", output)
-    if y.shape != shape:
-        raise ValueError(f"output must have the shape of input, {shape}; got {y.shape}")
+    y = intake_anywhere("output", output)
+    if y.shape != x.shape:
+        raise ValueError(f"output must have the shape of input, {x.shape}; got {y.shape}")
+    # An empty array's library may not say which GPU it is on.
+    if isinstance(x, DeviceArray) != isinstance(y, DeviceArray) or (all(x.shape) and x.device != y.device):
+        raise TypeError(f"output is on {_place(y)}, but input is on {_place(x)}; nbconv never moves data")
     if is_complex and y.dtype.kind != "c":
         raise TypeError(f"output must be complex, as input or weights is; got {y.dtype}")
-    if not y.flags.writeable:
+    if not (y.writeable if isinstance(y, DeviceArray) else y.flags.writeable):
         raise ValueError("output is read-only; pass a writable array")
-    return y
+    return cast(InputArray, y)

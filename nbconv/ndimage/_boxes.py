@@ -4,7 +4,6 @@ from typing import Any
 
 from nbconv.core.program import Array
 from nbconv.dispatch import options
-from nbconv.dispatch.arrays import intake
 from nbconv.dispatch.options import PerAxis
 from nbconv.ndimage._arguments import Axes, Modes, fill_value, padding_modes, window_pad
 from nbconv.ndimage._image import Image
@@ -46,7 +45,8 @@ def maximum_filter(
 
     A `footprint` may stand in for `size` if it is true throughout. The rest is as in `uniform_filter`.
     """
-    return _box("maximum", Image(input, nan_policy), _size(size, footprint), output, mode, cval, origin, axes)
+    image = Image(input, nan_policy)
+    return _box("maximum", image, _size(image, size, footprint), output, mode, cval, origin, axes)
 
 
 def minimum_filter(
@@ -65,7 +65,8 @@ def minimum_filter(
 
     A `footprint` may stand in for `size` if it is true throughout. The rest is as in `uniform_filter`.
     """
-    return _box("minimum", Image(input, nan_policy), _size(size, footprint), output, mode, cval, origin, axes)
+    image = Image(input, nan_policy)
+    return _box("minimum", image, _size(image, size, footprint), output, mode, cval, origin, axes)
 
 
 def uniform_filter1d(
@@ -116,12 +117,12 @@ def minimum_filter1d(
     return _box("minimum", image, size, output, mode, cval, origin, image.axis(axis))
 
 
-def _size(size: Any, footprint: Array | None) -> Any:
+def _size(image: Image, size: Any, footprint: Array | None) -> Any:
     if (size is None) == (footprint is None):
         raise ValueError("give either size or footprint")
     if footprint is None:
         return size
-    box = intake("footprint", footprint)
+    box = image.window("footprint", footprint)
     if not (box.size and box.all()):
         raise ValueError("footprint must be a box, true throughout; other shapes are not supported")
     return box.shape

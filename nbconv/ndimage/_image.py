@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_dask_array
 
+from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array
 from nbconv.core.shapes import MAX_RANK
 from nbconv.core.views import DType
 from nbconv.dispatch import libraries, options
-from nbconv.dispatch.arrays import intake
-from nbconv.ndimage._arguments import checked_output, host_array, is_data_array, result_type
+from nbconv.dispatch.arrays import host_copy, intake
+from nbconv.ndimage._arguments import checked_output, input_array, is_data_array, result_type
 from nbconv.ndimage._missing import Omitting
 from nbconv.ndimage._separable import Chain, Combination
 from nbconv.ndimage._stencil import Stencil
@@ -27,7 +28,7 @@ class Image:
         self._given = input if self._labelled is None else input.data
         self._is_lazy = is_dask_array(self._given)
         # Of a Dask array, an empty sample of its chunks.
-        self._x = host_array(self._given._meta if self._is_lazy else self._given, self._omits)
+        self._x = input_array(self._given._meta if self._is_lazy else self._given, self._omits)
         self.dims: tuple[Hashable, ...] = () if self._labelled is None else input.dims
         self.dtype, self.rank = self._x.dtype, self._x.ndim
         if not 1 <= self.rank <= MAX_RANK:
@@ -47,6 +48,10 @@ class Image:
             raise ValueError(f"axes must not repeat, got {axes!r}")
         return listed
 
+    def window(self, name: str, values: Array) -> np.ndarray:
+        """Weights or a footprint. Their values decide the plan, so they are fetched from beside an input on a GPU."""
+        return host_copy(name, values) if isinstance(self._x, DeviceArray) else intake(name, values)
+
     def weights(self, weights: Array, axes: list[int]) -> np.ndarray:
         """With one axis for each of `axes`, in ascending order."""
         if is_data_array(weights):
@@ -54,7 +59,7 @@ class Image:
             if set(names) != set(weights.dims):
                 raise ValueError(f"weights must have the filtered dimensions, {tuple(names)}; got {weights.dims}")
             weights = weights.transpose(*names).data
-        w = intake("weights", weights)
+        w = self.window("weights", weights)
         if w.ndim != len(axes) or not w.size:
             raise ValueError(
                 f"weights must have {len(axes)} axes, one for each filtered axis, none empty; got {w.shape}"
@@ -70,8 +75,14 @@ class Image:
         if is_data_array(output) and self.dims and output.dims != self.dims:
             raise ValueError(f"output must have the dimensions of input, {self.dims}; got {output.dims}")
         target = output.data if is_data_array(output) else output
-        y = checked_output(target, self._x.shape, is_complex)
-        self._write(plain, self._x.copy("K") if np.may_share_memory(self._x, y) else self._x, y)
+        if isinstance(self._x, DeviceArray):
+            from nbconv.ndimage import _gpu  # Imported late, and CUDA with it.
+
+            on_gpu = checked_output(target, self._x, is_complex)
+            _gpu.write(self._under_policy(plain, on_gpu.dtype), self._x, on_gpu)
+        else:
+            y = checked_output(target, self._x, is_complex)
+            self._write(plain, self._x.copy("K") if np.may_share_memory(self._x, y) else self._x, y)
         libraries.note_written(target)
         return output
 
@@ -81,6 +92,10 @@ class Image:
             from nbconv.ndimage import _chunked
 
             return _chunked.filtered(self._under_policy(plain, dtype), self._given, dtype)
+        if isinstance(self._x, DeviceArray):
+            from nbconv.ndimage import _gpu
+
+            return _gpu.filtered(self._under_policy(plain, dtype), self._x, dtype)
         y = np.empty(self._x.shape, dtype)
         self._write(plain, self._x, y)
         return libraries.like(self._given, y)

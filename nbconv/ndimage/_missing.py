@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbconv.core.views import DType
 from nbconv.ndimage._numbers import fit_float32, working_type
 from nbconv.ndimage._separable import Chain
 from nbconv.ndimage._stencil import Stencil
@@ -34,19 +35,37 @@ class Omitting(NamedTuple):
             return [self.plain.weights]
         return [each.action for each in self.plain.passes if isinstance(each.action, np.ndarray)]
 
+    @property
+    def whole_weight(self) -> float:
+        return math.prod(float(w.sum()) for w in self.weights)
+
+    @property
+    def neutral(self) -> float:
+        """What can stand for a missing value."""
+        first = self.plain.passes[0] if isinstance(self.plain, Chain) and self.plain.passes else None
+        return 0.0 if first is None or not first.is_extremum else math.inf if first.is_minimum else -math.inf
+
+    @property
+    def of_values(self) -> Stencil | Chain:
+        return self.plain.with_fill(self.neutral) if np.isnan(self.plain.fill) else self.plain
+
+    @property
+    def of_presence(self) -> Stencil | Chain:
+        """The filter for ones where values are present, and zeros elsewhere."""
+        filled = self.plain.with_fill(float(not np.isnan(self.plain.fill)))
+        if self.neutral and isinstance(filled, Chain):
+            return Chain(filled.rank, [replace(each, action="maximum") for each in filled.passes])
+        return filled
+
+    def working_type(self, data: DType, result: DType) -> DType:
+        least_weight = math.prod(float(w.min(initial=1, where=w > 0)) for w in self.weights)
+        return working_type(fit_float32(least_weight, self.plain.fill, *self.weights), data, result)
+
     def apply(self, x: np.ndarray, out: np.ndarray) -> None:
         data, mask = np.ma.getdata(x, subok=False), np.ma.getmask(x)
-        least_weight = math.prod(float(w.min(initial=1, where=w > 0)) for w in self.weights)
-        real = working_type(fit_float32(least_weight, self.plain.fill, *self.weights), x.dtype, out.dtype)
+        real, neutral, whole_weight = self.working_type(x.dtype, out.dtype), self.neutral, self.whole_weight
         dtype = np.result_type(real, np.complex64) if x.dtype.kind == "c" else real
-        first = self.plain.passes[0] if isinstance(self.plain, Chain) and self.plain.passes else None
-        neutral = 0.0 if first is None or not first.is_extremum else math.inf if first.is_minimum else -math.inf
-        lacks_fill = bool(np.isnan(self.plain.fill))
-        of_values = self.plain.with_fill(neutral) if lacks_fill else self.plain
-        of_presence = self.plain.with_fill(float(not lacks_fill))
-        if neutral and isinstance(of_presence, Chain):
-            of_presence = Chain(x.ndim, [replace(each, action="maximum") for each in of_presence.passes])
-        whole_weight = math.prod(float(w.sum()) for w in self.weights)
+        of_values, of_presence = self.of_values, self.of_presence
 
         for tile in tiles(x.shape, self.pads, self.modes, _TILE_ELEMENTS):
             block, target = tile.inputs_in(data), out[tile.outputs]

@@ -52,12 +52,18 @@ def settle_ties(block: np.ndarray, w: np.ndarray, axis: int, largest: float, sum
         sums[ties] = _ordered_sum(lambda tap: windows[..., tap][ties], w)
 
 
+def mirror_sign(w: np.ndarray) -> int:
+    """1 or -1 if SciPy takes the weights after the middle one for those before it, times that; otherwise 0."""
+    middle = len(w) // 2
+    signs = (1, -1) if len(w) % 2 else ()
+    return next((sign for sign in signs if np.all(np.abs(w[:middle] - sign * w[:middle:-1]) <= _EPSILON)), 0)
+
+
 def _ordered_sum(under: Callable[[int], np.ndarray], w: np.ndarray) -> np.ndarray:
     """The middle and then pairs from the ends inwards, if the weights mirror; otherwise the last and then the rest."""
     middle, last = len(w) // 2, len(w) - 1
-    for join in (np.add, np.subtract) if len(w) % 2 else ():
-        mirrored = join(0, w[:middle:-1])
-        if np.all(np.abs(w[:middle] - mirrored) <= _EPSILON):
-            pairs = (join(under(i), under(last - i)) * w[i] for i in range(middle))
-            return np.asarray(sum(pairs, under(middle) * w[middle]))
+    if sign := mirror_sign(w):
+        join = np.add if sign > 0 else np.subtract
+        pairs = (join(under(i), under(last - i)) * w[i] for i in range(middle))
+        return np.asarray(sum(pairs, under(middle) * w[middle]))
     return np.asarray(sum((under(i) * w[i] for i in range(last)), under(last) * w[last]))

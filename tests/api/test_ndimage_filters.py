@@ -259,7 +259,7 @@ def test_a_stencil_is_checked_once_and_is_never_stale(rng):
         ("maximum_filter", {"footprint": np.eye(3)}, ValueError, "footprint must be a box"),
         ("minimum_filter", {"input": np.ones((4, 5), complex), "size": 3}, TypeError, "must be real"),
         ("sobel", {"axis": 2}, ValueError, "axis must be at most 1"),
-        ("sobel", {"input": mock.Mock(spec=["__cuda_array_interface__"])}, TypeError, "input is on a GPU"),
+        ("correlate", {"weights": mock.Mock(spec=["__cuda_array_interface__"])}, TypeError, "weights is on a GPU"),
     ],
 )
 def test_refusals_write_nothing(name, options, error, message):

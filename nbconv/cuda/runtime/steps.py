@@ -42,6 +42,11 @@ class Steps(Arena):
             self.memory = 2 * len(self._table_bytes)  # Each is a key too.
         return View.contiguous(self._tables, self._table_offsets[content], (table.size,), table.dtype)
 
+    def constant(self, values: np.ndarray) -> View:
+        """An array that is uploaded with the tables."""
+        table = self._store(values)
+        return View.contiguous(table.slot, table.offset, values.shape, values.dtype)
+
     def launch(self, kernel: Kernel, element: Any, batch: Sequence[Work], option: Any = None) -> None:
         if blocks := sum(work.blocks * work.parts for work in batch):
             self._steps.append(Launch(kernel, element, option, batch, self._store))
