@@ -15,6 +15,8 @@ from nbconv.cuda.runtime.kernels import FLOATS, Element, Elements, Index, Indice
 from nbconv.cuda.runtime.steps import Steps
 from nbconv.cuda.runtime.toolkit import cuda
 
+_SINGLE_TERMS = 128  # In float32, sums go by parts of this length, so that a long one keeps its accuracy.
+
 
 class Term(NamedTuple):
     """`weight * (x[tap] + sign * x[partner])`, where those are places in the window. With no sign, no partner."""
@@ -42,9 +44,10 @@ class Job(NamedTuple):
 
 def _build(variant: Variant) -> Callable[[Job], None]:
     real, index, _ = variant
+    is_single = real is np.float32
     unsigned = np.uint32 if index is np.int32 else np.uint64
     # These are never fused with the addition that follows.
-    rounded_product = cuda.libdevice.fmul_rn if real is np.float32 else cuda.libdevice.dmul_rn
+    rounded_product = cuda.libdevice.fmul_rn if is_single else cuda.libdevice.dmul_rn
 
     def ordered_sums(job: Job) -> None:
         output = index(cuda.blockIdx.x * index(THREADS) + cuda.threadIdx.x)
@@ -54,13 +57,15 @@ def _build(variant: Variant) -> Callable[[Job], None]:
         for axis in range(job.rank):
             outer = index(unsigned(rest) // unsigned(job.sizes[axis]))
             rest, corner = outer, index(corner + (rest - outer * job.sizes[axis]) * job.strides[axis])
-        total = real(0)
+        total = earlier = real(0)
         for term in range(job.terms):
             value = job.x[corner + job.taps[term]]
             if job.signs[term] != real(0):
                 value += job.signs[term] * job.x[corner + job.partners[term]]
             total += rounded_product(value, job.weights[term])
-        job.out[output] = total / job.divisor
+            if is_single and term % _SINGLE_TERMS == _SINGLE_TERMS - 1:
+                earlier, total = earlier + total, real(0)
+        job.out[output] = (earlier + total) / job.divisor
 
     return ordered_sums
 

@@ -91,6 +91,17 @@ def test_five_axes_each_with_its_own_mode(on_cupy, rng):
     check(on_cupy, "sobel", x, axis=3, mode=MODES, cval=1)
 
 
+def test_a_long_signal(on_cupy, rng):
+    x = normal(rng, (20_000,), "f4")
+    x[77] = np.nan
+    check(on_cupy, "correlate1d", x, weights=[1, 0, -2, 0.5])
+
+
+def test_a_long_sum_in_float32_stays_accurate(on_cupy):
+    disc = np.hypot(*np.ogrid[-30:31, -30:31]) <= 30
+    check(on_cupy, "correlate", np.full((2, 3), 1.1, "f4"), weights=disc, mode="nearest")
+
+
 def test_every_flat_level_truncates_as_in_scipy(on_cupy):
     levels = np.arange(0, 65536, 97, "u2")[:, None].repeat(3, 1)
     check(on_cupy, "gaussian_filter1d", levels, sigma=2)

@@ -26,8 +26,7 @@ def precision(operation: Operation, data: DType, result: DType) -> DType:
     if isinstance(operation, Omitting):
         return operation.working_type(data, result)
     plains = operation.terms if isinstance(operation, Combination) else [operation]
-    numbers = [number for plain in plains for number in (plain.fill, *Omitting(plain).weights)]
-    return working_type(fit_float32(*numbers), data, result)
+    return working_type(all(fit_float32(plain.fill, *Omitting(plain).weights) for plain in plains), data, result)
 
 
 def add_filter(program: CudaProgram, operation: Operation, x: View, out: View) -> None:

@@ -17,6 +17,7 @@ from nbconv.ndimage._stencil import Stencil
 from nbconv.ndimage._tiles import Pads
 
 _SPATIAL_AXES = 3  # that the fastest kernels take
+_LONGEST_TABLED_AXIS = 1 << 14  # A convolution has tables as long as its axes, which are slow to make for each tile.
 
 
 def add_pass(program: CudaProgram, one: Pass, x: View, lacking: Pads, out: View) -> None:
@@ -79,6 +80,9 @@ def _axes(x: View, out: View) -> tuple[Axis, ...]:
 
 
 def _correlate(program: CudaProgram, block: View, w: np.ndarray, sums: View) -> None:
+    if max(sums.shape) > _LONGEST_TABLED_AXIS:
+        ordered_sums(program, block, [Term(float(w[tap]), tap) for tap in np.ndindex(w.shape)], sums)
+        return
     x, out = block[None, None], sums[None, None]
     weights = program.constant(w.astype(program.real))[None, None, None]
     program.conv(ConvGeometry(1, 1, 1, 1, _axes(x, out)), x, Filter(weights), out, NO_EPILOGUE, "direct")
