@@ -9,11 +9,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.ndimage
 
 import nbconv
 from nbconv.cuda.runtime import cubins, driver, libraries
 from nbconv.cuda.runtime.toolkit import cuda
-from nbconv.dispatch.arrays import intake_anywhere
 from tests import reference
 from tests.cuda.spying import counted
 from tests.helpers import assert_close, normal
@@ -255,8 +255,39 @@ def test_tensors_that_require_grad(tensors):
     assert_close(tensors.read(y), Y)
     with pytest.raises(TypeError, match="w requires grad"):
         nbconv.Conv(w)
-    with pytest.raises(TypeError, match="x must hold"):
-        intake_anywhere("x", x.view(torch.bfloat16))
+
+
+def test_bfloat16_is_computed_in_float32(tensors, monkeypatch):
+    def on_gpu(values):
+        bits = torch.from_numpy(values).bfloat16().view(torch.int16)
+        return tensors.make(bits.numpy()).view(torch.bfloat16)
+
+    def on_host(tensor):
+        return torch.from_numpy(tensors.read(tensor)).view(torch.bfloat16).float().numpy()
+
+    # The casts are PyTorch's own kernels.
+    monkeypatch.setattr(stand_ins.Tensor, "float", lambda tensor: tensors.make(on_host(tensor)))
+    monkeypatch.setattr(stand_ins.Tensor, "bfloat16", lambda tensor: on_gpu(tensors.read(tensor)))
+    x, w = on_gpu(X), on_gpu(W)
+    y = nbconv.conv(x, w)
+    assert y.dtype is torch.bfloat16
+    np.testing.assert_allclose(on_host(y), reference.conv(on_host(x), on_host(w)), rtol=2**-8)
+    for refusing in (nbconv.Conv(W), nbconv.ndimage.laplace):
+        with pytest.raises(TypeError, match="must hold"):
+            refusing(x)
+
+
+def test_filters_of_tensors(tensors):
+    x = tensors.make(X)
+    y = nbconv.ndimage.sobel(x)
+    assert type(y) is stand_ins.Tensor
+    assert_close(tensors.read(y), scipy.ndimage.sobel(X))
+    version = x._version
+    assert nbconv.ndimage.laplace(x, output=x) is x
+    assert x._version > version
+    assert_close(tensors.read(x), scipy.ndimage.laplace(X))
+    with pytest.raises(TypeError, match="input requires grad"):
+        nbconv.ndimage.sobel(x.requires_grad_())
 
 
 def test_a_shape_has_no_say_in_the_library(cupy, tensors):
@@ -287,6 +318,13 @@ def test_jax(cupy, jax_array):
         assert_close(y.values.get(cupy.cuda.Stream(non_blocking=True)), Y)
     with pytest.raises(ValueError, match="out is read-only"):
         nbconv.conv(x, jax_array(W), out=y)
+
+
+def test_filters_of_jax_arrays(jax_array):
+    y = nbconv.ndimage.sobel(jax_array(X))
+    assert_close(y.values.get(), scipy.ndimage.sobel(X))
+    with pytest.raises(ValueError, match="output is read-only"):
+        nbconv.ndimage.sobel(jax_array(X), output=y)
 
 
 def test_jax_without_64_bit_types(jax_array):

@@ -59,6 +59,33 @@ def test_gradients_of_cupy_chunks(cupy, chunked, rng):
         assert_close(fetched(cupy, got), want, "f4")
 
 
+MISPLACED_WEIGHTS = pytest.mark.xfail(
+    raises=TypeError, strict=True, reason="chunked.run gives `beside` the first argument with a default, not the data"
+)
+
+
+@MISPLACED_WEIGHTS
+@pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
+def test_a_prepared_layer_brings_its_weights_to_cupy_chunks(cupy, chunked, rng, kind):
+    x, w, bias = normal(rng, (2, 3, 9), "f4"), normal(rng, (3, 3, 2), "f8"), normal(rng, (3,), "f8")
+    sums = reference.conv(x, w) if kind == "Conv" else reference.conv_backward(x, np.zeros((2, 3, 10)), w)[0]
+    want = sums + bias[:, None]
+    residual = normal(rng, want.shape, "f4")
+    lazy = getattr(nbconv, kind)(w, bias, activation="relu")(chunked(x, (1, 3, 4)), residual=chunked(residual, 5))
+    assert_close(fetched(cupy, lazy), np.maximum(want + residual, 0), "f4")
+
+
+@pytest.mark.parametrize("alpha_in", [0.5, pytest.param(0, marks=MISPLACED_WEIGHTS)])
+def test_a_prepared_octave_layer_on_cupy_chunks(cupy, chunked, rng, alpha_in):
+    weights = nbconv.OctaveWeights.split(
+        normal(rng, (4, 4, 3), "f4"), normal(rng, (4,), "f4"), alpha_in=alpha_in, alpha_out=0.5
+    )
+    x_h, x_l = normal(rng, (1, 2 if alpha_in else 4, 12), "f4"), normal(rng, (1, 2, 6), "f4") if alpha_in else None
+    lazy = nbconv.OctaveConv(weights)(chunked(x_h, 6), None if x_l is None else chunked(x_l, 3))
+    for got, want in zip(lazy, reference.octave_conv(x_h, x_l, weights, padding="same"), strict=True):
+        assert_close(fetched(cupy, got), want, "f4")
+
+
 def test_host_weights_are_refused_at_once(chunked):
     with pytest.raises(TypeError, match="never moves data"):
         nbconv.conv(chunked(np.ones((1, 1, 8)), 4), np.ones((1, 1, 3)))
