@@ -4,8 +4,9 @@ import argparse
 from itertools import pairwise
 
 import numpy as np
+from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter
-from skimage import data, io
+from skimage import data
 from tqdm import trange
 
 import nbconv
@@ -15,6 +16,7 @@ WIDTHS = (3, 32, 32, 32, 32, 3)
 BATCH, PATCH = 8, 40
 LEARNING_RATE = 3e-3
 OPTIONS = {"layout": "channels_last"}
+LABEL_HEIGHT = 40
 
 
 def initial_layers(rng):
@@ -87,6 +89,16 @@ def best_blur(noisy, clean):
     return max((gaussian_filter(noisy, sigma).clip(0, 1) for sigma in sigmas), key=lambda image: psnr(image, clean))
 
 
+def labelled(panels):
+    """The images side by side, each under its name."""
+    pixels = (255 * np.hstack(list(panels.values()))).round().astype(np.uint8)
+    picture = Image.fromarray(np.pad(pixels, [(LABEL_HEIGHT, 0), (0, 0), (0, 0)], constant_values=255))
+    for number, name in enumerate(panels):
+        centre = (number + 0.5) * picture.width / len(panels), LABEL_HEIGHT / 2
+        ImageDraw.Draw(picture).text(centre, name, "black", anchor="mm", font_size=0.6 * LABEL_HEIGHT)
+    return picture
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1200)
@@ -103,7 +115,8 @@ def main():
     results = {"noisy": noisy.clip(0, 1), "best Gaussian blur": best_blur(noisy, clean), "octave network": denoised}
     for name, image in results.items():
         print(f"{name:>20}: PSNR {psnr(image, clean):.2f} dB")
-    io.imsave(arguments.output, (255 * np.hstack([*results.values(), clean])).round().astype(np.uint8))
+    panels = {f"{name}, {psnr(image, clean):.1f} dB": image for name, image in results.items()}
+    labelled(panels | {"original": clean}).save(arguments.output)
     print(f"Wrote {arguments.output}: {', '.join(results)}, original")
 
 

@@ -32,4 +32,6 @@ def test_a_short_demo_already_removes_noise(tmp_path, monkeypatch, capsys):
     denoise.main()
     noisy, _, denoised = map(float, re.findall(r"PSNR ([\d.]+)", capsys.readouterr().out))
     assert denoised > noisy + 4
-    assert io.imread(picture).shape == (512, 4 * 512, 3)
+    labels, panels = np.vsplit(io.imread(picture), [denoise.LABEL_HEIGHT])
+    assert panels.shape == (512, 4 * 512, 3)
+    assert all(label.min() < 64 and np.median(label) == 255 for label in np.hsplit(labels, 4))
