@@ -1,4 +1,4 @@
-"""The deblurring and ResNet examples."""
+"""The deblurring, sea temperature and ResNet examples."""
 
 import re
 import sys
@@ -9,7 +9,7 @@ import torch
 from skimage import data, io
 
 from bench.torch_resnet import resnet18
-from examples import deblur, resnet
+from examples import deblur, resnet, sea_temperature
 
 CATS = range(281, 286)  # ImageNet's classes for house cats
 
@@ -21,6 +21,20 @@ def test_deblurring_sharpens(tmp_path, monkeypatch, capsys):
     blurred, restored = map(float, re.findall(r"PSNR ([\d.]+)", capsys.readouterr().out))
     assert restored > blurred + 6
     assert io.imread(picture).shape == (128, 3 * 128)
+
+
+def test_cloud_gaps_are_filled(tmp_path, monkeypatch, capsys):
+    picture = tmp_path / "sea_temperature.png"
+    monkeypatch.setattr(sys, "argv", ["sea_temperature", "--output", str(picture)])
+    sea_temperature.main()
+    printed = capsys.readouterr().out
+    observed, filled = map(float, re.findall(r"([\d.]+)% of the sea", printed))
+    assert observed > 25
+    assert filled < 1
+    assert float(re.search(r"clouds: ([\d.]+)", printed)[1]) < 0.5
+    assert "{'lat': 90, 'lon': 180}, from lat 89.0, lon 1.0" in printed
+    panels = [panel for row in np.vsplit(io.imread(picture), 2) for panel in np.hsplit(row, 2)]
+    assert all(panel[: sea_temperature.LABEL_HEIGHT].min() < 64 for panel in panels)
 
 
 @pytest.fixture(scope="module")
