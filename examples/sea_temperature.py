@@ -59,7 +59,7 @@ def main():
 
     is_cloud = sst.isnull() & truth.notnull()
     for name, field in {"observed": sst, "filled": filled}.items():
-        print(f"{name:>8}: {float(1 - field.count() / truth.count()):.1%} of the sea is missing")
+        print(f"{name:>8}: {float(1 - field.count() / truth.count()):.2%} of the sea is missing")
     print(f"RMS error under the clouds: {float(((filled - truth).where(is_cloud) ** 2).mean()) ** 0.5:.2f} degC")
     print(f"Coarse grid: {dict(coarse.sizes)}, from lat {float(coarse.lat[0])}, lon {float(coarse.lon[0])}")
 
