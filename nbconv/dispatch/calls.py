@@ -1,5 +1,6 @@
 """Runs an operator: picks the back end, and plans the call unless its like has been seen before."""
 
+import concurrent.futures.thread  # noqa: F401  A first call could not import it once the main thread has ended.
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar

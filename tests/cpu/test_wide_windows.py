@@ -65,10 +65,10 @@ def test_any_pool_by_scans(pool, layout, dtype, is_cramped, seed):
         np.testing.assert_array_equal(run("max_pool_backward", np.ones_like(y), x), np.reshape(counts, shape))
 
 
-@pytest.mark.parametrize(("stride", "dilation", "padding"), [(1, 1, 0), (3, 1, (40, 17)), (2, 3, 50)])
+@pytest.mark.parametrize(("stride", "dilation", "padding"), [(1, 1, (0, 0)), (3, 1, (40, 17)), (2, 3, (50, 50))])
 def test_a_lone_signal_is_folded_into_rows(rng, stride, dilation, padding):
-    x, options = normal(rng, (1, 2, 20_011)), {"stride": stride, "dilation": dilation, "padding": [padding]}
-    windows = reference.pool_windows(x.shape, kernel_size=301, ceil_mode=False, **options)
+    x, options = normal(rng, (1, 2, 20_011)), {"stride": [stride], "dilation": [dilation], "padding": [padding]}
+    windows = reference.pool_windows(x.shape, kernel_size=[301], ceil_mode=False, **options)
     y = nbconv.avg_pool(x, 301, count_include_pad=False, **options)
     assert_close(y, reference.avg_pool(x, windows, count_include_pad=False))
     dy = normal(rng, y.shape)

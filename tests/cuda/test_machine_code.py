@@ -5,6 +5,7 @@ import pytest
 from tests.cuda.assembly import ARCHITECTURES, every_kernel, forms, report
 
 KERNELS = every_kernel()
+CONVERTING = ("separate", "round_sums")  # from float64 data, or to 64-bit integers
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -14,9 +15,8 @@ def test_machine_code(name):
     for row in rows:
         assert row["registers"] > 0, row
         assert row["stack"] == row["spills"] == 0, row
-        assert (row["float64"] > 0) == (row["element"] == "float64" or row["option"] in ("long sum", "long spread")), (
-            row
-        )
+        is_long = row["option"] in ("long sum", "long spread")
+        assert (row["float64"] > 0) == (row["element"] == "float64" or is_long or name in CONVERTING), row
         assert row["packed"] == row["declared"] > 0, row
         if name == "tiled" and row["element"] == "float32":
             assert row["ffma"] == 8 * row["option"][0], row  # so the loop that was found is the whole step

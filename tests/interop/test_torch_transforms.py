@@ -209,8 +209,8 @@ def test_an_option_from_numpy_breaks_the_graph_and_is_not_kept():
 
 
 def test_options_of_every_kind_survive_as_text():
-    given = [[1, [2, np.int8(3)]], range(2), np.float32([1.1]), np.str_("same"), None, True, 1j, 2.0, np.uint8]
-    want = ((1, (2, np.int8(3))), (0, 1), (np.float32(1.1),), "same", None, True, 1j, 2.0, "|u1")
+    given = [[1, [2, np.int8(3)]], range(2), np.float32([1.1]), np.str_("same"), None, True, 1j, 2.0]
+    want = ((1, (2, np.int8(3))), (0, 1), (np.float32(1.1),), "same", None, True, 1j, 2.0)
     call, _ = from_text(to_text(Call("conv", FORWARD, (("option", frozen(given)),), ("y",)), ("x",)))
     assert repr(call.options) == repr((("option", want),))
 

@@ -59,7 +59,7 @@ def has_faint_weights(w: Array) -> bool:
     return float(weights.min(initial=1, where=weights > 0)) < _FAINT_WEIGHT
 
 
-def on_no_samples(function: Function, shape: Shape, dtype: DType, **arguments: Any) -> Any:
+def on_no_samples(function: Function, shape: Shape, dtype: DType, /, **arguments: Any) -> Any:
     """The result for an empty batch of samples of this shape: it checks all options, and gives the result's form."""
     # In a context of its own, it is run even while a call is being explained.
     return Context().run(function, np.empty((0, *shape), dtype), **arguments)
