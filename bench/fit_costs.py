@@ -45,6 +45,13 @@ def timings(layer, layout, dtype):
     return problem, {each: _timed(partial(nbconv.conv, x, w, **options), each) for each in hopeful}
 
 
+def _rounded(layer):
+    """Most networks' widths are multiples of 16, which random ones seldom are."""
+    unit = 16 * layer.groups
+    channels, filters = (count // unit * unit or count for count in (layer.channels, layer.filters))
+    return layer._replace(channels=channels, filters=filters)
+
+
 def _use(terms):
     vars(tuning.COSTS).update(zip(NAMES, terms, strict=True))
     best_scheme.cache_clear()
@@ -84,7 +91,8 @@ def main(arguments=None):
     parser.add_argument("--layers", type=int, default=400)
     count = parser.parse_args(arguments).layers
     # The first hundred are the benchmark's own, and are left to judge the result.
-    drawn = enumerate(layers.random_layers(100 + count)[100:])
+    unseen = layers.random_layers(100 + count)[100:]
+    drawn = [(i, _rounded(layer) if i % 3 else layer) for i, layer in enumerate(unseen)]
     measured = [timings(layer, layers.LAYOUTS[i % 2], np.float64 if i % 5 == 4 else np.float32) for i, layer in drawn]
     before = losses(measured)
     fit(measured)

@@ -93,7 +93,7 @@ def _add_up_columns(
     program: Program, geometry: ConvGeometry, dy: View, w: Filter, out: View, epilogue: Epilogue
 ) -> None:
     """The input gradient as one product, which makes every window's share, and a col2im, a slab at a time."""
-    _, groups, channels, filters, (first, *others) = geometry
+    _, groups, channels, filters, (first, *others), _ = geometry
     weights, height, parts = w.weights.flattened(2), channels * geometry.taps, 1 + out.is_complex
     if weights is None:
         copy = program.temporary(w.weights.shape)
@@ -112,9 +112,8 @@ def _add_up_columns(
             first._replace(input_size=target.shape[2], output_size=source.shape[2], before=first.before + shift),
             *others,
         )
-        product = ConvGeometry(
-            source.shape[0], groups, filters, height, tuple(Axis(size, size) for size in source.shape[2:])
-        )
+        pixels = tuple(Axis(size, size) for size in source.shape[2:])
+        product = ConvGeometry(source.shape[0], groups, filters, height, pixels, channels_last=True)
         with program.scope():
             columns = program.temporary(product.output_shape, channels_last=True)
             program.conv(product, source, w, columns, NO_EPILOGUE, "direct")

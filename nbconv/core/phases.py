@@ -60,8 +60,8 @@ class Phases(NamedTuple):
         return [self._replace(by_axis=[*([phase] for phase in each), last]) for each in itertools.product(*outer)]
 
     def dense(self, combination: Sequence[Phase]) -> ConvGeometry:
-        batch, groups, channels, filters, _ = self.geometry
-        return ConvGeometry(batch, groups, filters, channels, tuple(phase.axis for phase in combination))
+        geometry, axes = self.geometry, tuple(phase.axis for phase in combination)
+        return geometry._replace(channels=geometry.filters, filters=geometry.channels, axes=axes)
 
 
 def positions(out: View, combination: Sequence[Phase]) -> View:

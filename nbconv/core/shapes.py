@@ -88,6 +88,7 @@ class ConvGeometry(NamedTuple):
     channels: int  # read by each group
     filters: int  # made by each group
     axes: tuple[Axis, ...]
+    channels_last: bool = False  # the layout that was asked for, whatever the strides; only estimates of time use it
 
     @property
     def input_shape(self) -> Shape:

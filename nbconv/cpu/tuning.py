@@ -21,8 +21,10 @@ class Costs:
 
     copied_pixel: float = 6
     copied_byte: float = 0.32
+    contiguous_byte: float = 0.25  # with channels last
     copied_element: float = 3.5  # where the channels fill no vector
     gather_in_place: float = 0.6  # the share of a copy that a pointwise layer pays
+    sink_store: float = 0.6  # the share that a store from the registers pays
     weight_rows: float = 16  # packing weights, or reading them from memory, is like multiplying so many rows by them
     part_of_panel: float = 1.3  # a vector's multiplications there, over those in a whole panel
     dot_term: float = 0.6  # for each filter
@@ -34,6 +36,7 @@ class Costs:
     spatial_strided_input: float = 13
     spatial_output: float = 10
     spatial_output_row: float = 5
+    spatial_transposition: float = 8  # for each vector, in or out, with channels last
     winograd_input_point: float = 6
     winograd_output_point: float = 1.5
     winograd_copy: float = 0.85  # as a share of direct convolution's

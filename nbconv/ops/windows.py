@@ -149,4 +149,5 @@ class ConvSpec(NamedTuple):
         self.check_input(name, shape, self.groups * self.group_channels)
         batch, _, *lengths = self.layout.shape_in(shape)
         axes = tuple(self.window.axis(name, number, length) for number, length in enumerate(lengths))
-        return ConvGeometry(batch, self.groups, self.group_channels, self.filters // self.groups, axes)
+        filters = self.filters // self.groups
+        return ConvGeometry(batch, self.groups, self.group_channels, filters, axes, self.layout.channels_last)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nbconv.core.activation import IDENTITY, RELU
+from nbconv.core.activation import IDENTITY, RELU, RELU6
 from nbconv.core.program import Epilogue
 from nbconv.core.tables import identity
 from nbconv.core.views import DType, View
@@ -12,6 +12,7 @@ from nbconv.cpu.jit.simd import lane_count, load, load_first, store, store_first
 from nbconv.cpu.microkernels.activation import activated
 from nbconv.cpu.microkernels.blend import AxisTaps, axis_taps, extend_taps
 from nbconv.cpu.microkernels.dense import lanes_of
+from nbconv.cpu.microkernels.sink import Sink
 from nbconv.cpu.staging.boxes import Footprint, list_pixels, scatter, span_start
 from nbconv.cpu.staging.convert import IN
 from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, operand, place, read_element
@@ -24,6 +25,7 @@ _VECTOR_REALS = VECTOR_BYTES // 4
 _STORED_CHANNELS = 512  # at a time
 _RESIDUAL_PIXELS = 64  # that are copied at a time, if they cannot be read where they lie
 _RESIDUAL_REALS = _RESIDUAL_PIXELS * _VECTOR_REALS
+_LIMITS = {IDENTITY: (-np.inf, np.inf), RELU: (0, np.inf), RELU6: (0, 6)}
 
 
 class Output(Record):
@@ -31,6 +33,7 @@ class Output(Record):
     in_one_pass: bool  # whether `store_pixels` can do all of the epilogue
     activation: int
     slope: Reals
+    limits: Reals  # of an activation that only clamps
     residual: tuple[Operand, ...]  # one or none
     bias: tuple[Operand, ...]  # one or none
     addend: tuple[Place, ...]
@@ -48,6 +51,12 @@ def suits_one_pass(out: View, epilogue: Epilogue, real: DType) -> bool:
     return out.strides[1] == real.itemsize and out.shape[1] >= lanes_of(real) and is_copied
 
 
+def suits_sink(out: View, epilogue: Epilogue, filters: int, real: DType) -> bool:
+    """For groups of so many filters."""
+    is_clamp = epilogue.activation.kind in _LIMITS
+    return is_clamp and filters % lanes_of(real) == 0 and suits_one_pass(out, epilogue, real)
+
+
 def output(out: View, epilogue: Epilogue, real: DType) -> Output:
     addend, residual, bias, activation = epilogue
     addend_taps: tuple[AxisTaps, ...] = ()
@@ -60,6 +69,7 @@ def output(out: View, epilogue: Epilogue, real: DType) -> Output:
         in_one_pass=suits_one_pass(out, epilogue, real),
         activation=activation.kind,
         slope=np.array([activation.slope], real),
+        limits=np.array(_LIMITS.get(activation.kind, ()), real),
         residual=(operand(residual, real),) if residual else (),
         bias=(operand(bias[None], real),) if bias else (),
         addend=(place(addend.view),) if addend else (),
@@ -158,6 +168,26 @@ def list_results(out: Output, footprint: Footprint, box: int, _: Reals, thread: 
     thread.ints[3 * footprint.pixels] = count
 
 
+@kernel
+def copy_biases(out: Output, first_channel: int, channels: int, biases: Reals, thread: Thread) -> None:
+    if not is_set(out.bias):
+        clear(biases, channels)
+        return
+    address, places = address_in(thread, out.bias[0].place), on_the_stack(2, thread.ints)
+    places[0] = 0
+    transfer(IN, out.bias[0], address, first_channel, channels, biases, places, places, 1, places + 1)
+
+
+@inlined
+def sink_for(out: Output, pixels: int, first: int, channel: int, biases: Reals, thread: Thread) -> Sink:
+    """For the listed pixels from `first` on, out of so many."""
+    shift = channel * item_size(biases)
+    target = address_in(thread, out.array.place) + shift
+    residual = address_in(thread, out.residual[0].place) + shift if is_set(out.residual) else 0
+    offsets, addends = thread.ints + first, thread.ints + (2 * pixels + first)
+    return Sink(target, residual, offsets, is_set(out.addend), shift, addends, biases, out.limits)
+
+
 @inlined
 def _store_columns(
     activation: int,
@@ -206,23 +236,7 @@ def store_pixels(
     biases = on_the_stack(_STORED_CHANNELS, block)
     for c in range(0, channels, _STORED_CHANNELS):
         width = min(_STORED_CHANNELS, channels - c)
-        if is_set(out.bias):
-            places = on_the_stack(2, thread.ints)
-            places[0] = 0
-            transfer(
-                IN,
-                out.bias[0],
-                address_in(thread, out.bias[0].place),
-                first_channel + c,
-                width,
-                biases,
-                places,
-                places,
-                1,
-                places + 1,
-            )
-        else:
-            clear(biases, width)
+        copy_biases(out, first_channel + c, width, biases, thread)
         if out.activation == RELU:  # A constant takes the choice out of the loop.
             _store_columns(RELU, out, pixels, first, count, first_channel + c, width, block + c, biases, thread)
         else:

@@ -72,7 +72,7 @@ def gradient_split(geometry: ConvGeometry, real: DType, grid: Grid, channels: in
 def _split(
     geometry: ConvGeometry, real: DType, grid: Grid, channel_chunk: int, filter_chunk: int, partitions: int
 ) -> Split:
-    _, groups, channels, filters, _ = geometry
+    _, groups, channels, filters, _, _ = geometry
     channel_chunks, filter_chunks = ceil_div(channels, channel_chunk), ceil_div(filters, filter_chunk)
     panels = ceil_div(filters, panel_of(real))
     return Split(
@@ -137,6 +137,11 @@ def expect_forward(
     (number, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
     expect_nothing(thread)
     expect(out, result, number, group * split.filters + first_filter, filters, thread.reals, thread)
+    expect_input(split, task, x, source, thread)
+
+
+@inlined
+def expect_input(split: Split, task: int, x: Operand, source: Footprint, thread: Thread) -> None:
     number, group = task_partition(split, task + 1)
     if (task + 1) % split.filter_chunks == 0 and number < split.partitions:
         expect(x, source, number, group * split.channels, split.channels, thread.reals, thread)

@@ -16,9 +16,10 @@ from numba.extending import intrinsic
 
 from nbconv.core.shapes import ceil_div, round_up
 from nbconv.core.views import DType
-from nbconv.cpu.jit.compiler import inlined, routine
+from nbconv.cpu.jit.compiler import inlined, kernel, routine
 from nbconv.cpu.jit.records import WORD, Ints, Reals, address_value
 from nbconv.cpu.jit.simd import FUSED, VectorType, emit_load, emit_prefetch, emit_splat, emit_store, lane_count
+from nbconv.cpu.microkernels.sink import Sink, emit_delivery, emit_expectation
 from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED, PANEL_ROWS
 from nbconv.cpu.tuning import (
     CACHE_LINE,
@@ -72,12 +73,15 @@ def _multiply_tile(
     accumulate: Any,
     upcoming: Any,
     lines: Any,
+    sink: Any,
+    first_row: Any,
 ) -> Any:
     """Up to TILE_ROWS rows of the product, held in registers, while prefetching `upcoming + lines[:]`."""
-    vector = VectorType(left.dtype)
+    vector, has_sink = VectorType(left.dtype), sink != types.none
 
     def emit_height(builder: Any, value_type: Any, height: int, vectors: int, args: Any) -> None:
-        left, rows, _, _, columns, depth, right, result, result_pitch, accumulate, upcoming, lines = args
+        left, rows, _, _, columns, depth, right, result, result_pitch, accumulate, upcoming, lines = args[:-2]
+        sink, first_row = args[-2:]
 
         def panel(base: Any, pitch: Any, row: Any) -> list[Any]:
             start = builder.gep(base, [builder.mul(pitch, row)])
@@ -92,6 +96,8 @@ def _multiply_tile(
                     product = builder.fmul(value, factor, flags=FUSED)
                     builder.store(builder.fadd(product, builder.load(total), flags=FUSED), total)
 
+        if has_sink:
+            emit_expectation(builder, sink, first_row, height, vectors)
         starts = [builder.gep(left, [builder.load(builder.gep(rows, [WORD(i)]))]) for i in range(height)]
         sums = [[cgutils.alloca_once_value(builder, value_type(None)) for _ in range(vectors)] for _ in starts]
         # Counting up to zero saves registers and instructions, which matter when two threads share a core.
@@ -116,6 +122,9 @@ def _multiply_tile(
         with builder.if_then(accumulate):
             for place, total in targets:
                 builder.store(builder.fadd(builder.load(total), emit_load(builder, place, value_type)), total)
+        if has_sink:
+            emit_delivery(builder, sink, first_row, sums)
+            return
         for place, total in targets:
             emit_store(builder, place, builder.load(total))
 
@@ -130,7 +139,55 @@ def _multiply_tile(
         builder.position_at_end(done)
 
     size = types.int64
-    return types.void(left, rows, size, size, columns, size, right, result, size, types.boolean, size, lines), emit
+    product = left, rows, size, size, columns, size, right, result, size, types.boolean
+    return types.void(*product, size, lines, sink, size), emit
+
+
+@inlined
+def _multiply_piece(
+    left: Reals,
+    rows: Ints,
+    row_count: int,
+    columns: Ints,
+    depth: int,
+    right: Reals,
+    width: int,
+    result: Reals,
+    result_pitch: int,
+    accumulate: bool,
+    ahead: Ints,
+    sink: Sink | None,
+) -> None:
+    panel, vectors = panel_width(left), min((width + lane_count(left) - 1) // lane_count(left), TILE_VECTORS)
+    # Tiles of nearly equal height: a last one of a row or two would wait on its own sums.
+    tiles = (row_count + TILE_ROWS - 1) // TILE_ROWS
+    short = row_count // tiles
+    tall_tiles, row = row_count - short * tiles, 0
+    for tile in range(tiles):
+        height = short + (tile < tall_tiles)
+        # The first tiles share the fetching of the piece that follows in memory. The others fetch what is expected.
+        share = depth * panel + min(tile, _UNROLL - 1) * depth * (panel // _UNROLL)
+        upcoming, lines, count = address_value(right + share), ahead + PANEL_ROWS, (depth - 1) // _UNROLL + 1
+        if (tile >= _UNROLL or ahead[HAS_WEIGHTS]) and ahead[FETCHED] + count <= ahead[LISTED]:
+            upcoming, lines = 0, ahead + ahead[FETCHED]
+            ahead[FETCHED] += count
+        _multiply_tile(
+            left,
+            rows + row,
+            height,
+            vectors,
+            columns,
+            depth,
+            right,
+            result + row * result_pitch,
+            result_pitch,
+            accumulate,
+            upcoming,
+            lines,
+            sink,
+            row,
+        )
+        row += height
 
 
 @routine
@@ -148,35 +205,30 @@ def multiply(
     ahead: Ints,
 ) -> None:
     """The first `width` columns of one panel of the product, rounded up to vectors. All counts are positive."""
-    panel, vectors = panel_width(left), min((width + lane_count(left) - 1) // lane_count(left), TILE_VECTORS)
-    # Tiles of nearly equal height: a last one of a row or two would wait on its own sums.
-    tiles = (row_count + TILE_ROWS - 1) // TILE_ROWS
-    short = row_count // tiles
-    tall_tiles = row_count - short * tiles
     # Summing in pieces also keeps rounding error from growing with the depth.
     for start in range(0, depth, PIECE_DEPTH):
-        piece = min(PIECE_DEPTH, depth - start)
-        row = 0
-        for tile in range(tiles):
-            height = short + (tile < tall_tiles)
-            # The first tiles share the fetching of the piece that follows in memory. The others fetch what is expected.
-            share = (start + piece) * panel + min(tile, _UNROLL - 1) * piece * (panel // _UNROLL)
-            upcoming, lines, count = address_value(right + share), ahead + PANEL_ROWS, (piece - 1) // _UNROLL + 1
-            if (tile >= _UNROLL or ahead[HAS_WEIGHTS]) and ahead[FETCHED] + count <= ahead[LISTED]:
-                upcoming, lines = 0, ahead + ahead[FETCHED]
-                ahead[FETCHED] += count
-            _multiply_tile(
-                left,
-                rows + row,
-                height,
-                vectors,
-                columns + start,
-                piece,
-                right + start * panel,
-                result + row * result_pitch,
-                result_pitch,
-                bool(accumulate) or start > 0,
-                upcoming,
-                lines,
-            )
-            row += height
+        terms, piece, factors = columns + start, min(PIECE_DEPTH, depth - start), right + start * panel_width(left)
+        adds = bool(accumulate) or start > 0
+        _multiply_piece(left, rows, row_count, terms, piece, factors, width, result, result_pitch, adds, ahead, None)
+
+
+@kernel
+def multiply_into(
+    left: Reals,
+    rows: Ints,
+    row_count: int,
+    columns: Ints,
+    depth: int,
+    right: Reals,
+    width: int,
+    spare: Reals,
+    spare_pitch: int,
+    ahead: Ints,
+    sink: Sink,
+) -> None:
+    """As `multiply`, but the last piece's sums go from the registers to `sink`. `width` is in whole vectors."""
+    start = (depth - 1) // PIECE_DEPTH * PIECE_DEPTH
+    if start:
+        multiply(left, rows, row_count, columns, start, right, width, spare, spare_pitch, False, ahead)
+    terms, piece, factors = columns + start, depth - start, right + start * panel_width(left)
+    _multiply_piece(left, rows, row_count, terms, piece, factors, width, spare, spare_pitch, start > 0, ahead, sink)

@@ -115,9 +115,10 @@ def box_axes(geometry: ConvGeometry) -> tuple[Axis, ...]:
     return (Axis(geometry.batch, geometry.batch), *geometry.axes)
 
 
-def copy_cycles(channels: int, real: DType) -> float:
+def copy_cycles(channels: int, real: DType, channels_last: bool) -> float:
     """The time to gather or scatter one pixel. Channels that fill no vector are copied one by one."""
-    each = COSTS.copied_element if channels < lanes_of(real) else COSTS.copied_byte * real.itemsize
+    byte = COSTS.contiguous_byte if channels_last else COSTS.copied_byte
+    each = COSTS.copied_element if channels < lanes_of(real) else byte * real.itemsize
     return COSTS.copied_pixel + channels * each
 
 

@@ -122,7 +122,7 @@ def _correlate(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View
 
 def _correlation(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> Contraction:
     """It may use temporaries of the enclosing scope."""
-    _, groups, channels, filters, axes = geometry
+    _, groups, channels, filters, axes, _ = geometry
     x, pixels, taps = _windows(steps, axes, x)
     addend, read, beta = _fusable(steps, epilogue)
     by_group, within = zip(
@@ -193,7 +193,7 @@ def conv_phases(
 def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
     """The taps are the rows, and the pixels the depth. Each box of each slab adds to those before it."""
     _check(steps, algorithm)
-    _, groups, channels, filters, axes = geometry
+    _, groups, channels, filters, axes, _ = geometry
     with writable(steps, out) as dw:
 
         def into(axis: int) -> dict[str, Any]:

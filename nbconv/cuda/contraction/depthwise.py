@@ -132,7 +132,7 @@ def _window(geometry: ConvGeometry, epilogue: Epilogue) -> Window:
 
 
 def applies(geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue) -> bool:
-    _, _, channels, filters, axes = geometry
+    _, _, channels, filters, axes, _ = geometry
     if channels > 1 or filters > _MOST_FILTERS or len(axes) not in (2, 3) or epilogue.addend or epilogue.residual:
         return False
     window = _window(geometry, epilogue)

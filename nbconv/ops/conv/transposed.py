@@ -53,7 +53,8 @@ class _Spec:
         conv.check_input("x", shape, conv.filters)
         batch, _, *lengths = self.layout.shape_in(shape)
         axes = tuple(self.axis(number, length) for number, length in enumerate(lengths))
-        return ConvGeometry(batch, conv.groups, conv.group_channels, conv.filters // conv.groups, axes)
+        filters = conv.filters // conv.groups
+        return ConvGeometry(batch, conv.groups, conv.group_channels, filters, axes, self.layout.channels_last)
 
 
 def checked_transpose(w: View | None, bias: View | None, options: Sequence[Any]) -> tuple[View, View | None, _Spec]:

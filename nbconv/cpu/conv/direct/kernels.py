@@ -17,11 +17,22 @@ from nbconv.cpu.conv.direct.plan import (
     gradient_plan,
     strides_in_place,
 )
-from nbconv.cpu.conv.epilogue import Output, finish, list_results, output, store_pixels, suits_one_pass
+from nbconv.cpu.conv.epilogue import (
+    Output,
+    copy_biases,
+    finish,
+    list_results,
+    output,
+    sink_for,
+    store_pixels,
+    suits_one_pass,
+    suits_sink,
+)
 from nbconv.cpu.conv.split import (
     Round,
     expect_forward,
     expect_gradient,
+    expect_input,
     needs_staging,
     partial_sums,
     partition_boxes,
@@ -32,12 +43,12 @@ from nbconv.cpu.conv.split import (
 )
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined
 from nbconv.cpu.jit.records import Ints, Reals, Record, is_set, pointer_at
-from nbconv.cpu.microkernels.dense import multiply, panel_width
+from nbconv.cpu.microkernels.dense import multiply, multiply_into, panel_width
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED
 from nbconv.cpu.staging.boxes import corner_offset, gather, shape_number
 from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, operand, place, reals_in
-from nbconv.cpu.staging.prefetch import fetch
+from nbconv.cpu.staging.prefetch import expect_nothing, fetch
 
 
 class ForwardJob(Record):
@@ -92,6 +103,28 @@ def _multiply_parts(
                 columns += depth
 
 
+@inlined
+def _multiply_and_store(job: ForwardJob, box: Box, task: int, source: Reals, thread: Thread) -> None:
+    plan, split, panel, pixels = job.plan, job.plan.split, panel_width(source), box.result.pixels
+    (_, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
+    spare, biases, ahead = thread.reals + plan.result_at, thread.reals + plan.biases_at, thread.ahead
+    first_channel, depth = group * split.filters + first_filter, plan.channels * plan.taps[0]
+    width = min(filters, plan.filters - first_filter)
+    copy_biases(job.out, first_channel, filters, biases, thread)
+    for first in range(0, pixels, plan.strip):
+        rows, count = box.rows + first, min(plan.strip, pixels - first)
+        for member in range(plan.bundle):
+            columns = box.columns + member * depth
+            weights = reals_in(thread, job.packed[0])
+            weights += ((group * plan.bundle + member) * plan.wide_filters + first_filter) * depth
+            for m in range(0, width, panel):
+                right, channel = weights + m * depth, member * plan.filters + m
+                sink = sink_for(job.out, pixels, first, first_channel + channel, biases + channel, thread)
+                multiply_into(source, rows, count, columns, depth, right, width - m, spare, panel, ahead, sink)
+        ahead[HAS_WEIGHTS] = True
+    ahead[HAS_WEIGHTS] = False
+
+
 @Worker
 def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     plan, split, source = job.plan, job.plan.split, thread.reals
@@ -105,6 +138,12 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
         source = pointer_at(address_in(thread, job.x.place) + corner, source)
     elif needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
+    if plan.has_sink:
+        expect_nothing(thread)
+        expect_input(split, task, job.x, plan.boxes[0].source, thread)
+        list_results(job.out, box.result, number, result, thread)
+        _multiply_and_store(job, box, task, source, thread)
+        return
     expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
     first_channel, ahead = group * split.filters + first_filter, thread.ahead
     if not plan.strip:
@@ -183,6 +222,7 @@ def _launch(
         {
             "reading in place": bool(strides),
             "writing in place": variant.in_strips,
+            "storing from registers": variant.has_sink,
             f"{variant.bundle} groups at a time": variant.bundle > 1,
         }
     )
@@ -192,15 +232,10 @@ def forward(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, has_dots: bool = False
 ) -> None:
     bundle = 1 if has_dots else bundle_size(geometry, out.has_channels_innermost, steps.real)
-    _launch(
-        steps,
-        geometry,
-        x,
-        [w],
-        out,
-        epilogue,
-        Variant(has_dots, in_strips=suits_one_pass(out, epilogue, steps.real), bundle=bundle),
-    )
+    in_strips = suits_one_pass(out, epilogue, steps.real)
+    has_sink = not has_dots and suits_sink(out, epilogue, geometry.filters, steps.real)
+    variant = Variant(has_dots, in_strips=in_strips, has_sink=has_sink, bundle=bundle)
+    _launch(steps, geometry, x, [w], out, epilogue, variant)
 
 
 def interleaved(

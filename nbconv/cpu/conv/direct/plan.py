@@ -59,6 +59,7 @@ class Variant(NamedTuple):
     interleaving: Interleaving | None = None
     strides: Shape | None = None  # of the input, in elements, if it is read where it lies
     in_strips: bool = False  # whether a few pixels at a time are made and stored
+    has_sink: bool = False  # whether the microkernel stores them
     bundle: int = 1  # groups that a task takes together; its `Split` counts them as one
 
 
@@ -81,8 +82,10 @@ class Plan(Record):
     filters: int
     wide_filters: int
     strip: int  # pixels to finish at a time, or 0 for all
+    has_sink: bool
     in_place: bool
     result_at: int
+    biases_at: int
 
 
 def wide_filters(filters: int, real: DType, has_dots: bool) -> int:
@@ -91,14 +94,16 @@ def wide_filters(filters: int, real: DType, has_dots: bool) -> int:
 
 
 def _pixel_cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: int) -> float:
-    _, _, channels, filters, axes = geometry
+    _, _, channels, filters, axes, channels_last = geometry
     wide = wide_filters(filters, real, has_dots)
     products = multiply_cycles(channels * geometry.taps, min(wide, filters), real)
     if filters > wide:
         products += dot_products.cycles(channels, geometry.taps, filters - wide, real)
     # A pointwise layer is mostly read where it lies.
     gathers = inputs_per_output(axes) * (COSTS.gather_in_place if geometry.taps == 1 and not has_dots else 1) / parts
-    return products + gathers * copy_cycles(channels, real) + copy_cycles(filters, real)
+    stores = COSTS.sink_store if channels_last and not has_dots and parts == 1 and filters % lanes_of(real) == 0 else 1
+    reading, writing = (copy_cycles(count, real, channels_last) for count in (channels, filters))
+    return products + gathers * reading + stores * writing
 
 
 def cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: int) -> float:
@@ -181,8 +186,10 @@ def _plan(
         filters=geometry.filters,
         wide_filters=wide,
         strip=strip,
+        has_sink=variant.has_sink,
         in_place=bool(variant.strides),
         result_at=result_at,
+        biases_at=regions.reserve(result.pitch),
     )
     chunk = geometry._replace(
         channels=split.channel_chunk // variant.bundle, filters=min(split.filter_chunk, geometry.filters)

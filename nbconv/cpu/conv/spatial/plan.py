@@ -99,6 +99,9 @@ def cycles(geometry: ConvGeometry, real: DType) -> float:
     inputs = geometry.channels * inputs_per_output(geometry.axes)
     gathering = COSTS.spatial_strided_input if line.stride > 1 else COSTS.spatial_input
     copying = vectors * (inputs * gathering + COSTS.spatial_output * geometry.filters)
+    if geometry.channels_last:
+        transposed = inputs * (geometry.channels > 1) + geometry.filters * (geometry.filters > 1)
+        copying += vectors * transposed * COSTS.spatial_transposition
     row = vectors * products + copying + COSTS.spatial_input * inputs + COSTS.spatial_output_row * geometry.filters
     return geometry.batch * math.prod(axis.output_size for axis in outer) * row
 
@@ -180,7 +183,7 @@ def _box(
 @lru_cache(maxsize=8)
 def make_plan(geometry: ConvGeometry, real: DType, channels_last: bool, out_strides: Shape | None = None) -> Planned:
     """The workload has one task for each box. `out_strides`, in reals, are of an output with contiguous rows."""
-    batch, groups, channels, filters, spatial = geometry
+    batch, groups, channels, filters, spatial, _ = geometry
     rank, line, lanes = len(spatial), spatial[-1], lanes_of(real)
     axes, units, order = [Axis(batch, batch), *spatial], [1] * rank + [lanes], [0, rank + 1, *range(2, rank + 1)]
     if rank > 1 and filters == 1:

@@ -75,10 +75,10 @@ class Planned(NamedTuple):
     tiling: Tiling
 
 
-def _tile_cycles(scheme: Scheme, channels: int, filters: int, real: DType) -> float:
+def _tile_cycles(scheme: Scheme, channels: int, filters: int, real: DType, channels_last: bool = False) -> float:
     def moving(count: int, cycles_per_point: float) -> float:
         transforming = cycles_per_point * scheme.points * ceil_div(count, lanes_of(real))
-        return transforming + COSTS.winograd_copy * scheme.tile_outputs * copy_cycles(count, real)
+        return transforming + COSTS.winograd_copy * scheme.tile_outputs * copy_cycles(count, real, channels_last)
 
     terms = channels * int(scheme.piece_ranges[:, 1].sum()) + COSTS.winograd_sum_terms * scheme.points
     inputs = inputs_per_output(scheme.axes)
@@ -104,7 +104,8 @@ def _cycles(geometry: ConvGeometry, real: DType, scheme: Scheme) -> float:
     # Each box reads the weights again, from a nearer cache than the first did.
     readings = 1 + scheme.tiles / _box_tiles(scheme, geometry.channels, real) / 4
     weights = readings * COSTS.weight_rows * multiply_cycles(packed * geometry.channels, geometry.filters, real)
-    return scheme.tiles * _tile_cycles(scheme, geometry.channels, geometry.filters, real) + weights
+    tile = _tile_cycles(scheme, geometry.channels, geometry.filters, real, geometry.channels_last)
+    return scheme.tiles * tile + weights
 
 
 @lru_cache(maxsize=8)
