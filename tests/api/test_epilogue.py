@@ -56,6 +56,25 @@ def test_each_algorithm(rng, monkeypatch, layout, dtype, algorithm, groups, chan
         check(layer, *(arranged(layout, each) for each in (x, residual, function(y + residual))), dtype)
 
 
+@pytest.mark.parametrize("activation", [None, "relu", "relu6"])
+@pytest.mark.parametrize(("groups", "channels", "filters", "kernel"), [(1, 300, 48, 1), (1, 19, 80, 3), (3, 5, 16, 1)])
+def test_stores_from_registers(rng, monkeypatch, dtype, activation, groups, channels, filters, kernel):
+    prefer(monkeypatch, [])
+    x, w = normal(rng, (2, groups * channels, 7, 11), dtype), normal(rng, (groups * filters, channels, kernel, kernel))
+    x[1, 2, 3, 4] = np.nan
+    bias, options = normal(rng, len(w)), {"groups": groups, "padding": "same"}
+    y = reference.conv(x, w, bias, **options)
+    residual = 5 * normal(rng, y.shape, dtype)
+    x, w, residual, want = (
+        arranged("channels_last", each) for each in (x, w, residual, ACTIVATIONS[activation](y + residual))
+    )
+    layer = nbconv.Conv(w, bias, activation=activation, layout="channels_last", **options)
+    assert "storing from registers" in nbconv.explain(layer, x)
+    check(layer, x, residual, want, dtype)
+    apart = np.empty(want.shape, dtype, order="F")
+    np.testing.assert_array_equal(layer(x, apart, residual=residual), layer(x, residual=residual))
+
+
 @given(
     strategies.convolutions(),
     strategies.layouts,
@@ -124,6 +143,19 @@ def test_octave_layers(backend, rng, layout, kind, kernel, options):
     for band, (y, residual) in enumerate(zip(ys, residuals, strict=True)):
         for got, is_added in ((fresh[band], True), (in_place[band], True), (half[band], band == 1)):
             assert_close(got, None if y is None else ACTIVATIONS["silu"](y + is_added * residual))
+
+
+def test_an_addend_is_stored_from_registers(rng, monkeypatch):
+    prefer(monkeypatch, [])
+    x_h, x_l, weights = octave_layer(rng, "middle", (9, 14), (17, 5), (48, 16), kernel=1)
+
+    def run(x_h, x_l, weights, layout):
+        return nbconv.OctaveConv(weights, activation="relu", layout=layout)(x_h, x_l)
+
+    for got, want in zip(
+        in_layout("channels_last", run, x_h, x_l, weights), reference.octave_conv(x_h, x_l, weights), strict=True
+    ):
+        assert_close(got, np.maximum(want, 0))
 
 
 def test_octave_refusals(rng):

@@ -28,7 +28,7 @@ for name in sys.argv[2:]:
 """
 AVX2 = "+avx2,+fma,+f16c"
 PROCESSORS = {"haswell": AVX2, "znver4": f"{AVX2},+avx512f", "icelake-server": f"{AVX2},+avx512f"}
-KERNELS = ["microkernels.dense.multiply"]
+KERNELS = ["microkernels.dense.multiply", "conv.direct.kernels._forward"]
 
 
 def multiplying_blocks(file):

@@ -11,7 +11,10 @@ KERNEL_TESTS += [f"tests/api/test_{name}.py" for name in ("octave", "operators")
 ONLY_KERNELS = [*KERNEL_TESTS, "-k", "not fft and not (im2col and test_conv_kernels)"]
 
 
-@pytest.mark.parametrize("width", sorted({16, 32, 64} - {VECTOR_BYTES}))
+NARROWER, WIDER = sorted({16, 32, 64} - {VECTOR_BYTES})
+
+
+@pytest.mark.parametrize("width", [WIDER, pytest.param(NARROWER, marks=pytest.mark.slow)])
 def test_kernels_at_another_vector_width(width):
     script = "import sys, pytest, nbconv.cpu.tuning as t; print(t.VECTOR_BYTES); sys.exit(pytest.main(sys.argv[1:]))"
     printed = words("-c", script, "-q", "-p", "no:cacheprovider", *ONLY_KERNELS, NBCONV_VECTOR_BYTES=width)

@@ -24,7 +24,7 @@ def _depthwise_cycles(problem: Problem) -> float:
 
 
 # With channels last these two need no transposition, and so take the place of SPATIAL. They keep its cost, so that the
-# layout has no say in whether an algorithm that rounds differently wins.
+# strides have no say in whether an algorithm that rounds differently wins.
 DEPTHWISE = SPATIAL._replace(
     name="direct, depthwise",
     applies=lambda problem: SPATIAL.applies(problem) and depthwise.applies(problem),
