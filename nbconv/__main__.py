@@ -75,7 +75,7 @@ def _compilations() -> dict[str, Callable[[], object]]:
     from nbconv.cpu.jit import compiler
     from nbconv.cpu.runtime import tasks
 
-    for module in ("program", "missing"):  # and through them, every worker
+    for module in ("program", "missing", "ordered_sums"):  # and through them, every worker
         import_module(f"nbconv.cpu.{module}")
     jobs: dict[str, Callable[[], object]] = {
         "serial driver": partial(compiler.compile_driver, tasks.drive_tasks, False),

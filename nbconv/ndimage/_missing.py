@@ -11,6 +11,7 @@ from nbconv.core.views import DType
 from nbconv.ndimage._numbers import fit_float32, working_type
 from nbconv.ndimage._separable import Chain
 from nbconv.ndimage._stencil import Stencil
+from nbconv.ndimage._steps import separated
 from nbconv.ndimage._tiles import Pads, Tile, inside, tiles
 
 _TILE_ELEMENTS = 1 << 19
@@ -64,28 +65,22 @@ class Omitting(NamedTuple):
     def apply(self, x: np.ndarray, out: np.ndarray) -> None:
         data, mask = np.ma.getdata(x, subok=False), np.ma.getmask(x)
         real, neutral, whole_weight = self.working_type(x.dtype, out.dtype), self.neutral, self.whole_weight
-        dtype = np.result_type(real, np.complex64) if x.dtype.kind == "c" else real
         of_values, of_presence = self.of_values, self.of_presence
 
         for tile in tiles(x.shape, self.pads, self.modes, _TILE_ELEMENTS):
-            block, target = tile.inputs_in(data), out[tile.outputs]
-            is_missing = np.isnan(block)
-            if mask is not np.ma.nomask:
-                is_missing |= tile.inputs_in(np.asarray(mask))
-            values = block.astype(dtype)
-            np.copyto(values, neutral, where=is_missing)
-            result = _filtered(of_values, values, tile)
-            # An extremum that is not the neutral value has come from a value that is present.
-            if not neutral or (result == neutral).any():
-                presence = np.logical_not(is_missing, out=is_missing).astype(real)
-                weight = _filtered(of_presence, presence, tile)
-                if neutral:
-                    result[weight == 0] = np.nan
-                else:
-                    result /= weight  # 0 / 0 where nothing is present
-                    if whole_weight != 1:
-                        result *= whole_weight
-            target[...] = result
+            masked = None if mask is np.ma.nomask else tile.inputs_in(np.asarray(mask))
+            values, presence = separated(tile.inputs_in(data), masked, neutral, real)
+            result, target = _filtered(of_values, values, tile), out[tile.outputs]
+            if neutral:
+                # An extremum that is not the neutral value has come from a value that is present.
+                if (result == neutral).any():
+                    result[_filtered(of_presence, presence, tile) == 0] = np.nan
+                target[...] = result
+            elif abs(whole_weight - 1) < np.finfo(real).eps / 4:
+                np.divide(result, _filtered(of_presence, presence, tile), out=target)  # 0 / 0 where nothing is present
+            else:
+                result /= _filtered(of_presence, presence, tile)
+                np.multiply(result, whole_weight, out=target)
 
 
 def _filtered(plain: Stencil | Chain, block: np.ndarray, tile: Tile) -> np.ndarray:

@@ -13,11 +13,13 @@ from nbconv.core.shapes import Shape
 from nbconv.core.tables import EXACT_TAPS, border_source
 from nbconv.core.views import DType
 from nbconv.dispatch.options import padding_modes
-from nbconv.ndimage._numbers import fit_float32, settle_ties, truncated, working_type
+from nbconv.ndimage._numbers import fit_float32, holds, is_short_integer, truncated, working_type
+from nbconv.ndimage._steps import sum_as_scipy_does
 from nbconv.ndimage._tiles import SHORT_ROW, Pads, inside
 
 Statistic: TypeAlias = Literal["mean", "maximum", "minimum"]
 
+_MOST_ADDED_TAPS = 64  # of a mean; a pool is faster on more
 _PASS_COST = 24  # of storing and fetching an element between two passes, in multiplications
 
 
@@ -50,6 +52,11 @@ class Pass:
     @cached_property
     def is_minimum(self) -> bool:
         return self.is_extremum and self.action == "minimum"
+
+    @cached_property
+    def is_summed_in_order(self) -> bool:
+        """If its result is of integers."""
+        return isinstance(self.action, np.ndarray) or (self.action == "mean" and max(self.window) <= _MOST_ADDED_TAPS)
 
     @cached_property
     def _fits_float32(self) -> bool:
@@ -89,16 +96,29 @@ class Pass:
             return
         dtype, data = self.type_for(x.dtype, out.dtype), x.dtype
         rounds = out.dtype.kind != "f" and not self.is_extremum
+        if rounds and self.is_summed_in_order:
+            self._run_to_integers(x, lacking, out)
+            return
         if rounds or self.is_minimum or data.newbyteorder("=") != dtype or not self.operator_can_pad(lacking):
             x, lacking = self._staged(x, lacking, dtype)
         sums = out if out.dtype.newbyteorder("=") == dtype else np.empty(out.shape, dtype)
         self._call_operator(x, lacking, sums)
         if self.is_minimum:
             _reversal(dtype)(sums, out=sums)
-        if rounds and isinstance(self.action, np.ndarray):
-            self._settle_ties(x, self.action.ravel(), data, sums)
         if sums is not out:
             out[...] = truncated(sums, out.dtype)
+
+    def _run_to_integers(self, x: np.ndarray, lacking: Pads, out: np.ndarray) -> None:
+        """In a flat region every sum is whole but for rounding, so the order of its terms decides the result."""
+        block, _ = self._staged(x, lacking, x.dtype if holds(x.dtype, self.fill) else np.dtype(float))
+        axis = int(np.argmax(self.window))
+        taps = self.window[axis]
+        w, divisor = (self.action.ravel(), 1) if isinstance(self.action, np.ndarray) else (np.ones(taps), taps)
+        dtype = out.dtype if is_short_integer(out.dtype) else np.dtype(float)
+        sums = out if out.dtype == dtype and out.flags.c_contiguous else np.empty(out.shape, dtype)
+        sum_as_scipy_does(block, w, axis, divisor, sums)
+        if sums is not out:
+            out[...] = sums if dtype == out.dtype else truncated(sums, out.dtype)
 
     def operator_can_pad(self, lacking: Pads) -> bool:
         for pad, mode, (before, after) in zip(lacking, self.modes, self.pads, strict=True):
@@ -147,15 +167,6 @@ class Pass:
         if isinstance(self.action, np.ndarray):  # `conv` loads each row only once along the last axis but one.
             order[:-1] = sorted(order[:-1], key=self.window.__getitem__)
         return order
-
-    def _settle_ties(self, block: np.ndarray, w: np.ndarray, data: DType, sums: np.ndarray) -> None:
-        if data.kind in "biu" and data.itemsize <= 2:
-            if not np.any(np.append(w, self.fill) % 1) and np.abs(np.append(w, self.fill)).sum() < 1 << 16:
-                return  # Nothing was rounded.
-            largest = max(256.0**data.itemsize, abs(self.fill))
-        else:
-            largest = np.abs(block).max(initial=0, where=np.isfinite(block))
-        settle_ties(block, w, int(np.argmax(self.window)), largest, sums)
 
 
 def _reversal(dtype: DType) -> Callable[..., np.ndarray]:

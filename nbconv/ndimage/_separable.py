@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbconv.core.views import DType
-from nbconv.ndimage._numbers import truncated
+from nbconv.ndimage._numbers import holds, is_short_integer, truncated
 from nbconv.ndimage._passes import Pass
 from nbconv.ndimage._tiles import Pads, Tile, tiles
 
@@ -56,10 +56,17 @@ class Chain(NamedTuple):
         return Chain(self.rank, passes)
 
     def tile_elements(self, data: DType, result: DType) -> int:
+        if is_short_integer(data) and is_short_integer(result) and self._stays_short(data, result):
+            return _TILE_BYTES // 4
         return _TILE_BYTES // data.itemsize if self._keeps_type(data, result) else _CONVERTED_TILE_ELEMENTS
 
     def _keeps_type(self, data: DType, result: DType) -> bool:
         return data == result and all(each.type_for(data, result) == data for each in self.passes)
+
+    def _stays_short(self, data: DType, result: DType) -> bool:
+        return (
+            all(each.is_summed_in_order for each in self.passes) and holds(data, self.fill) and holds(result, self.fill)
+        )
 
     def _needs_no_copy(self, data: DType, result: DType) -> bool:
         if len(self.passes) != 1 or not self._keeps_type(data, result):
