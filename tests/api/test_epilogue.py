@@ -61,7 +61,6 @@ def test_each_algorithm(rng, monkeypatch, layout, dtype, algorithm, groups, chan
 def test_stores_from_registers(rng, monkeypatch, dtype, activation, groups, channels, filters, kernel):
     prefer(monkeypatch, [])
     x, w = normal(rng, (2, groups * channels, 7, 11), dtype), normal(rng, (groups * filters, channels, kernel, kernel))
-    x[1, 2, 3, 4] = np.nan
     bias, options = normal(rng, len(w)), {"groups": groups, "padding": "same"}
     y = reference.conv(x, w, bias, **options)
     residual = 5 * normal(rng, y.shape, dtype)
@@ -73,6 +72,8 @@ def test_stores_from_registers(rng, monkeypatch, dtype, activation, groups, chan
     check(layer, x, residual, want, dtype)
     apart = np.empty(want.shape, dtype, order="F")
     np.testing.assert_array_equal(layer(x, apart, residual=residual), layer(x, residual=residual))
+    residual[1, 2, 3, 4] = np.nan
+    np.testing.assert_array_equal(np.isnan(layer(x, residual=residual)), np.isnan(residual))
 
 
 @given(
