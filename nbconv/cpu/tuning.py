@@ -42,6 +42,7 @@ class Costs:
     winograd_copy: float = 0.85  # as a share of direct convolution's
     winograd_sum_terms: float = 6  # starting and storing a short sum takes as long as so many terms
     fft_element: float = 4  # in a transform, besides its butterflies
+    fft_uncached: float = 1.3  # a larger block than `fft_elements`, over one that is not
     fft_block: float = 400_000  # spent in Python
 
 
@@ -60,13 +61,13 @@ class Tuning(NamedTuple):
     depthwise_bytes: int = 2 << 20  # a depthwise box's input
     streamed_bytes: int = 16 << 20  # a larger result is not worth caching
     row_elements: int = 8192  # of a resampled row, whose copies stay in the first cache
-    fft_elements: int = 1 << 18  # in one channel of a block
+    fft_elements: int = 1 << 18  # in one channel of a block that stays in the cache
     gemm_block: tuple[int, int, int] = (192, 512, 256)  # rows, columns and depth
     parallel_cycles: int = 40_000  # below this, waking the other threads costs more than they save
     costs: Costs = Costs()
 
 
-# Sizes and costs were measured on AVX2 (Zen 3).
+# Sizes and costs were measured on AVX2 (Zen 3). AVX-512 has been raced with them, on Zen 4 and Ice Lake; SSE and NEON have not.
 ROWS = {
     "sse": Tuning(vector_bytes=16, tile_rows=6),
     "avx2": Tuning(vector_bytes=32, tile_rows=6),

@@ -10,7 +10,7 @@ import numpy as np
 
 from nbconv.api import avg_pool, conv, max_pool
 from nbconv.core.shapes import Shape
-from nbconv.core.tables import EXACT_TAPS, border_source
+from nbconv.core.tables import border_source
 from nbconv.core.views import DType
 from nbconv.dispatch.options import padding_modes
 from nbconv.ndimage._numbers import fit_float32, holds, is_short_integer, truncated, working_type
@@ -20,6 +20,7 @@ from nbconv.ndimage._tiles import SHORT_ROW, Pads, inside
 Statistic: TypeAlias = Literal["mean", "maximum", "minimum"]
 
 _MOST_ADDED_TAPS = 64  # of a mean; a pool is faster on more
+_MOST_CONVOLVED_TAPS = 128  # the same, with a floating result
 _PASS_COST = 24  # of storing and fetching an element between two passes, in multiplications
 
 
@@ -59,6 +60,15 @@ class Pass:
         return isinstance(self.action, np.ndarray) or (self.action == "mean" and max(self.window) <= _MOST_ADDED_TAPS)
 
     @cached_property
+    def _weights(self) -> np.ndarray | None:
+        """If `conv` does the work. A mean's are a power of two, so that its sum neither rounds early nor overflows."""
+        if isinstance(self.action, np.ndarray):
+            return self.action
+        taps = math.prod(self.window)
+        is_convolved = self.action == "mean" and taps <= _MOST_CONVOLVED_TAPS
+        return np.full(self.window, 2.0 ** -(taps - 1).bit_length()) if is_convolved else None
+
+    @cached_property
     def _fits_float32(self) -> bool:
         return fit_float32(self.fill, 1.0 if isinstance(self.action, str) else self.action)
 
@@ -74,13 +84,12 @@ class Pass:
         """One pass that does the work of these two, along different axes, if it costs less."""
         first, second = math.prod(self.window), math.prod(later.window)
         action = self.action
+        if not self.is_extremum and first * second > first + second + _PASS_COST:
+            return None
         if isinstance(action, np.ndarray):
-            # Weights would scale the first pass's fill, and not the second's.
-            if self.fill or later.fill or first * second > first + second + _PASS_COST:
+            if self.fill or later.fill:  # Weights would scale the first pass's fill, and not the second's.
                 return None
             action = action * later.action
-        elif action == "mean" and first * second > EXACT_TAPS:  # The pool would go by axes, over all the padding.
-            return None
         owners = [later if size > 1 else self for size in later.window]
         pads, modes = zip(*((each.pads[axis], each.modes[axis]) for axis, each in enumerate(owners)), strict=True)
         return Pass(action, pads, modes, self.fill or later.fill)
@@ -122,7 +131,7 @@ class Pass:
 
     def operator_can_pad(self, lacking: Pads) -> bool:
         for pad, mode, (before, after) in zip(lacking, self.modes, self.pads, strict=True):
-            if isinstance(self.action, np.ndarray):
+            if self._weights is not None:
                 can = mode != "zeros" or self.fill == 0
             elif self.is_extremum:
                 # `max_pool` ignores its padding, which is right if that only repeats what is in the window.
@@ -153,9 +162,11 @@ class Pass:
     def _call_operator(self, x: np.ndarray, lacking: Pads, out: np.ndarray) -> None:
         order = self._order_of_axes(x.shape)
         x, out, padding = x.transpose(order), out.transpose(order), [lacking[axis] for axis in order]
-        if isinstance(self.action, np.ndarray):
-            w, modes = self.action.transpose(order), [self.modes[axis] for axis in order]
+        if self._weights is not None:
+            w, modes = self._weights.transpose(order), [self.modes[axis] for axis in order]
             conv(x, w, padding=padding, padding_mode=modes, layout="spatial", algorithm="direct", out=out)
+            if isinstance(self.action, str) and w.sum() != 1:
+                out /= float(w.sum())
         else:
             pool, window = max_pool if self.is_extremum else avg_pool, [self.window[axis] for axis in order]
             pool(x, window, stride=1, padding=padding, layout="spatial", out=out)
@@ -164,7 +175,7 @@ class Pass:
         order = list(range(len(shape)))
         if self.window[-1] == 1 and shape[-1] < SHORT_ROW:  # Filter a picture's colours as planes.
             order.insert(0, order.pop())
-        if isinstance(self.action, np.ndarray):  # `conv` loads each row only once along the last axis but one.
+        if self._weights is not None:  # `conv` loads each row only once along the last axis but one.
             order[:-1] = sorted(order[:-1], key=self.window.__getitem__)
         return order
 

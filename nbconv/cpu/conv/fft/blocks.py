@@ -15,9 +15,10 @@ from nbconv.core.shapes import Axis, ConvGeometry, Shape, ceil_div
 from nbconv.core.views import DType
 from nbconv.cpu.conv.algorithm import Problem
 from nbconv.cpu.runtime.threads import pool
-from nbconv.cpu.tuning import COSTS, TUNING
+from nbconv.cpu.tuning import CORES, COSTS, TUNING
 
 _LEAST_TAPS = 32
+_ROWS = 4  # `scipy.fft` fills its vectors with separate lines, so a long 1-D block is folded into so many.
 _SPECTRA_BYTES = 8 << 20  # of a block's channels, and of the filters that are held at once
 
 
@@ -36,20 +37,48 @@ def _step(axis: Axis, length: int) -> int:
     return (length - axis.window) // axis.stride + 1
 
 
-def _block_shape(geometry: ConvGeometry, real: DType) -> Shape:
-    axes, counts = geometry.axes, [1] * len(geometry.axes)
-    most = min(TUNING.fft_elements, _SPECTRA_BYTES // (geometry.channels * geometry.filters * real.itemsize))
+def _block_count(geometry: ConvGeometry, shape: Shape) -> int:
+    counts = (ceil_div(axis.output_size, _step(axis, n)) for axis, n in zip(geometry.axes, shape, strict=True))
+    return geometry.batch * math.prod(counts)
 
-    def length(number: int, count: int) -> int:
-        return _fast_length(axes[number]._replace(output_size=ceil_div(axes[number].output_size, count)).span)
 
-    while math.prod(shape := tuple(map(length, range(len(axes)), counts))) > most:
-        # Cutting a block to less than twice the window would cost more than any cache saves.
+def _transform_cycles(shape: Shape, real: DType) -> float:
+    size = math.prod(shape)
+    slowing = COSTS.fft_uncached if size > TUNING.fft_elements else 1
+    return slowing * size * (math.log2(size) * real.itemsize / 8 + COSTS.fft_element)
+
+
+def _shorter(axis: Axis, length: int) -> int:
+    """The next length down that cuts the axis evenly. Under twice the window, a block would be mostly halo."""
+    count, shorter = ceil_div(axis.output_size, _step(axis, length)), length
+    while shorter >= length > 2 * axis.window + 2:
+        count += ceil_div(count, 4)
+        shorter = _fast_length(axis._replace(output_size=ceil_div(axis.output_size, count)).span)
+    return shorter
+
+
+def _shrinking_shapes(geometry: ConvGeometry) -> Iterator[Shape]:
+    """From one block for a whole sample. Each cut is along the axis with least halo for its length."""
+    axes = geometry.axes
+    shape = [_fast_length(axis.span) for axis in axes]
+    while True:
+        yield tuple(shape)
         longest = max(range(len(axes)), key=lambda number: shape[number] / (axes[number].window + 1))
-        if shape[longest] <= 2 * axes[longest].window + 2:
-            break
-        counts[longest] += ceil_div(counts[longest], 4)
-    return shape
+        shorter = _shorter(axes[longest], shape[longest])
+        if shorter == shape[longest]:
+            return
+        shape[longest] = shorter
+
+
+def _block_shape(geometry: ConvGeometry, real: DType) -> Shape:
+    most = _SPECTRA_BYTES // (geometry.channels * geometry.filters * real.itemsize)
+    shapes = list(_shrinking_shapes(geometry))
+
+    def cycles_on_a_core(shape: Shape) -> float:
+        transform, rounds = _transform_cycles(shape, real), ceil_div(_block_count(geometry, shape), CORES)
+        return rounds * ((geometry.channels + geometry.filters) * transform + COSTS.fft_block) + transform
+
+    return min([shape for shape in shapes if math.prod(shape) <= most] or shapes[-1:], key=cycles_on_a_core)
 
 
 def cycles(problem: Problem) -> float:
@@ -57,11 +86,7 @@ def cycles(problem: Problem) -> float:
     if geometry.taps <= _LEAST_TAPS or problem.has_addend or (problem.is_counting and not problem.is_forward):
         return math.inf
     shape, channels, filters = _block_shape(geometry, real), geometry.channels, geometry.filters
-    blocks = geometry.batch * math.prod(
-        ceil_div(axis.output_size, _step(axis, n)) for axis, n in zip(geometry.axes, shape, strict=True)
-    )
-    size = math.prod(shape)
-    transform = size * (math.log2(size) * real.itemsize / 8 + COSTS.fft_element)
+    blocks, size, transform = _block_count(geometry, shape), math.prod(shape), _transform_cycles(shape, real)
     # Each part of the filters transforms the input anew.
     parts = ceil_div(filters, _filters_held(geometry, shape, real))
     block = (
@@ -83,6 +108,10 @@ class Blocks:
         self.geometry, self.real, self.shape = geometry, real, _block_shape(geometry, real)
         self._fft, self._axes = fft, tuple(range(-len(self.shape), 0))
         self.taps: Any = (..., *(slice(0, axis.window, axis.dilation) for axis in geometry.axes))
+        halo = geometry.axes[0].window - 1
+        is_folded = len(self.shape) == 1 and self.shape[0] > 4 * _ROWS * (halo + 1)
+        self._row_step = ceil_div(self.shape[0] - halo, _ROWS) if is_folded else 0
+        self._forward_shape = (_fast_length(self._row_step + halo),) if is_folded else self.shape
 
     def parts(self) -> Iterator[tuple[slice, slice]]:
         """Runs of groups and of their filters, whose spectra fit the budget."""
@@ -102,28 +131,43 @@ class Blocks:
         blocks = (Block(sample, tuple(cut)) for sample, *cut in itertools.product(range(self.geometry.batch), *cuts))
         return pool.in_order(function, blocks, ahead)
 
-    def placed(self, values: np.ndarray, where: Any, real: DType | None = None) -> np.ndarray:
+    def placed(self, values: np.ndarray, where: Any) -> np.ndarray:
         """`(..., *sizes)` among zeros that fill a block."""
-        padded = np.zeros((*values.shape[: -len(self.shape)], *self.shape), real or self.real)
+        padded = np.zeros((*values.shape[: -len(self.shape)], *self.shape), self.real)
         padded[where] = values
         return padded
 
     def spectrum(self, values: np.ndarray) -> np.ndarray:
         return np.asarray(self._fft.rfftn(values, axes=self._axes))
 
+    def filter_spectra(self, weights: np.ndarray, real: DType) -> np.ndarray:
+        """Conjugated. An axis is padded only when its turn comes, so that no line of zeros is transformed."""
+        spread = np.zeros((*weights.shape[: -len(self.shape)], *(axis.window for axis in self.geometry.axes)), real)
+        spread[self.taps] = weights
+        spectra = self._fft.rfft(spread, self._forward_shape[-1])
+        for axis in reversed(self._axes[:-1]):
+            spectra = self._fft.fft(spectra, self.shape[axis], axis)
+        return np.asarray(np.conjugate(spectra, out=spectra))
+
     def correlated(self, values: np.ndarray, spectra: np.ndarray, block: Block) -> np.ndarray:
-        """`(..., channels, *shape)` with the conjugate spectra of `(..., filters, channels, *kernel)`."""
-        inputs, rank = self.spectrum(values), len(self.shape)
-        inputs = np.expand_dims(inputs, -rank - 2)
-        products = np.multiply(inputs, spectra, out=inputs if inputs.shape == spectra.shape else None)
-        summed = products.sum(-rank - 1) if self.geometry.channels > 1 else products.squeeze(-rank - 1)
-        return self.restored(summed, self.outputs(block))
+        """`(..., channels, *shape)` with the `filter_spectra` of `(..., filters, channels, *kernel)`."""
+        step, where = self._row_step, self.outputs(block)
+        if not step:
+            return self.restored(_summed_products(self.spectrum(values), spectra, len(self.shape)), where)
+        (length,), span = self._forward_shape, step + self.geometry.axes[0].window - 1
+        rows = np.zeros((*values.shape[:-1], _ROWS, length), values.dtype)
+        for row in range(_ROWS):
+            stretch = values[..., row * step :][..., :span]
+            rows[..., row, : stretch.shape[-1]] = stretch
+        rows = self._fft.irfft(_summed_products(self._fft.rfft(rows), spectra[..., None, :], 2), length)
+        return np.asarray(rows[..., :step].reshape(*rows.shape[:-2], -1)[where])
 
     def restored(self, spectrum: np.ndarray, where: Any) -> np.ndarray:
-        """Overwrites the spectrum. The last axis comes last, so that only the rows that are wanted are restored."""
-        if len(self.shape) > 1:
-            spectrum = self._fft.ifftn(spectrum, axes=self._axes[:-1], overwrite_x=True)
-        return np.asarray(self._fft.irfft(spectrum[(*where[:-1], slice(None))], self.shape[-1])[..., where[-1]])
+        """Overwrites the spectrum. Each axis is cut as soon as it is restored, to spare the others."""
+        for axis in self._axes[:-1]:
+            cut: Any = (..., where[axis], *[slice(None)] * (-axis - 1))
+            spectrum = self._fft.ifft(spectrum, axis=axis, overwrite_x=True)[cut]
+        return np.asarray(self._fft.irfft(spectrum, self.shape[-1])[..., where[-1]])
 
     def outputs(self, block: Block) -> Any:
         """Where a block's outputs lie in its transform."""
@@ -156,6 +200,13 @@ class Blocks:
                 picks[number] = sources
             values = values[np.ix_(*picks)]
         return self.placed(as_reals(values), (..., *where))
+
+
+def _summed_products(inputs: np.ndarray, spectra: np.ndarray, rank: int) -> np.ndarray:
+    """Over the channels. The inputs may be overwritten."""
+    inputs, filters, channels = np.expand_dims(inputs, -rank - 2), *spectra.shape[-rank - 2 : -rank]
+    products = np.multiply(inputs, spectra, out=inputs if filters == 1 else None)
+    return np.asarray(products.sum(-rank - 1) if channels > 1 else products.squeeze(-rank - 1))
 
 
 def grouped(channels: np.ndarray, groups: int) -> np.ndarray:

@@ -32,7 +32,7 @@ class _Filters:
         flat, rank = self.weights.reshape(*weights.shape[:2], -1), len(self.axes)
         self.sizes = np.abs(flat).sum(2, _DOUBLE).reshape(*flat.shape[:2], *[1] * rank)
         self.is_unsigned, self.core = flat.min(2) >= 0, guard.core_of(self.weights, rank)
-        self.spectra = blocks.spectrum(blocks.placed(self.weights, blocks.taps)).conj()
+        self.spectra = blocks.filter_spectra(self.weights, self.real)
         self._exact_spectra: dict[int, np.ndarray] = {}
         self._lock = threading.Lock()
         self._ratio, self._tiniest = guard.largest_ratio(self.real, self.real), np.finfo(self.real).smallest_subnormal
@@ -46,8 +46,7 @@ class _Filters:
     def _in_double(self, group: int) -> np.ndarray:
         with self._lock:
             if group not in self._exact_spectra and self.real != _DOUBLE:
-                placed = self.blocks.placed(self.weights[group], self.blocks.taps, _DOUBLE)
-                self._exact_spectra[group] = self.blocks.spectrum(placed).conj()
+                self._exact_spectra[group] = self.blocks.filter_spectra(self.weights[group], _DOUBLE)
         return self._exact_spectra.get(group, self.spectra[group])
 
     def _is_in_range(self, top: Any, groups: Any, real: DType) -> Any:
