@@ -67,7 +67,8 @@ class Tuning(NamedTuple):
     costs: Costs = Costs()
 
 
-# Sizes and costs were measured on AVX2 (Zen 3). AVX-512 has been raced with them, on Zen 4 and Ice Lake; SSE and NEON have not.
+# Sizes and costs were measured on AVX2 (Zen 3). With them, AVX-512 has been timed on Zen 4 and Ice Lake.
+# SSE and NEON have not been timed.
 ROWS = {
     "sse": Tuning(vector_bytes=16, tile_rows=6),
     "avx2": Tuning(vector_bytes=32, tile_rows=6),

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbconv
-from nbconv.cpu.conv.fft import FFT, blocks
+from nbconv.cpu.conv.fft import FFT
 from nbconv.cpu.conv.winograd import WINOGRAD
 from tests import reference, strategies
-from tests.cpu.forcing import prefer
+from tests.cpu.forcing import cut_fft_blocks, prefer
 from tests.helpers import in_layout, normal
 
 BOUND = {4: 1e-4, 8: 1e-12}
@@ -150,7 +150,7 @@ def test_errors_are_local_and_signs_are_kept(preferred, case, layout, dtype, is_
     with pytest.MonkeyPatch.context() as patch:
         if preferred:
             prefer(patch, [preferred])
-            patch.setattr(blocks, "TUNING", blocks.TUNING._replace(fft_elements=2000 << seed % 8))
+            cut_fft_blocks(patch, 2000 << seed % 8)
         y = in_layout(layout, nbconv.conv, x, w, **options)
         dx, dw, _ = in_layout(layout, nbconv.conv_backward, dy, x, w, **options)
     assert_within_bound(y, x, w, options)

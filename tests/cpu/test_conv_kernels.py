@@ -7,10 +7,9 @@ import pytest
 from hypothesis import strategies as st
 
 import nbconv
-from nbconv.cpu.conv.fft import blocks
 from tests import reference, strategies
 from tests.backends import sampled
-from tests.cpu.forcing import DIRECT_KERNELS, prefer
+from tests.cpu.forcing import DIRECT_KERNELS, cut_fft_blocks, prefer
 from tests.helpers import assert_close, in_layout, inner, normal
 
 algorithms = pytest.mark.parametrize("algorithm", ["direct", "im2col", "winograd", "fft"])
@@ -115,9 +114,17 @@ def test_thin_layers(rng, layout, dtype, direct_kernel):
 
 @pytest.mark.parametrize("algorithm", ["auto", "direct", "fft"])
 def test_a_large_kernel_over_many_blocks(rng, dtype, algorithm, monkeypatch):
-    monkeypatch.setattr(blocks, "TUNING", blocks.TUNING._replace(fft_elements=3000))
+    cut_fft_blocks(monkeypatch, 3000)
     options = {"padding": "same", "padding_mode": ("reflect", "zeros")}
     check(nbconv, rng, "channels_first", dtype, (1, 1, 130, 171), (1, 1, 21, 24), algorithm, **options)
+
+
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(1, 1, 1), (2, 3, 2), (1, 2, 1)])
+def test_long_fft_blocks_are_folded_into_rows(rng, layout, dtype, groups, channels, filters, monkeypatch):
+    cut_fft_blocks(monkeypatch, 3000)
+    options = {"groups": groups, "stride": 3, "dilation": 2, "padding": [(17, 4)]}
+    x_shape, w_shape = (2, groups * channels, 7001), (groups * filters, channels, 37)
+    check(nbconv, rng, layout, dtype, x_shape, w_shape, "fft", **options)
 
 
 def test_a_complex_fft_block_that_is_all_padding():

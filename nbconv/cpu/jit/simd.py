@@ -206,6 +206,12 @@ def relu(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def rounded_product(_: Any, first: Any, second: Any) -> Any:
+    """Unlike `*`, it is never fused with a sum."""
+    return first(first, second), lambda context, builder, _, args: builder.fmul(*args)
+
+
+@intrinsic
 def maximum(_: Any, first: Any, second: Any) -> Any:
     """NaN wins, and of equals, `first`."""
 
