@@ -8,6 +8,16 @@ import torch
 # Below these, a call's fixed cost outweighs what its kernel saves.
 _LEAST_MULTIPLICATIONS = 1 << 20
 _LEAST_ELEMENTS = 1 << 15
+_LEAST_DEPTHWISE_ELEMENTS = 1 << 21
+
+
+def _is_pytorch_as_fast(x: torch.Tensor, w: torch.Tensor, taps: int, is_strided: bool) -> bool:
+    """Its 2-D float32 kernels are tuned for the layers of picture classifiers."""
+    if x.ndim != 4 or x.dtype != torch.float32:
+        return False
+    if w.shape[1] == 1 < x.shape[1]:  # depthwise
+        return bool(taps <= 9 and (x.numel() < _LEAST_DEPTHWISE_ELEMENTS or (is_strided and not x.is_contiguous())))
+    return is_strided and not (w.requires_grad and torch.is_grad_enabled())
 
 
 def gains(operator: str, x: torch.Tensor, arguments: dict[str, Any]) -> bool:
@@ -17,7 +27,8 @@ def gains(operator: str, x: torch.Tensor, arguments: dict[str, Any]) -> bool:
         # Where no windows overlap, as in a 1x1 layer, both libraries run a plain matrix product.
         if operator == "conv_transpose":
             return bool(taps > phases and multiplications >= _LEAST_MULTIPLICATIONS)
-        return bool(taps > 1 and multiplications >= _LEAST_MULTIPLICATIONS * phases)
+        is_worth_a_call = bool(taps > 1 and multiplications >= _LEAST_MULTIPLICATIONS * phases)
+        return is_worth_a_call and not _is_pytorch_as_fast(x, w, taps, phases > 1)
     if operator == "adaptive_avg_pool" and math.prod(arguments["output_size"]) == 1:
         return False  # PyTorch takes a plain mean.
     return bool(x.numel() >= _LEAST_ELEMENTS)

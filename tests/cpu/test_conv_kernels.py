@@ -127,6 +127,16 @@ def test_long_fft_blocks_are_folded_into_rows(rng, layout, dtype, groups, channe
     check(nbconv, rng, layout, dtype, x_shape, w_shape, "fft", **options)
 
 
+@pytest.mark.parametrize("algorithm", ["direct", "winograd", "fft"])
+def test_real_weights_on_rows_of_complex_numbers(rng, algorithm):
+    x, w = normal(rng, (2, 3, 9, 37), "c16"), normal(rng, (6, 1, 3, 3))
+    options = {"groups": 3, "padding": [(1, 0), (3, 2)], "dilation": (1, 2)}
+    y = reference.conv(x, w, **options)
+    assert_close(nbconv.conv(x, w, algorithm=algorithm, **options), y)
+    dx = nbconv.conv_backward(y, x, w, algorithm=algorithm, **options)[0]
+    assert_close(dx, reference.conv_backward(y, x, w, **options)[0])
+
+
 def test_a_complex_fft_block_that_is_all_padding():
     y = nbconv.conv([1j], [1j], 2, stride=2, padding=[(1, 0)], layout="spatial", algorithm="fft")
     assert y.tolist() == [2]

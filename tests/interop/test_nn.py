@@ -142,6 +142,22 @@ def test_only_what_gains_is_taken(calls, module, size, is_taken):
     assert calls.called == is_taken
 
 
+@pytest.mark.parametrize(
+    ("module", "is_training", "is_taken"),
+    [
+        (nn.Conv2d(64, 64, 3, 2), False, False),
+        (nn.Conv2d(64, 64, 3, 2), True, True),
+        (nn.Conv2d(64, 64, 3, groups=64), True, False),
+        (nn.Conv2d(64, 64, 7, groups=64), False, True),
+    ],
+    ids=str,
+)
+def test_what_pytorch_is_tuned_for_is_left_to_it(calls, module, is_training, is_taken):
+    with torch.set_grad_enabled(is_training):
+        convert(copy.deepcopy(module))(torch.ones(1, 64, 48, 48))
+    assert calls.called == is_taken
+
+
 @pytest.mark.usefixtures("at_any_size")
 class TestConvertedModel:
     def test_it_is_the_same_model(self, calls):

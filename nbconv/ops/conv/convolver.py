@@ -4,12 +4,13 @@ Back ends take only real weights, so a complex product is spelled out here as a 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from nbconv.core import lowering
 from nbconv.core.program import NO_EPILOGUE, Epilogue, Filter, Program
-from nbconv.core.shapes import ConvGeometry
+from nbconv.core.shapes import ZEROS, Axis, ConvGeometry
 from nbconv.core.views import View, any_complex
 from nbconv.dispatch.arrays import gradient_for
 from nbconv.dispatch.options import Layout
@@ -27,8 +28,8 @@ class Convolver(NamedTuple):
 
     def forward(self, geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
         if self._goes_by_parts(x, out, epilogue):
-            for parts in _each_part(x, out, epilogue):
-                self.forward(geometry, *parts)
+            for parts in _real_problems(geometry, x, out, epilogue):
+                self.forward(*parts)
         elif geometry.batch:
             with self.program.scope():
                 w, epilogue = self._filter(geometry, x, out), self._epilogue(epilogue, out)
@@ -47,8 +48,8 @@ class Convolver(NamedTuple):
 
     def input_gradient(self, geometry: ConvGeometry, dy: View, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
         if self._goes_by_parts(dy, out, epilogue):
-            for parts in _each_part(dy, out, epilogue):
-                self.input_gradient(geometry, *parts)
+            for parts in _real_problems(geometry, dy, out, epilogue):
+                self.input_gradient(*parts)
         elif geometry.batch:
             with self.program.scope():
                 w, epilogue = self._filter(geometry, out, dy), self._epilogue(epilogue, out)
@@ -120,15 +121,32 @@ def _grouped(weights: View, geometry: ConvGeometry) -> View:
     return weights.split(0, (geometry.groups, weights.shape[0] // geometry.groups))
 
 
-def _each_part(source: View, out: View, epilogue: Epilogue) -> Iterator[tuple[View, View, Epilogue]]:
-    bias = epilogue.bias
+def _real_problems(
+    geometry: ConvGeometry, source: View, out: View, epilogue: Epilogue
+) -> Iterator[tuple[ConvGeometry, View, View, Epilogue]]:
+    """One for each part; or one for both, along rows in which the parts alternate, with taps twice as far apart."""
+    (*outer, line), bias = geometry.axes, epilogue.bias
+    are_rows_dense = all(view.strides[-1] == view.dtype.itemsize for view in (source, out))
+    is_plain = line.stride == 1 and line.mode == ZEROS and not (bias or epilogue.residual)
+    if are_rows_dense and is_plain and geometry.channels == 1:
+        doubled = Axis(2 * line.input_size, 2 * line.output_size, line.kernel, 1, 2 * line.dilation, 2 * line.before)
+        yield geometry._replace(axes=(*outer, doubled)), _alternating(source), _alternating(out), epilogue
+        return
     for imaginary in (False, True):
         own = bias.part(imaginary) if bias and (bias.is_complex or not imaginary) else None
         yield (
+            geometry,
             source.part(imaginary),
             out.part(imaginary),
             epilogue.viewed(partial(View.part, imaginary=imaginary))._replace(bias=own),
         )
+
+
+def _alternating(view: View) -> View:
+    reals = view.part(False)
+    return replace(
+        reals, shape=(*view.shape[:-1], 2 * view.shape[-1]), strides=(*view.strides[:-1], reals.dtype.itemsize)
+    )
 
 
 def _parts(view: View) -> int:
