@@ -31,14 +31,15 @@ PROCESSORS = {"haswell": AVX2, "znver4": f"{AVX2},+avx512f", "icelake-server": f
 KERNELS = ["microkernels.dense.multiply", "conv.direct.kernels._forward"]
 
 
-def multiplying_blocks(file):
-    """Each run of instructions between two jumps that multiplies, as its counts of multiply-adds and of spills."""
+def multiplying_code(file):
+    """The runs of instructions between two jumps that multiply."""
     listing = subprocess.run(["objdump", "-d", "--no-show-raw-insn", file], capture_output=True, text=True).stdout
-    counts = [
-        (len(re.findall(r"vfmadd\w+ps", block)), len(re.findall(r"%[yz]mm\d+,\S*\(%rsp\)", block)))
-        for block in re.split(r"\tj\w+ ", listing)
-    ]
-    return [(products, spills) for products, spills in counts if products >= 8]
+    return "".join(block for block in re.split(r"\tj\w+ ", listing) if len(re.findall(r"vfmadd\w+ps", block)) >= 8)
+
+
+def spills(code):
+    """Places on the stack that it both stores vectors in and reads them from. Finished sums are only stored."""
+    return set(re.findall(r"%[yz]mm\d+,(\S*\(%rsp\))", code)) & set(re.findall(r"\s(\S*\(%rsp\)),%[yz]mm", code))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("objdump"), reason="needs x86-64 and objdump")
@@ -51,6 +52,6 @@ def test_no_spills(tmp_path, processor):
         pytest.skip("this processor has no fused multiply-add")
     python("-c", COMPILE, tmp_path, *KERNELS, NUMBA_CACHE_DIR=tmp_path, NBCONV_VECTOR_BYTES="", **settings)
     for kernel in KERNELS:
-        blocks = multiplying_blocks(tmp_path / kernel)
-        assert blocks
-        assert [block for block in blocks if block[1]] == []
+        code = multiplying_code(tmp_path / kernel)
+        assert code
+        assert not spills(code)
