@@ -37,6 +37,8 @@ def _against_torch(name, peer, arrays, is_backward=False, **options):
     if not is_backward:
         return _race(label, partial(getattr(nbconv, name), *arrays, **options), torch=partial(peer, *tensors))
     y = peer(*tensors)
+    if name.endswith("max_pool"):  # PyTorch has kept its indices too.
+        options["indices"] = getattr(nbconv, name)(*arrays, **options, return_indices=True)[1]
     ours = partial(getattr(nbconv, f"{name}_backward"), y.detach().contiguous().numpy(), *arrays, **options)
     return _race(label, ours, torch=partial(torch.autograd.grad, y, tensors, y.detach(), retain_graph=True))
 

@@ -140,6 +140,20 @@ def excerpt(taps: Taps, outputs: slice) -> tuple[Taps, slice]:
     return Rule(stop - first, outputs.stop - outputs.start, table, 2 * taps.reach, taps.period), slice(first, stop)
 
 
+def joined(outer: Taps, inner: Taps) -> Taps:
+    """The maps of two axes as one, along those axes flattened."""
+    outputs = np.add.outer(outer.owners * inner.output_size, inner.owners)
+    sources = np.add.outer(outer.sources * inner.input_size, inner.sources)
+    sizes = outer.input_size * inner.input_size, outer.output_size * inner.output_size
+    taps = Taps.from_entries(*sizes, outputs, sources, np.outer(outer.weights, inner.weights))
+    if outer.divisors is not None or inner.divisors is not None:
+        first, second = (
+            np.ones(each.output_size) if each.divisors is None else each.divisors for each in (outer, inner)
+        )
+        taps.divisors = np.outer(first, second).ravel()
+    return taps
+
+
 def _scaling(
     length: int, size: int, table: Callable[[np.ndarray], Taps], align_corners: bool = False, border: int = 0
 ) -> Rule:

@@ -73,6 +73,61 @@ def test_stacks_of_small_products(rng, dtype, stack, rows, depth, columns):
         np.testing.assert_array_equal(nbconv.gemm(form(a), form(b), form(c), alpha=2, beta=-3), y)
 
 
+SHORT_ROWS = [(2, 150, 3, 4), (140, 2, 5, 3), (2, 9, 300, 2), (3, 7, 40, 5, 3)]
+
+
+@pytest.mark.parametrize("shape", SHORT_ROWS)
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(1, 1, 0), (2, 2, 0), (3, 1, 1), (3, 3, 1)])
+def test_windows_on_short_rows(rng, dtype, shape, kernel, stride, padding):
+    x, rank, options = normal(rng, shape, dtype), len(shape) - 2, {"stride": stride, "padding": padding}
+    columns = reference.im2col(x, [kernel] * rank, **options)
+    columns = columns.reshape(shape[0], -1, *columns.shape[3:]).astype(dtype)
+    np.testing.assert_array_equal(nbconv.im2col(x, kernel, **options), columns)
+    picks = np.eye(kernel**rank).reshape(-1, 1, *[kernel] * rank)
+    shares = normal(rng, columns.shape, dtype)
+    added = reference.conv_backward(shares, x, np.concatenate([picks] * shape[1]), shape[1], **options)[0]
+    assert_close(nbconv.col2im(shares, shape[2:], kernel, **options), added, dtype)
+
+    windows = reference.pool_windows(shape, *([each] * rank for each in (kernel, stride, (padding, padding), 1)), False)
+    means = nbconv.avg_pool(x, kernel, count_include_pad=False, **options)
+    assert_close(means, reference.avg_pool(x, windows), dtype)
+    x = np.round(x)  # for ties
+    for got, want in zip(
+        nbconv.max_pool(x, kernel, return_indices=True, **options), reference.max_pool(x, windows), strict=True
+    ):
+        np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("shape", SHORT_ROWS)
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_resizing_short_rows(rng, shape, mode):
+    x, size = normal(rng, shape), [length * 3 // 2 for length in shape[2:]]
+    y = nbconv.interpolate(x, size, mode=mode)
+    assert_close(y, reference.interpolate(x, size, mode))
+    dy = normal(rng, y.shape)
+    assert np.isclose(np.vdot(nbconv.interpolate_backward(dy, x, size, mode=mode), x), np.vdot(dy, y), rtol=1e-3)
+
+
+@pytest.mark.parametrize("layout", ["channels_first", "channels_last"])
+@pytest.mark.parametrize("index_type", ["i8", "i1", ">u2"])
+@pytest.mark.parametrize("shape", [(300, 3, 1, 4), (2, 65, 6, 5)])
+def test_unpooling_many_small_planes(rng, layout, index_type, shape):
+    x, dy = normal(rng, shape), normal(rng, (*shape[:2], 9, 15))
+    indices = rng.integers(20, size=shape).astype(index_type)
+    y, dx = np.zeros((*shape[:2], 135), x.dtype), np.zeros_like(x)
+    for plane in np.ndindex(shape[:2]):
+        for index, place in {indices[plane][place]: place for place in np.ndindex(shape[2:])}.items():
+            y[plane][index], dx[plane][place] = x[plane][place], dy[plane].flat[index]
+    options = {"output_size": (9, 15)}
+    np.testing.assert_array_equal(in_layout(layout, nbconv.max_unpool, x, indices, **options), y.reshape(dy.shape))
+    np.testing.assert_array_equal(in_layout(layout, nbconv.max_unpool_backward, dy, x, indices, **options), dx)
+
+
+def test_a_negative_index_is_refused_even_if_its_bits_are_in_range():
+    with pytest.raises(ValueError, match="got -128"):
+        nbconv.max_unpool([1.0], np.int8([-128]), 300, layout="spatial")
+
+
 def test_one_image_gives_tasks_to_many_cores(monkeypatch):
     monkeypatch.setattr(plan, "CORES", 64)
     monkeypatch.setattr(plan, "WANTED_TASKS", 256)

@@ -11,6 +11,9 @@ from tests.helpers import assert_close, in_layout, normal
 from tests.operators import leaves
 from tests.strategies import MODES, layouts, seeds
 
+CONSTANTS = "_ROW_LENGTH", "_LEAST_ROWS", "_LONGEST_TABLE", "_MOST_KEPT_BYTES"
+LIMITS = [(2, 3, 1000, 0), (5, 1000, 40, 0), (5, 1000, 40, 3000)]
+
 
 @st.composite
 def calls(draw):
@@ -31,7 +34,7 @@ def calls(draw):
     return draw(st.sampled_from(choices))
 
 
-@given(calls(), st.integers(1, 2), st.sampled_from([(2, 3, 1000), (5, 1000, 40)]), layouts, seeds)
+@given(calls(), st.integers(1, 2), st.sampled_from(LIMITS), layouts, seeds)
 def test_pieces_agree_with_the_whole(call, rank, limits, layout, seed):
     (name, length, options), rng = call, np.random.default_rng(seed)
     x = normal(rng, (2, 3, *[length] * rank))
@@ -43,7 +46,7 @@ def test_pieces_agree_with_the_whole(call, rank, limits, layout, seed):
     want = both_ways()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("nbconv.dispatch.calls._programs", {})
-        for constant, value in zip(("_ROW_LENGTH", "_LEAST_ROWS", "_LONGEST_TABLE"), limits, strict=True):
+        for constant, value in zip(CONSTANTS, limits, strict=True):
             patch.setattr(f"nbconv.cpu.resample.long_axes.{constant}", value)
         for got, expected in zip(leaves(both_ways()), want, strict=True):
             assert_close(got, expected)

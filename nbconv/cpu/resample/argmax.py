@@ -83,16 +83,14 @@ def _launch(steps: Steps, inputs: Sequence[View], windows: Sequence[Taps], indic
         targets = np.arange(taps.output_size, dtype=np.int64) * indices.strides[axis]
         labels = taps.sources * flat.strides[axis] + (flat.offset if axis == 2 else 0)
         spatial.append(Entries(taps.starts, taps.sources * x.strides[axis], targets, labels))
-    line = windows[-1]
-    middle = line.sources[line.starts[line.output_size // 2 : min(line.output_size // 2 + 2, line.output_size)]]
-    stride = int(middle[-1] - middle[0])
+
+    def line(number: int) -> tuple[Entries, Advance]:
+        taps, axis = windows[number], 2 + number
+        middle = taps.sources[taps.starts[taps.output_size // 2 : min(taps.output_size // 2 + 2, taps.output_size)]]
+        stride = int(middle[-1] - middle[0])
+        return spatial[number], Advance(stride * x.strides[axis], indices.strides[axis], stride * flat.strides[axis])
+
     source, target = (view[(slice(None), None, slice(None), *[0] * len(windows))] for view in (x, indices))
-    walk = plan_walk(
-        source,
-        target,
-        spatial,
-        Advance(stride * x.strides[-1], indices.strides[-1], stride * flat.strides[-1]),
-        steps.real,
-    )
+    walk = plan_walk(source, target, spatial, line, steps.real)
     cycles = indices.size * walk.taps / walk.tasks
     steps.launch(_search, walk, Workload(walk.tasks, cycles, walk.row_taps + 32, 2 * walk.row_taps))

@@ -11,7 +11,7 @@ from nbconv.cpu.jit.compiler import Thread, Worker, kernel
 from nbconv.cpu.jit.records import Ints, Reals, as_item, item_size, pointer_at
 from nbconv.cpu.jit.simd import lane_count
 from nbconv.cpu.microkernels.blend import SUM, blend, extend_taps
-from nbconv.cpu.resample.walks import Advance, Entries, Walk, plan_walk, start_row
+from nbconv.cpu.resample.walks import Advance, Entries, Line, Walk, plan_walk, start_row
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.operands import read_element, write_element
@@ -66,9 +66,9 @@ def _column_offsets(axis: Axis, columns: View, number: int) -> np.ndarray:
     )
 
 
-def _launch(steps: Steps, source: View, target: View, spatial: Sequence[Entries], advance: Advance) -> None:
+def _launch(steps: Steps, source: View, target: View, spatial: Sequence[Entries], line: Line) -> None:
     first, second = (view[(slice(None),) * 3 + (0,) * (view.ndim - 3)] for view in (source, target))
-    walk = plan_walk(first, second, spatial, advance, steps.real)
+    walk = plan_walk(first, second, spatial, line, steps.real)
     room, cycles = walk.row_taps + walk.taps, max(source.size, target.size) / walk.tasks
     steps.launch(_sum_taps, walk, Workload(walk.tasks, cycles, room, walk.row_taps + room))
 
@@ -79,7 +79,13 @@ def im2col(steps: Steps, axes: Sequence[Axis], x: View, columns: View) -> None:
         taps = tables.unrolling(axis)
         offsets = taps.sources * x.strides[3 + number]
         spatial.append(Entries(taps.starts, offsets, _column_offsets(axis, columns, number), 0 * offsets))
-    _launch(steps, x, columns, spatial, Advance(x.strides[-1] * axes[-1].stride, columns.strides[-1]))
+
+    def line(number: int) -> tuple[Entries, Advance]:
+        return spatial[number], Advance(
+            x.strides[3 + number] * axes[number].stride, columns.strides[number - len(axes)]
+        )
+
+    _launch(steps, x, columns, spatial, line)
 
 
 def col2im(steps: Steps, axes: Sequence[Axis], columns: View, x: View) -> None:
@@ -88,10 +94,15 @@ def col2im(steps: Steps, axes: Sequence[Axis], columns: View, x: View) -> None:
         taps, positions = tables.unrolling(axis).transposed, np.arange(axis.input_size, dtype=np.int64)
         offsets = _column_offsets(axis, columns, number)[taps.sources]
         spatial.append(Entries(taps.starts, offsets, positions * x.strides[3 + number], 0 * offsets))
-    tap_stride = columns.strides[2 + len(axes)]
-    if axes[-1].dilation == 1 and axes[-1].stride > 2 and abs(tap_stride) < abs(columns.strides[-1]):
-        _launch(steps, columns, x, spatial, Advance(tap_stride, x.strides[-1]))  # Neighbours read neighbouring taps.
-        return
-    # Positions a stride apart read neighbouring columns.
-    spatial[-1] = spatial[-1].picked(np.argsort(positions % axes[-1].stride, kind="stable"))
-    _launch(steps, columns, x, spatial, Advance(columns.strides[-1], x.strides[-1] * axes[-1].stride))
+
+    def line(number: int) -> tuple[Entries, Advance]:
+        axis, step = axes[number], x.strides[3 + number]
+        tap_stride, window_stride = columns.strides[3 + number], columns.strides[number - len(axes)]
+        has_closer_taps = abs(tap_stride) < abs(window_stride) or axis.output_size < axis.stride
+        if axis.dilation == 1 and axis.stride > 2 and has_closer_taps:
+            return spatial[number], Advance(tap_stride, step)  # Neighbours read neighbouring taps.
+        # Positions a stride apart read neighbouring columns.
+        by_phase = np.argsort(np.arange(axis.input_size) % axis.stride, kind="stable")
+        return spatial[number].picked(by_phase), Advance(window_stride, step * axis.stride)
+
+    _launch(steps, columns, x, spatial, line)

@@ -1,6 +1,6 @@
 """Moves values to or from the positions that pooling indices name.
 
-A task owns whole channels of one sample and visits them in order, so repeated indices need no atomics.
+A task owns whole channels and visits them in order, so repeated indices need no atomics.
 """
 
 import math
@@ -9,9 +9,9 @@ import numpy as np
 
 from nbconv.core.program import Move
 from nbconv.core.shapes import ceil_div
-from nbconv.core.views import View
-from nbconv.cpu.jit.compiler import Thread, Worker, inlined
-from nbconv.cpu.jit.records import Ints, Record
+from nbconv.core.views import DType, View
+from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
+from nbconv.cpu.jit.records import Ints, Reals, Record, item_size, pointer_at
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.operands import (
@@ -24,6 +24,7 @@ from nbconv.cpu.staging.operands import (
 )
 
 _CHANNELS_AT_ONCE = 32
+_TASK_CYCLES = 30_000
 _ADD, _PUT, _TAKE, _TAKE_ONCE = (int(move) for move in (Move.ADD, Move.PUT, Move.TAKE, Move.TAKE_ONCE))
 
 
@@ -44,7 +45,10 @@ class Job(Record):
     full: Planes
     channels: int
     chunk: int
-    chunks: int
+    chunks: int  # in one sample
+    all_chunks: int
+    task_chunks: int
+    is_plain: bool  # whether `_move_plain` serves
 
 
 @inlined
@@ -62,22 +66,52 @@ def _start(planes: Planes, thread: Thread, sample: int, channel: int) -> int:
     return int(address_in(thread, array.place) + sample * array.strides[0] + channel * array.channel_stride)
 
 
-@Worker
-def _move(job: Job, thread: Thread, task: int) -> None:
-    pooled, indices, full, like, taken = job.pooled.array, job.indices.array, job.full.array, thread.reals, thread.ints
-    sample, first = task // job.chunks, task % job.chunks * job.chunk
-    channels, count = min(job.chunk, job.channels - first), job.pooled.count
-    pooled_start, full_start = _start(job.pooled, thread, sample, first), _start(job.full, thread, sample, first)
-    index_start = _start(job.indices, thread, sample, first)
+@inlined
+def _is_first_visit(taken: Ints, bit: int) -> bool:
+    word = taken[bit >> 6]
+    taken[bit >> 6] = word | 1 << (bit & 63)
+    return bool(word >> (bit & 63) & 1 == 0)
 
+
+@inlined
+def _move_plain(job: Job, channels: int, pooled: Reals, indices: Ints, full: Reals, taken: Ints) -> None:
+    """For native elements, int64 indices, evenly spaced pixels and adjacent channels."""
+    move, count, size = job.move, job.pooled.count, item_size(full)
+    pooled_step, full_step = job.pooled.strides[0] // size, job.full.strides[0] // size
+    index_step = job.indices.strides[0] // item_size(indices)
+    if move in (_ADD, _PUT):
+        runs, length = (1, job.full.count * channels) if full_step == channels else (job.full.count, channels)
+        for run in range(runs):
+            for i in range(length):
+                full[run * full_step + i] = 0
+    for step in range(count):
+        flat = count - 1 - step if move == _TAKE_ONCE else step
+        for channel in range(channels):
+            index = indices[flat * index_step + channel]
+            here, there = flat * pooled_step + channel, index * full_step + channel
+            if move == _ADD:
+                full[there] += pooled[here]
+            elif move == _PUT:
+                full[there] = pooled[here]
+            elif move == _TAKE or _is_first_visit(taken, index * channels + channel):
+                pooled[here] = full[there]
+            else:
+                pooled[here] = 0
+
+
+@kernel
+def _move_any(job: Job, thread: Thread, channels: int, pooled_start: int, index_start: int, full_start: int) -> None:
+    pooled, indices, full, like, count = (
+        job.pooled.array,
+        job.indices.array,
+        job.full.array,
+        thread.reals,
+        job.pooled.count,
+    )
     if job.move in (_ADD, _PUT):
         for flat in range(job.full.count):
             for channel in range(channels):
                 set_element(full, full_start + _offset(job.full, flat) + channel * full.channel_stride, 0.0, like)
-    elif job.move == _TAKE_ONCE:
-        for word in range(job.full.count * channels // 64 + 1):
-            taken[word] = 0
-
     for step in range(count):
         flat = count - 1 - step if job.move == _TAKE_ONCE else step
         small, index_at = pooled_start + _offset(job.pooled, flat), index_start + _offset(job.indices, flat)
@@ -91,20 +125,40 @@ def _move(job: Job, thread: Thread, task: int) -> None:
                 set_element(full, there, get_element(full, there, like) + get_element(pooled, here, like), like)
             elif job.move == _PUT:
                 set_element(full, there, get_element(pooled, here, like), like)
-            elif job.move == _TAKE:
+            elif job.move == _TAKE or _is_first_visit(thread.ints, index * channels + channel):
                 set_element(pooled, here, get_element(full, there, like), like)
             else:
-                bit = index * channels + channel
-                set_element(
-                    pooled, here, 0.0 if taken[bit >> 6] >> (bit & 63) & 1 else get_element(full, there, like), like
-                )
-                taken[bit >> 6] |= 1 << (bit & 63)
+                set_element(pooled, here, 0.0, like)
+
+
+@Worker
+def _move(job: Job, thread: Thread, task: int) -> None:
+    like, taken = thread.reals, thread.ints
+    sample, chunk = divmod(task * job.task_chunks, job.chunks)
+    for _ in range(min(job.task_chunks, job.all_chunks - task * job.task_chunks)):
+        first = chunk * job.chunk
+        channels, indices = min(job.chunk, job.channels - first), _start(job.indices, thread, sample, first)
+        pooled, full = _start(job.pooled, thread, sample, first), _start(job.full, thread, sample, first)
+        if job.move == _TAKE_ONCE:
+            for word in range(job.full.count * channels // 64 + 1):
+                taken[word] = 0
+        if not job.is_plain:
+            _move_any(job, thread, channels, pooled, indices, full)
+        elif channels == 1:  # A constant, so that the loops over channels vanish.
+            _move_plain(job, 1, pointer_at(pooled, like), pointer_at(indices, taken), pointer_at(full, like), taken)
+        else:
+            _move_plain(
+                job, channels, pointer_at(pooled, like), pointer_at(indices, taken), pointer_at(full, like), taken
+            )
+        sample, chunk = (sample, chunk + 1) if chunk + 1 < job.chunks else (sample + 1, 0)
 
 
 def _planes(view: View, steps: Steps) -> Planes:
     sizes, strides = [view.shape[2]], [view.strides[2]]
     for size, stride in zip(view.shape[3:], view.strides[3:], strict=True):
-        if strides[-1] == size * stride:
+        if size == 1:
+            continue
+        if sizes[-1] == 1 or strides[-1] == size * stride:
             sizes[-1], strides[-1] = sizes[-1] * size, stride
         else:
             sizes.append(size)
@@ -118,10 +172,17 @@ def _planes(view: View, steps: Steps) -> Planes:
     )
 
 
+def _is_plain(view: View, dtype: DType, chunk: int) -> bool:
+    has_adjacent_channels = chunk == 1 or view.strides[1] == dtype.itemsize
+    return view.dtype == dtype and view.aligned and has_adjacent_channels and view.flattened(2) is not None
+
+
 def move_indexed(steps: Steps, move: Move, pooled: View, indices: View, full: View) -> None:
     batch, channels = pooled.shape[:2]
     chunk = min(channels, _CHANNELS_AT_ONCE) if full.has_channels_innermost else 1
     chunks, plane = ceil_div(channels, chunk), math.prod(full.shape[2:])
+    cycles = 40 + chunk * (plane / 4 + 4 * math.prod(pooled.shape[2:]))
+    dtypes = steps.real, np.dtype(np.int64), steps.real
     job = Job(
         move=int(move),
         pooled=_planes(pooled, steps),
@@ -130,17 +191,25 @@ def move_indexed(steps: Steps, move: Move, pooled: View, indices: View, full: Vi
         channels=channels,
         chunk=chunk,
         chunks=chunks,
+        all_chunks=batch * chunks,
+        task_chunks=math.ceil(_TASK_CYCLES / cycles),
+        is_plain=all(_is_plain(*each, chunk) for each in zip((pooled, indices, full), dtypes, strict=True)),
     )
     bitmap = plane * chunk // 64 + 1 if move is Move.TAKE_ONCE else 0
     if batch:
-        steps.launch(_move, job, Workload(batch * chunks, chunk * (plane + 8 * math.prod(pooled.shape[2:])), 0, bitmap))
+        steps.launch(
+            _move, job, Workload(ceil_div(job.all_chunks, job.task_chunks), job.task_chunks * cycles, 0, bitmap)
+        )
 
 
 def check_indices(steps: Steps, indices: View, count: int) -> None:
+    highest = min(count - 1, np.iinfo(indices.dtype).max)
+
     def check(values: np.ndarray) -> None:
-        for extreme in (int(values.min()), int(values.max())):
-            if not 0 <= extreme < count:
-                raise ValueError(f"indices must be from 0 to {count - 1}, flat within one channel; got {extreme}")
+        # As unsigned numbers, negative ones are the largest, so one pass finds both faults.
+        if values.view(values.dtype.str.replace("i", "u")).max() > highest:
+            extreme = values.min() if values.min() < 0 else values.max()
+            raise ValueError(f"indices must be from 0 to {count - 1}, flat within one channel; got {extreme}")
 
     if indices.size:
         steps.on_host(check, indices)

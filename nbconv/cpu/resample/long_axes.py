@@ -1,7 +1,8 @@
 """Applies a map along a very long axis, such as a signal's, without a table of that length.
 
 Where the taps repeat, the axis is folded into rows that share one table. That also gives the
-kernels rows to run their vectors across. Other maps are tabled section by section, on every call.
+kernels rows to run their vectors across. Other maps are tabled section by section: once if
+the plan has room for the tables, or else on every call.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ Launcher = Callable[[Steps, Sequence[View], Sequence[Taps], View], None]
 _ROW_LENGTH = 256
 _LEAST_ROWS = 32
 _LONGEST_TABLE = 1 << 17
+_MOST_KEPT_BYTES = 16 << 20
 
 
 def in_pieces(launch: Launcher, steps: Steps, inputs: Sequence[View], taps: Sequence[Taps], out: View) -> None:
@@ -48,6 +50,11 @@ def _cut(
         return True
     if longer > _LONGEST_TABLE and rule.output_size > 1:
         step = ceil_div(rule.output_size, ceil_div(longer, _LONGEST_TABLE))
-        steps.afresh(lambda steps, start: piece(steps, start, start + step), range(0, rule.output_size, step))
+        starts = range(0, rule.output_size, step)
+        while starts and steps.memory < _MOST_KEPT_BYTES:
+            piece(steps, starts[0], starts[0] + step)
+            starts = starts[1:]
+        if starts:
+            steps.afresh(lambda steps, start: piece(steps, start, start + step), starts)
         return True
     return False

@@ -13,7 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from nbconv.core.shapes import ceil_div, round_up
-from nbconv.core.tables import Taps, identity
+from nbconv.core.tables import Taps, identity, joined
 from nbconv.core.views import View
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
@@ -46,6 +46,8 @@ from nbconv.cpu.staging.operands import (
 from nbconv.cpu.tuning import CACHE_LINE, TUNING, VECTOR_BYTES
 
 _TASK_ELEMENTS = 32768
+_SHORT_ROW = 16
+_LONGEST_JOINED_ROW, _MOST_JOINED_TAPS = 1 << 13, 1 << 16
 _BUNDLE_REALS = BLEND_VECTORS * VECTOR_BYTES // 4
 
 
@@ -251,10 +253,23 @@ def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: b
     in_pieces(partial(_launch, take_max), steps, [x], taps, out)
 
 
+def _lengthened(x: View, taps: Sequence[Taps], out: View) -> tuple[View, Sequence[Taps], View]:
+    """Join the last axes while rows are too short to repay their start, and enough of them remain for a bundle."""
+    while len(taps) > 1 and max(x.shape[-1], out.shape[-1]) < _SHORT_ROW:
+        source, target = x.flattened(x.ndim - 2), out.flattened(out.ndim - 2)
+        entries = math.prod(max(len(axis.sources), axis.output_size) for axis in taps[-2:])
+        is_small = entries <= _MOST_JOINED_TAPS and math.prod(x.shape[-2:]) <= _LONGEST_JOINED_ROW
+        if not (source and target and is_small) or math.prod(out.shape[:-2]) < _SHORT_ROW:
+            break
+        x, taps, out = source, [*taps[:-2], joined(*taps[-2:])], target
+    return x, taps, out
+
+
 def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence[Taps], out: View) -> None:
     (x,) = inputs
     real, lanes = steps.real, lanes_of(steps.real)
     if not x.has_channels_innermost:
+        x, taps, out = _lengthened(x, taps, out)
         x, out, taps = x[:, None], out[:, None], [identity(x.shape[1]), *taps]
     *outer, line = identity(x.shape[0]), *taps
     depth, rows = x.shape[1], math.prod(axis.output_size for axis in outer)

@@ -2,11 +2,12 @@
 
 This serves maps that `resample` cannot, because their input and output rows do not correspond: the
 copy to columns and back, and the search for a window's maximum. A run is a stretch of outputs whose
-taps all advance evenly, along the channels if those are contiguous, or else along the last axis.
+taps all advance evenly: along the channels if those are contiguous, or else along the last axis.
+Where such runs would be short, they go along any axis that gives long ones.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,12 @@ from nbconv.cpu.jit.records import Ints, Reals, Record
 from nbconv.cpu.microkernels.blend import AxisTaps, extend_taps
 from nbconv.cpu.microkernels.dense import lanes_of
 from nbconv.cpu.staging.operands import Operand, address_in, operand
+from nbconv.cpu.tuning import CACHE_LINE
 
 _LONGEST_RUN = 4096
+_LONGEST_SCATTERED_RUN = 128  # Each element has a cache line of its own, which the next run needs again.
+_SHORT_RUN = 8
+_RUN_CYCLES = 40
 _TASK_ELEMENTS = 32768
 
 
@@ -56,6 +61,10 @@ class Advance(NamedTuple):
     label: int = 0
 
 
+# For a spatial axis' number: its outputs in the order in which runs would take them, and how those advance.
+Line = Callable[[int], tuple[Entries, Advance]]
+
+
 class WalkAxis(Record):
     taps: AxisTaps
     labels: AxisTaps
@@ -81,8 +90,21 @@ class Walk(Record):
         return ceil_div(self.runs, self.task_runs)
 
 
-def _as_runs(axis: Entries, advance: Advance) -> tuple[Entries, np.ndarray]:
-    """Merge outputs that follow on from the one before. Returns each run's first output, and its length."""
+class _Runs(NamedTuple):
+    axis: int
+    firsts: Entries
+    lengths: np.ndarray
+    advance: Advance
+
+    @property
+    def cycles(self) -> float:
+        """For each output: a share of starting its run, and of the cache lines that it is the first to touch."""
+        lines = sum(min(abs(step), CACHE_LINE) for step in self.advance[:2]) / CACHE_LINE
+        return float(_RUN_CYCLES / self.lengths.mean() + lines)
+
+
+def _as_runs(number: int, axis: Entries, advance: Advance, longest: int) -> _Runs:
+    """Merge outputs that follow on from the one before."""
     counts, size = np.diff(axis.starts), len(axis.targets)
     follows = np.zeros(size, bool)
     follows[1:] = (counts[1:] == counts[:-1]) & (np.diff(axis.targets) == advance.target)
@@ -92,22 +114,29 @@ def _as_runs(axis: Entries, advance: Advance) -> tuple[Entries, np.ndarray]:
         axis.labels - axis.labels[earlier] != advance.label
     )
     follows[owners[uneven]] = False
-    follows[::_LONGEST_RUN] = False
+    follows[::longest] = False
     firsts = np.flatnonzero(~follows)
-    return axis.picked(firsts), np.diff(firsts, append=size).astype(np.int64)
+    return _Runs(number, axis.picked(firsts), np.diff(firsts, append=size).astype(np.int64), advance)
 
 
-def plan_walk(source: View, target: View, spatial: Sequence[Entries], line_advance: Advance, real: DType) -> Walk:
+def plan_walk(source: View, target: View, spatial: Sequence[Entries], line: Line, real: DType) -> Walk:
     """`source` and `target` are `(N, groups, channels)`; `spatial` holds the rest of the map."""
     axes = [Entries.carried(*axis) for axis in zip(source.shape, source.strides, target.strides, strict=True)] + [
         *spatial
     ]
+
+    def runs_along(number: int, longest: int) -> _Runs:
+        if number >= source.ndim:
+            return _as_runs(number, *line(number - source.ndim), longest)
+        return _as_runs(number, axes[number], Advance(source.strides[number], target.strides[number]), longest)
+
     along_channels = source.shape[2] >= lanes_of(real) // 2 and abs(source.strides[2]) == source.dtype.itemsize
-    line, advance = (
-        (2, Advance(source.strides[2], target.strides[2])) if along_channels else (len(axes) - 1, line_advance)
-    )
-    lengths = [np.ones(len(axis.targets), np.int64) for axis in axes]
-    axes[line], lengths[line] = _as_runs(axes[line], advance)
+    runs = runs_along(2 if along_channels else len(axes) - 1, _LONGEST_RUN)
+    if runs.lengths.mean() < _SHORT_RUN:
+        others = (runs_along(number, _LONGEST_SCATTERED_RUN) for number in range(len(axes)) if number != runs.axis)
+        runs = min(runs, *others, key=lambda each: each.cycles)
+    lengths, advance = [np.ones(len(axis.targets), np.int64) for axis in axes], runs.advance
+    axes[runs.axis], lengths[runs.axis] = runs.firsts, runs.lengths
 
     def record(axis: Entries, lengths: np.ndarray) -> WalkAxis:
         ones = np.ones(len(axis.offsets), real)
@@ -118,7 +147,7 @@ def plan_walk(source: View, target: View, spatial: Sequence[Entries], line_advan
         return WalkAxis(taps=taps, labels=labels, targets=axis.targets, lengths=lengths)
 
     most = [max(int(np.diff(axis.starts).max()), 1) for axis in axes]
-    task_runs = ceil_div(_TASK_ELEMENTS, (int(lengths[line].mean()) + 8) * math.prod(most))
+    task_runs = ceil_div(_TASK_ELEMENTS, (int(runs.lengths.mean()) + 8) * math.prod(most))
     return Walk(
         source=operand(source, real),
         target=operand(target, real),
