@@ -1,9 +1,7 @@
 """General matrix products, with batches that broadcast."""
 
-import math
 import numbers
 from collections.abc import Iterable, Sequence
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +12,7 @@ from nbconv.core.views import DType, View, any_complex
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
 from nbconv.dispatch.options import flag, is_finite, wanted_gradients
+from nbconv.ops import complex_products
 
 
 class GemmGrads(NamedTuple):
@@ -86,17 +85,11 @@ def _multiply(
     if a.size and not any_complex(a, b, out):
         program.gemm(a, b, c or out, out, alpha.real, beta)
         return
-    program.combine(out, [(beta, c)] if c and beta else [])
-    for a_part, b_part, out_part in (
-        product(*((False, True)[: 1 + view.is_complex] for view in (a, b, out))) if a.size else ()
-    ):
-        units = (
-            (-1j if conjugated else 1j) if part else 1
-            for part, conjugated in zip((a_part, b_part), conjugate, strict=True)
-        )
-        factor = complex(alpha) * math.prod(units)
-        if weight := factor.imag if out_part else factor.real:
-            program.gemm(a.part(a_part), b.part(b_part), out.part(out_part), out.part(out_part), weight, 1)
+    addends = [(beta, c)] if c and beta else []
+    if addends or not a.size:
+        program.combine(out, addends)
+    if a.size:
+        complex_products.multiply(program, a, b, out, alpha, conjugate, adds=bool(addends))
 
 
 def _stacked(view: View, shape: Shape) -> View:

@@ -269,3 +269,17 @@ def test_gemm(backend, sizes, batches, types, options, seed):
         assert (gradient.shape, gradient.dtype) == (argument.shape, argument.dtype)
         tolerance = (1e-5 if argument.real.itemsize == 4 else 1e-11) * float(1 + np.linalg.norm(gradient.ravel()))
         assert inner(reference.wide(argument), gradient) == pytest.approx(inner(term, dy), abs=tolerance)
+
+
+@pytest.mark.parametrize(("a_type", "b_type"), [("c8", "c8"), ("f8", "c16"), ("c16", "f8")])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 70, 45), (60, 5, 43), (45, 70, 2), (20, 21, 22)])
+@pytest.mark.parametrize(("alpha", "beta"), [(1, 0), (-0.5, 2j), (2 - 1j, 0)])
+def test_complex_products_of_every_proportion(backend, rng, a_type, b_type, rows, depth, columns, alpha, beta):
+    a, b = normal(rng, (2, rows, depth), a_type), normal(rng, (depth, columns), b_type)
+    c = normal(rng, (2, rows, columns), np.result_type(a, b))
+    wide_a, wide_b, wide_c = (array.astype("c16") for array in (a, b, c))
+    assert_close(backend.gemm(a, b, c, alpha=alpha, beta=beta), alpha * wide_a @ wide_b + beta * wide_c, c.dtype)
+    da, db, _ = backend.gemm_backward(c, a, b, alpha=alpha)
+    dy = np.conj(alpha) * wide_c
+    for got, want in ((da, dy @ wide_b.conj().mT), (db, (wide_a.conj().mT @ dy).sum(0))):
+        assert_close(got, want if np.iscomplexobj(got) else want.real)

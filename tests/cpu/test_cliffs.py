@@ -61,7 +61,9 @@ def test_one_complex_channel_gets_vectors_along_space(rng, w_type, stride):
         assert_close(got, want)
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 300, 1), (3, 3, 3), (6, 9, 5), (70, 4100, 1), (2, 1, 4)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(1, 300, 1), (3, 3, 3), (6, 7, 5), (3, 19, 2), (70, 4100, 1), (2, 1, 4)]
+)
 @pytest.mark.parametrize("stack", [(), (700,), (3, 1, 5)])
 def test_stacks_of_small_products(rng, dtype, stack, rows, depth, columns):
     stack = tuple(min(size, 9000 // depth) for size in stack)
@@ -121,6 +123,27 @@ def test_unpooling_many_small_planes(rng, layout, index_type, shape):
     options = {"output_size": (9, 15)}
     np.testing.assert_array_equal(in_layout(layout, nbconv.max_unpool, x, indices, **options), y.reshape(dy.shape))
     np.testing.assert_array_equal(in_layout(layout, nbconv.max_unpool_backward, dy, x, indices, **options), dx)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("shape", "size"), [((2, 3, 4027), [1409]), ((1, 2, 300_001), [57_001]), ((2, 3, 17, 95), [40, 13])]
+)
+def test_shrinking_to_the_nearest(rng, dtype, shape, size):
+    x = want = normal(rng, shape, dtype)
+    for axis, length in enumerate(size, 2):
+        want = want.take((2 * np.arange(length) + 1) * shape[axis] // (2 * length), axis)
+    np.testing.assert_array_equal(nbconv.interpolate(x, size, mode="nearest-exact"), want)
+
+
+@pytest.mark.parametrize("kernel", [(1, 1, 1), (3, 1, 1)])
+def test_columns_of_axes_that_are_merely_copied(rng, kernel):
+    x = normal(rng, (2, 3, 6, 5, 7))
+    windows = np.lib.stride_tricks.sliding_window_view(x, kernel[0], 2)
+    columns = nbconv.im2col(x, kernel)
+    np.testing.assert_array_equal(columns, np.moveaxis(windows, -1, 2).reshape(columns.shape))
+    counts = np.convolve(np.ones(7 - kernel[0]), np.ones(kernel[0]))
+    assert_close(nbconv.col2im(columns, x.shape[2:], kernel), x * counts[:, None, None])
 
 
 def test_a_negative_index_is_refused_even_if_its_bits_are_in_range():

@@ -183,7 +183,7 @@ def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta:
                 steps.on_host(_matmul, a, b, product := steps.temporary(out.shape))
                 combine(steps, out, [(alpha, product), (beta, c)][: 1 + bool(beta)])
             return
-    if small.suits(a, out):
+    if small.suits(a, b, out):
         small.multiply(steps, a, b, c, out, alpha, beta)
         return
     if out.shape[-1] < min(out.shape[-2], panel):

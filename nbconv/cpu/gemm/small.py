@@ -17,6 +17,7 @@ from nbconv.cpu.staging.transfer import transfer
 
 _SHORT = 8  # Shorter sums are not worth a vector.
 _MOST_RESULTS = 36
+_MOST_COPYING = 6  # results, if each must first copy a strided row or column
 _PIECE = 2048  # terms, to limit rounding error
 _TASK_CYCLES = 30_000
 
@@ -38,9 +39,10 @@ class Job(Record):
     task_rows: int
 
 
-def suits(a: View, out: View) -> bool:
+def suits(a: View, b: View, out: View) -> bool:
     rows, columns = out.shape[-2:]
-    return a.ndim == out.ndim and (rows * columns <= _MOST_RESULTS or columns == 1)
+    copies = a.shape[-1] >= _SHORT and (a.strides[-1], b.strides[-2]) != (a.dtype.itemsize, b.dtype.itemsize)
+    return a.ndim == out.ndim and (rows * columns <= (_MOST_COPYING if copies else _MOST_RESULTS) or columns == 1)
 
 
 @inlined

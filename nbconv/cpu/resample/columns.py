@@ -16,6 +16,8 @@ from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.operands import read_element, write_element
 
+_LONGEST_JOINED_ROW = 1 << 13
+
 
 @kernel
 def _sum_run(walk: Walk, offsets: Ints, ones: Reals, taps: int, address: int, length: int) -> None:
@@ -73,7 +75,19 @@ def _launch(steps: Steps, source: View, target: View, spatial: Sequence[Entries]
     steps.launch(_sum_taps, walk, Workload(walk.tasks, cycles, room, walk.row_taps + room))
 
 
+def _lengthened(axes: Sequence[Axis], x: View, columns: View) -> tuple[Sequence[Axis], View, View]:
+    """Join the last axes while they are merely copied, since a short row does not repay its start."""
+    while len(axes) > 1 and all(axis == Axis(axis.input_size, axis.input_size, mode=axis.mode) for axis in axes[-2:]):
+        rows = x.flattened(x.ndim - 2)
+        joined = columns[(*[slice(None)] * (2 + len(axes)), 0)].flattened(columns.ndim - 3)
+        if not (rows and joined) or rows.shape[-1] > _LONGEST_JOINED_ROW:
+            break
+        axes, x, columns = [*axes[:-2], Axis(rows.shape[-1], rows.shape[-1])], rows, joined
+    return axes, x, columns
+
+
 def im2col(steps: Steps, axes: Sequence[Axis], x: View, columns: View) -> None:
+    axes, x, columns = _lengthened(axes, x, columns)
     spatial = []
     for number, axis in enumerate(axes):
         taps = tables.unrolling(axis)
@@ -89,6 +103,7 @@ def im2col(steps: Steps, axes: Sequence[Axis], x: View, columns: View) -> None:
 
 
 def col2im(steps: Steps, axes: Sequence[Axis], columns: View, x: View) -> None:
+    axes, x, columns = _lengthened(axes, x, columns)
     spatial = []
     for number, axis in enumerate(axes):
         taps, positions = tables.unrolling(axis).transposed, np.arange(axis.input_size, dtype=np.int64)

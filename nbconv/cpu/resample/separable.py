@@ -82,6 +82,7 @@ class Job(Record):
     columns_at: int
     results_at: int
     streams: bool  # whether the result is too large to be worth caching, and its pixels are whole cache lines
+    picks: bool  # whether each output is a copy of one input, and rows are dense and of one channel
     stretch: tuple[Stretch, ...]  # if there is one, it takes the place of `line`
 
 
@@ -221,10 +222,18 @@ def _resample(job: Job, thread: Thread, task: int) -> None:
                 rest //= along.size
         taps = extend_taps(last, position, offsets, weights, 0, plane_taps, job.most_taps)
         blended = thread.reals + (job.blended_at + members * job.pitch)
-        _blend_rows(job, offsets + job.most_taps, weights + job.most_taps, taps, pixels, blended)
         addresses[members] = plane + position * job.target.array.strides[job.outer_rank - 1]
         divisors[members] = plane_divisor * last.divisors[position]
         position = position + 1 if position + 1 < last.size else 0
+        if job.picks:
+            source, target = (
+                offsets[job.most_taps] - first_pixel * item_size(blended),
+                pointer_at(addresses[0], blended),
+            )
+            for i in range(stop - start):
+                target[i] = pointer_at(source + job.line.offsets[start + i], blended)[0]
+            continue
+        _blend_rows(job, offsets + job.most_taps, weights + job.most_taps, taps, pixels, blended)
         if is_set(job.stretch):
             target = pointer_at(addresses[0], blended)
             stretch_row(job.stretch[0], job.take_max, blended + -first_pixel, target, job.line.divisors, divisors[0])
@@ -265,6 +274,10 @@ def _lengthened(x: View, taps: Sequence[Taps], out: View) -> tuple[View, Sequenc
     return x, taps, out
 
 
+def _picks_one(taps: Taps) -> bool:
+    return taps.divisors is None and bool((np.diff(taps.starts) == 1).all() and (taps.weights == 1).all())
+
+
 def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence[Taps], out: View) -> None:
     (x,) = inputs
     real, lanes = steps.real, lanes_of(steps.real)
@@ -277,7 +290,8 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
     divides = not take_max and any(axis.divisors is not None for axis in taps)
     can_stretch = depth == 1 and _is_dense(target) and max(line.input_size, line.output_size) <= TUNING.row_elements
     stretch = plan_stretch(line, real, take_max, divides) if can_stretch else ()
-    bundle = BLEND_VECTORS * lanes if depth == 1 and rows > 1 and not stretch else 1
+    picks = depth == 1 and _is_dense(source) and _is_dense(target) and not stretch and all(map(_picks_one, taps))
+    bundle = BLEND_VECTORS * lanes if depth == 1 and rows > 1 and not (stretch or picks) else 1
 
     segments = min(
         line.output_size, ceil_div(max(line.input_size, line.output_size) * depth * bundle, TUNING.row_elements)
@@ -319,6 +333,7 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
         columns_at=regions.reserve(bundle * pitch * (bundle > 1)),
         results_at=regions.reserve(bundle * pitch),
         streams=streams,
+        picks=picks,
         stretch=stretch,
     )
     tasks = ceil_div(rows, task_rows) * len(starts)

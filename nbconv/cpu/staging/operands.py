@@ -54,6 +54,7 @@ class Operand(Record):
     channel_stride: int
     native: bool  # holds the kernel's own type, so vector loads and stores work
     paired: bool  # real and imaginary parts alternate, and `channel_stride` leads to the next pair
+    native_parts: bool  # would be native, were it not paired
     kind: int
     size: int
     swapped: bool
@@ -69,14 +70,15 @@ def operand(view: View, real: DType) -> Operand:
         if channel_stride == dtype.itemsize:
             channel_stride, paired = size, False
     kind = _KINDS[dtype.kind]
-    native = kind == FLOAT and size == real.itemsize and dtype.isnative and view.aligned and not paired
+    native = kind == FLOAT and size == real.itemsize and dtype.isnative and view.aligned
     is_large = view.size * dtype.itemsize > TUNING.cached_bytes
     return Operand(
         place=place(view),
         strides=strides[:1] + strides[2:],
         channel_stride=channel_stride,
-        native=native,
+        native=native and not paired,
         paired=paired,
+        native_parts=native and paired,
         kind=kind,
         size=size,
         swapped=not dtype.isnative,

@@ -41,9 +41,20 @@ def transfer(
     `spare` has room for `count` ints. Nothing but the listed channels of the listed pixels is touched.
     """
     lanes = lane_count(block)
+    masks_help = HAS_QUICK_MASKS and channels > 1 and array.channel_stride == item_size(block)
     if not array.native and array.channel_stride == array.size and not array.paired:
         for p in range(count):
             convert_run(direction, array, address + offsets[p] + first_channel * array.size, channels, block + slots[p])
+        return
+    if array.native_parts or (array.native and channels < lanes and not masks_help):
+        for channel in range(channels):
+            plane, column = address + channel_offset(array, first_channel + channel), block + channel
+            if direction == IN:
+                for p in range(count):
+                    column[slots[p]] = pointer_at(plane + offsets[p], block)[0]
+            else:
+                for p in range(count):
+                    pointer_at(plane + offsets[p], block)[0] = column[slots[p]]
         return
     if not array.native:
         run, first = on_the_stack(_CONVERTED_PIXELS, block), 0
@@ -93,22 +104,12 @@ def transfer(
                 for channel in range(channels):
                     spread[channel * step] = packed[channel]
         return
-    if HAS_QUICK_MASKS and 1 < channels < lanes and array.channel_stride == item_size(block):
+    if channels < lanes:
         for p in range(count):
             source, target = pointer_at(address + offsets[p], block), block + slots[p]
             if direction == OUT:
                 source, target = target, source
             store_first(target, load_first(source, channels), channels)
-        return
-    if channels < lanes:
-        for channel in range(channels):
-            plane, column = address + channel * array.channel_stride, block + channel
-            if direction == IN:
-                for p in range(count):
-                    column[slots[p]] = pointer_at(plane + offsets[p], block)[0]
-            else:
-                for p in range(count):
-                    pointer_at(plane + offsets[p], block)[0] = column[slots[p]]
         return
 
     # Runs of neighbouring pixels are moved as transposed squares. The rest are listed, and moved one by one.
