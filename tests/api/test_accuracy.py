@@ -178,6 +178,20 @@ def test_any_count_is_exact(case, dtype, by_fft, seed):
     np.testing.assert_array_equal(y, reference.conv(x, w, **options))
 
 
+@pytest.mark.parametrize(("kernel", "stride", "dilation"), [(3, 1, 1), (7, 2, 1), (3, 1, 2), (4, 1, 1)])
+def test_a_single_faint_window_keeps_its_digits_wherever_it_lies(rng, monkeypatch, kernel, stride, dilation):
+    prefer(monkeypatch, [WINOGRAD])
+    bright, w = normal(rng, (1, 9, 31, 34), "f4"), normal(rng, (5, 9, kernel, kernel), "f4")
+    options, reach = {"stride": stride, "dilation": dilation}, dilation * (kernel - 1) + 1
+    assert "by winograd" in nbconv.explain(nbconv.conv, bright, w, **options)
+    for output in np.ndindex(nbconv.conv_shape(bright.shape, w.shape, **options)[2:]):
+        x, window = bright.copy(), (0, ..., *(slice(i * stride, i * stride + reach, dilation) for i in output))
+        x[window] *= 1e-9
+        terms = w * x[window].astype("f8")
+        error = nbconv.conv(x, w, **options)[0, :, *output] - terms.sum((1, 2, 3))
+        assert (abs(error) <= 1e-4 * abs(terms).sum((1, 2, 3))).all()
+
+
 def test_bits_do_not_depend_on_the_threads(rng):
     x, results = wild(rng, (2, 32, 150, 170), "f4", True), []
     for count in (1, numba.config.NUMBA_NUM_THREADS):

@@ -81,10 +81,11 @@ def test_ctrl_c_at_any_step_leaves_the_threads_usable(monkeypatch, place):
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinities")
 def test_an_affinity_that_is_narrowed_later_is_respected():
     script = """
-        import os
+        import os, time
         from nbconv.cpu.runtime.threads import pool
         print(pool.thread_count() == len(os.sched_getaffinity(0)))
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        time.sleep(0.02)
         print(pool.thread_count())
     """
     assert words("-c", script) == ["True", "1"]

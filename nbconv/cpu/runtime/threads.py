@@ -9,6 +9,7 @@ import itertools
 import os
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,6 +28,7 @@ Result = TypeVar("Result")
 _FORKED_WITHOUT_EXEC = 0x40  # among a Linux process' flags
 _IS_BOUND = not {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}.isdisjoint(os.environ)
 _CORES_AT_START = numba.config.NUMBA_DEFAULT_NUM_THREADS
+_AFFINITY_SECONDS = 0.01  # between readings, since one can add a tenth to a short call
 
 
 def _inherits_openmp() -> bool:
@@ -52,11 +54,14 @@ class Pool:
         self.pacer, self._helpers = Pacer(), ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "nbconv")
         self._claims: dict[None, int] = {}
         self._is_started, self._is_unusable = False, _inherits_openmp()
+        self._cores, self._cores_until = 0, 0.0
 
     def thread_count(self) -> int:
         if not self._is_started:
             self._start()
-        return 1 if self._is_unusable else min(int(numba.get_num_threads()), _allowed_cores())
+        if (now := time.perf_counter()) >= self._cores_until:
+            self._cores, self._cores_until = _allowed_cores(), now + _AFFINITY_SECONDS
+        return 1 if self._is_unusable else min(int(numba.get_num_threads()), self._cores)
 
     def claim(self) -> bool:
         """Unlike a lock, a claim can be released without knowing whether Ctrl-C came before or after it was made."""

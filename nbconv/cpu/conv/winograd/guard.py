@@ -1,8 +1,9 @@
 """Keeps each output's rounding error in proportion to its own window.
 
 The transforms spread error over a tile, in proportion to the tile's largest input. So each box is surveyed for the
-largest magnitude in each window. Nearly always these are all alike, and nothing more is done. Otherwise a window of
-zeros gives zero, and an output that its tile would swamp is summed again, directly. That depends on the data alone.
+largest magnitude in each window. Nearly always these are all alike, which a glance at one pixel of each can show, and
+nothing more is done. Otherwise a window of zeros gives zero, and an output that its tile would swamp is summed again,
+directly. That depends on the data alone.
 """
 
 import math
@@ -16,6 +17,7 @@ from nbconv.cpu.conv.winograd.scheme import Scheme, Spread
 from nbconv.cpu.jit.compiler import inlined, kernel, routine
 from nbconv.cpu.jit.records import Ints, Reals, Record, on_the_stack
 from nbconv.cpu.jit.simd import (
+    Vector,
     any_below,
     any_nan,
     lane_count,
@@ -37,8 +39,8 @@ _LARGEST_RATIO = 48.0
 # With no negative term, a sum that is this small beside its tile has too few right digits to be divided by.
 _SMALLEST_SHARE = 1 / 256
 _SQUARE_REALS = (VECTOR_BYTES // 4) ** 2
-# A survey's findings are two flags, then three arrays with a real for each pixel.
-IS_UNEVEN, IS_SIGNED = 0, 1
+# A survey's findings are three flags, then three arrays with a real for each pixel, which a glance does not fill.
+IS_UNEVEN, IS_SIGNED, IS_SURVEYED = range(3)
 _FLAGS = VECTOR_BYTES // 4
 
 
@@ -58,6 +60,8 @@ class Guard(Record):
     pitch: int
     room: int  # for a real for each pixel
     outputs: int
+    samples: int
+    sampled: Ints  # where some pixels lie, such that every window holds one
     windows: Maxima
     tiles: Maxima
     barred: Reals  # for each pixel, 0 if a window starts there, or else infinity
@@ -67,6 +71,17 @@ class Guard(Record):
     @property
     def survey_size(self) -> int:
         return _FLAGS + 3 * self.room
+
+
+def _samples(windows: Spread) -> np.ndarray:
+    """Few positions along an axis, such that every window holds one. They keep off the end, which may be padding."""
+    chosen: set[int] = set()
+    last_middle = int(windows.starts[-1]) + (windows.length - 1) // 2 * windows.step
+    for start in windows.starts.tolist():
+        window = range(start, min(start + (windows.length - 1) * windows.step, last_middle) + 1, windows.step)
+        if chosen.isdisjoint(window):
+            chosen.add(window[-1])
+    return np.array(sorted(chosen))
 
 
 def plan_guard(scheme: Scheme, shape: Shape, source: Footprint, result: Footprint, channels: int, real: DType) -> Guard:
@@ -86,11 +101,14 @@ def plan_guard(scheme: Scheme, shape: Shape, source: Footprint, result: Footprin
     in_windows, barred = maxima(windows), np.full(room, np.inf, real)
     barred[in_windows.starts] = 0
     taps = (np.arange(each.length) * each.step * step for each, step in zip(windows, source.steps, strict=True))
+    sampled = outer_sum(_samples(each) * step for each, step in zip(windows, source.steps, strict=True))
     return Guard(
         pixels=source.pixels,
         pitch=source.pitch,
         room=room,
         outputs=math.prod(shape),
+        samples=len(sampled),
+        sampled=sampled,
         windows=in_windows,
         tiles=maxima([line.tile_inputs(extent) for line, extent in along]),
         barred=barred,
@@ -109,6 +127,14 @@ def _take_maxima(maxima: Maxima, pixels: int, source: Reals, target: Reals) -> N
                 largest = larger(largest, load(source + (i + tap * step)))
             store(target + i, largest)
         source = target
+
+
+@inlined
+def _largest_everywhere(values: Vector, spare: Reals) -> Vector:
+    store(spare, values)
+    for lane in range(1, lane_count(spare)):
+        spare[0] = max(spare[0], spare[lane])
+    return zeros(spare) + spare[0]
 
 
 @routine
@@ -131,11 +157,34 @@ def survey(guard: Guard, block: Reals, channels: int, findings: Reals) -> None:
     least = zero + math.inf
     for i in range(0, guard.windows.starts[guard.outputs - 1] + 1, lanes):
         least = smaller(least, larger(load(guard.barred + i), load(in_windows + i)))
-    store(square, top)
-    for lane in range(1, lanes):
-        square[0] = max(square[0], square[lane])
-    findings[IS_UNEVEN] = any_below(least * _LARGEST_RATIO, zero + square[0])
-    findings[IS_SIGNED] = any_below(lowest, zero)
+    findings[IS_UNEVEN] = any_below(least * _LARGEST_RATIO, _largest_everywhere(top, square))
+    findings[IS_SIGNED], findings[IS_SURVEYED] = any_below(lowest, zero), True
+
+
+@routine
+def glance(guard: Guard, block: Reals, channels: int, findings: Reals) -> None:
+    """Gives the flags that `survey` would, and calls it only if some sampled pixel is faint."""
+    lanes, zero = lane_count(block), zeros(block)
+    high = low = other_high = other_low = zero
+    runs, length = (1, guard.pixels * guard.pitch) if guard.pitch - channels < lanes else (guard.pixels, channels)
+    vectors = (length + lanes - 1) // lanes
+    for run in range(runs):
+        # Two halves at once, since each maximum waits for the one before. They may share a vector.
+        first, second = block + run * guard.pitch, block + (run * guard.pitch + vectors // 2 * lanes)
+        for i in range(vectors - vectors // 2):
+            value, other = load(first + i * lanes), load(second + i * lanes)
+            high, low = larger(high, value), smaller(low, value)
+            other_high, other_low = larger(other_high, other), smaller(other_low, other)
+    lowest = smaller(low, other_low)
+    top = _largest_everywhere(larger(larger(high, other_high), zero - lowest), on_the_stack(_FLAGS, block))
+    for sample in range(guard.samples):
+        own = zero
+        for c in range(guard.sampled[sample], guard.sampled[sample] + channels, lanes):
+            own = larger(larger(own, load(block + c)), zero - load(block + c))
+        if not any_below(top, own * _LARGEST_RATIO):
+            survey(guard, block, channels, findings)
+            return
+    findings[IS_UNEVEN], findings[IS_SIGNED], findings[IS_SURVEYED] = False, any_below(lowest, zero), False
 
 
 @kernel

@@ -21,8 +21,10 @@ from nbconv.cpu.conv.split import (
 )
 from nbconv.cpu.conv.winograd.guard import (
     IS_SIGNED,
+    IS_SURVEYED,
     IS_UNEVEN,
     add_to_margins,
+    glance,
     has_floors,
     has_negative,
     list_swamped,
@@ -131,13 +133,16 @@ def _mend(
     box = plan.boxes[shape_number(split.grid, number)]
     guard, rows, source = box.guard, thread.ints + plan.listed_at, thread.reals + plan.mending_at
     listed, sums = rows + MENDED_ROWS, source + box.source.pixels * box.source.pitch
-    weights, count = (
-        sums + MENDED_ROWS * panel,
-        list_swamped(guard, thread.reals + plan.findings_at, floors, results, width, listed),
-    )
+    weights, findings = sums + MENDED_ROWS * panel, thread.reals + plan.findings_at
+    was_surveyed = findings[IS_SURVEYED] != 0
+    if not was_surveyed:
+        gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
+        survey(guard, source, split.channels, findings)
+    count = list_swamped(guard, findings, floors, results, width, listed)
     if count == 0:
         return
-    gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
+    if was_surveyed:
+        gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
     move_panel(IN, job.plain, panel_number, weights, thread)
     for first in range(0, count, MENDED_ROWS):
         height = min(MENDED_ROWS, count - first)
@@ -161,7 +166,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
 
     if needs_staging(split, task, thread):
         gather(job.x, box.source, number, group * split.channels, split.channels, block, thread)
-        survey(box.guard, block, split.channels, findings)
+        glance(box.guard, block, split.channels, findings)
         if is_set(job.halvings):  # Threads that share a box store the same values.
             halve(job.halvings[shape], number, group * split.channels, split.channels, block, inputs, thread)
         _transform_inputs(plan, box.source_tiles, split.channels, spare)
@@ -246,12 +251,15 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
         box = plan.boxes[shape_number(split.grid, number)]
         tiles, summed = box.result_tiles, (number - first_box) % _BOXES_PER_SUM
         gather(job.x, box.source, number, group * split.channels + first_channel, channels, block, thread)
-        survey(box.guard, block, channels, findings)
-        _transform_inputs(plan, box.source_tiles, channels, spare)
-        gather(job.dy, box.result, number, group * split.filters + first_filter, filters, block, thread)
         if summed == 0:
             is_signed = is_short = False
             clear(margins, filters)
+        if is_short:
+            survey(box.guard, block, channels, findings)
+        else:
+            glance(box.guard, block, channels, findings)
+        _transform_inputs(plan, box.source_tiles, channels, spare)
+        gather(job.dy, box.result, number, group * split.filters + first_filter, filters, block, thread)
         is_signed = is_signed or findings[IS_SIGNED] != 0 or has_negative(box.guard, block, filters)
         if is_short or findings[IS_UNEVEN]:
             is_short = add_to_margins(box.guard, findings, block, filters, margins)
