@@ -12,7 +12,7 @@ from nbconv.cpu import tuning
 DOCS = Path(__file__).parent.parent / "docs"
 MARKER = "<!-- The rest of this page is written by `make bench ARGS=--publish`. -->\n"
 LIBRARIES = "numba", "numpy", "scipy", "torch", "onnxruntime", "openvino", "ncnn", "opencv-python-headless"
-LONGEST_TABLE = 18  # of a larger group, only the rows that a peer wins are listed
+LONGEST_TABLE = 18  # of a larger group, only the rows that a peer wins, or that miss its target, are listed
 
 
 def _processor():
@@ -34,14 +34,14 @@ def _tables(outcomes, budgets, method):
     for name, measured, limit, unit in budgets:
         yield f"| {name} | {measured:.3g} {unit} | {limit} {unit} | {'met' if measured <= limit else '**missed**'} |"
     for each in outcomes:
-        is_long = len(each.rows) > LONGEST_TABLE
-        rows = [row for row in each.rows if not is_long or min(result.ratio for result in row[1]) < 0.85]
+        is_long, least = len(each.rows) > LONGEST_TABLE, max(0.85, each.group.worst_target)
+        rows = [row for row in each.rows if not is_long or min(result.ratio for result in row[1]) < least]
         yield f"\n### {each.name}\n"
         if not rows:
-            yield f"The peer is more than 15% ahead on none of {len(each.rows)} layers."
+            yield f"None of {len(each.rows)} rows is under {least:.3g}x."
             continue
         if is_long:
-            yield f"Of {len(each.rows)} layers, those where the peer is more than 15% ahead:\n"
+            yield f"Of {len(each.rows)} rows, those under {least:.3g}x:\n"
         columns = "Layer", *each.group.columns, "Fastest peer"
         yield f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}"
         for name, results in rows:

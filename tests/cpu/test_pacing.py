@@ -1,6 +1,7 @@
 """When launches keep to the calling thread. Times are made up, so nothing here depends on the machine's pace."""
 
 import os
+from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -17,7 +18,7 @@ def seconds_for(launches, alone, shared, pacer=None, now=0.0):
     """`shared(n)` is how long launch `n` takes on threads."""
     pacer, start = pacer or Pacer(), now
     for number in range(launches):
-        if pacer.allows_threads(now, alone):
+        if pacer.allows_threads(now, alone, 0):
             now += shared(number)
             pacer.record(now, alone, shared(number))
         else:
@@ -53,7 +54,24 @@ def test_threads_come_back_when_the_machine_is_free():
 def test_a_long_launch_always_gets_threads():
     pacer = Pacer()
     pacer.record(0, 1e-4, 0.1)
-    assert [pacer.allows_threads(0.1, alone) for alone in (1e-4, 0.5)] == [False, True]
+    assert [pacer.allows_threads(0.1, alone, 0) for alone in (1e-4, 0.5)] == [False, True]
+
+
+@pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two threads")
+def test_threads_that_lose_are_noticed_though_they_beat_the_estimate(monkeypatch):
+    now = [0.0]
+
+    def run_on(launch, threads, frame, clock):
+        now[0] += (taken := 2e-5 if threads == 1 else 5e-5)
+        return taken
+
+    monkeypatch.setattr(tasks.Launch, "_run_on", run_on)
+    monkeypatch.setattr(tasks, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(pool, "pacer", Pacer())
+    launch = tasks.Launch(None, None, tasks.Workload(10, 10_000, 0, 0), np.dtype("f4"))
+    for _ in range(100_000):
+        launch.run(None)
+    assert now[0] < 100_000 * 2e-5 / 0.85
 
 
 @pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two threads")
@@ -66,7 +84,7 @@ def test_ctrl_c_at_any_step_leaves_the_threads_usable(monkeypatch, place):
             usual()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(pool.pacer, "allows_threads", lambda now, alone: True)
+    monkeypatch.setattr(pool.pacer, "allows_threads", lambda *times: True)
     with monkeypatch.context() as patch:
         patch.setattr(pool, place, interrupted)
         with pytest.raises(KeyboardInterrupt):

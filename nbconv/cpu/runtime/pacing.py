@@ -10,15 +10,16 @@ _MOST_LOST = 0.03
 _LONGEST_REST = 2.0
 _LONG_LAUNCH = 0.03  # which a time slice more does little harm
 _FIRST_PATIENCE, _MOST_PATIENCE = 8, 64  # a rest's length, over the loss that led to it
+_RETIMING = 50  # A launch is timed alone again after so many times its length on threads, which costs under 2%.
 
 
 class Pacer:
     def __init__(self) -> None:
         self._saved, self._patience, self._resting_until = 0.0, _FIRST_PATIENCE, 0.0
 
-    def allows_threads(self, now: float, alone: float) -> bool:
-        """For a launch that takes one thread `alone` seconds."""
-        return now >= self._resting_until or alone > _LONG_LAUNCH
+    def allows_threads(self, now: float, alone: float, shared: float) -> bool:
+        """For a launch that took one thread `alone` seconds, and has since spent `shared` seconds on several."""
+        return (now >= self._resting_until and shared < _RETIMING * alone) or alone > _LONG_LAUNCH
 
     def record(self, now: float, alone: float, taken: float) -> None:
         """Of a launch that ran on several threads, and has just ended."""

@@ -180,6 +180,7 @@ class Launch:
         self._tasks = load.tasks
         self._is_large = load.tasks > 1 and load.tasks * load.cycles > TUNING.parallel_cycles
         self._seconds_alone = load.tasks * load.cycles * _SECONDS_PER_CYCLE  # until it has been timed
+        self._seconds_shared = 0.0  # since then
         self._slice_tasks = max(1, int(SLICE_CYCLES / load.cycles))
         self._reals_at = round_up(_INTS_AT + 8 * load.ints, CACHE_LINE)
         self.pitch = round_up(self._reals_at + load.reals * real.itemsize, _PAGE)
@@ -194,12 +195,13 @@ class Launch:
             self._run_on(1, frame, time.perf_counter)
             return
         try:
-            may_share = pool.pacer.allows_threads(time.perf_counter(), self._seconds_alone) and pool.claim()
-            threads = min(pool.thread_count(), self._tasks) if may_share else 1
+            may_share = pool.pacer.allows_threads(time.perf_counter(), self._seconds_alone, self._seconds_shared)
+            threads = min(pool.thread_count(), self._tasks) if may_share and pool.claim() else 1
             if threads == 1:
-                self._seconds_alone = self._run_on(1, frame, _ALONE_CLOCK)
+                self._seconds_alone, self._seconds_shared = self._run_on(1, frame, _ALONE_CLOCK), 0.0
             else:
                 taken = self._run_on(threads, frame, time.perf_counter)
+                self._seconds_shared += taken
                 pool.pacer.record(time.perf_counter(), self._seconds_alone, taken)
         finally:
             pool.release()
