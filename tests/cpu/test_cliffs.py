@@ -146,6 +146,13 @@ def test_columns_of_axes_that_are_merely_copied(rng, kernel):
     assert_close(nbconv.col2im(columns, x.shape[2:], kernel), x * counts[:, None, None])
 
 
+@pytest.mark.parametrize("shape", [(2, 4, 39, 6, 2), (3, 5, 70), (2, 70, 3, 9)])
+def test_the_gradient_of_a_global_mean(rng, layout, shape):
+    dy = normal(rng, (*shape[:2], *[1] * (len(shape) - 2)), "f4")
+    dx = in_layout(layout, nbconv.adaptive_avg_pool_backward, dy, np.zeros(shape, "f4"), output_size=1)
+    assert_close(dx, np.broadcast_to(dy.astype("f8") / np.prod(shape[2:]), shape))
+
+
 def test_a_negative_index_is_refused_even_if_its_bits_are_in_range():
     with pytest.raises(ValueError, match="got -128"):
         nbconv.max_unpool([1.0], np.int8([-128]), 300, layout="spatial")

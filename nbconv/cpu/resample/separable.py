@@ -281,7 +281,9 @@ def _picks_one(taps: Taps) -> bool:
 def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence[Taps], out: View) -> None:
     (x,) = inputs
     real, lanes = steps.real, lanes_of(steps.real)
-    if not x.has_channels_innermost:
+    # One pixel is in either layout, and its channels pay as vectors only if they are many.
+    follows_out = math.prod(x.shape[2:]) == 1 and x.shape[1] < BLEND_VECTORS * lanes
+    if not (out if follows_out else x).has_channels_innermost:
         x, taps, out = _lengthened(x, taps, out)
         x, out, taps = x[:, None], out[:, None], [identity(x.shape[1]), *taps]
     *outer, line = identity(x.shape[0]), *taps
