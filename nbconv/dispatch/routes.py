@@ -132,7 +132,6 @@ def routed(
     parameters = inspect.signature(function).parameters
     defaults = {name: each.default for name, each in parameters.items() if each.default is not each.empty}
     names = frozenset(parameters)
-    required, accepted = names.difference(defaults), names.union(added)
     positional = tuple(name for name, each in parameters.items() if each.kind is not each.KEYWORD_ONLY)
     operands_end = max(position + 1 for position, name in enumerate(positional) if name in OPERANDS)
     operands = slice(int("self" in names), operands_end)
@@ -143,11 +142,10 @@ def routed(
 
     def unusual(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = dict(zip(positional, args, strict=False)) | kwargs
-        if len(given) != len(args) + len(kwargs) or not required <= given.keys() <= accepted:
-            # Python itself says what is wrong with a malformed call.
-            return function(*args, **{name: value for name, value in kwargs.items() if name not in added})
-        has_added = not kwargs.keys().isdisjoint(added)
-        if has_added or (keeps_labels and (is_data_array(given["x"]) or is_data_array(given.get("out")))):
+        own = {name: value for name, value in kwargs.items() if name not in added}
+        if len(given) != len(args) + len(kwargs) or names != set(defaults | given).difference(added):
+            return function(*args, **own)  # Python itself says what is wrong with a malformed call.
+        if len(own) < len(kwargs) or (keeps_labels and (is_data_array(given["x"]) or is_data_array(given.get("out")))):
             return _run_in(_FIELDS, operator, given)
         route = _route_for(given)
         return function(*args, **kwargs) if route is None else _run_in(route.module, operator, defaults | given)

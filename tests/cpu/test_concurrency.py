@@ -110,7 +110,7 @@ def spy(*arguments, compile_driver=tasks.compile_driver):
     return lambda *words: (used.add(words[-1]), compile_driver(*arguments)(*words))
 
 tasks.compile_driver = spy
-tasks.pool.pacer.allows_threads = lambda now, alone: True
+tasks.pool.pacer.allows_threads = lambda *times: True
 for count in (1, 3, 4):
     used = set()
     numba.set_num_threads(count)

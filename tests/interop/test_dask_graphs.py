@@ -120,6 +120,7 @@ def test_a_task_takes_one_thread_and_gives_the_setting_back(rng, monkeypatch):
         tasks.compile_driver,
     )
     monkeypatch.setattr(tasks, "compile_driver", lambda *args: parallel.append(args[1]) or compile_driver(*args))
+    monkeypatch.setattr(tasks.pool.pacer, "allows_threads", lambda *times: True)  # whatever else is running
     with ThreadPoolExecutor(1) as pool:
         got = nbconv.conv(da.from_array(x, (2, 16, 64, 70)), w).compute(scheduler="threads", pool=pool)
         assert set(parallel) == {False}
