@@ -106,6 +106,8 @@ def times(repeats):
     for line in under_softgpu("--null", "-m", "bench.gpu_targets", "--part", "time_calls").stdout.splitlines():
         name, ratio, most = line.split()
         yield f"host time in bare launches: {name}", float(ratio), 0, int(most)
+    # An environment made without bytecode would otherwise parse all of Numba at every start.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     seconds = []
     for _ in range(2 if repeats == 1 else 6):
         start = time.perf_counter()
