@@ -33,9 +33,9 @@ nbconv.octave_conv(x_h, x_l, nbconv.OctaveWeights(w, w, w, w))
 """
 
 
-def under_softgpu(mode, *arguments):
+def under_softgpu(mode, *arguments, **environment):
     command = [sys.executable, ROOT / "tests/softgpu/run", mode, sys.executable, *arguments]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     return done
@@ -102,16 +102,15 @@ def time_calls():
 
 
 def times(repeats):
-    os.environ["REPEATS"] = str(repeats)
-    for line in under_softgpu("--null", "-m", "bench.gpu_targets", "--part", "time_calls").stdout.splitlines():
+    done = under_softgpu("--null", "-m", "bench.gpu_targets", "--part", "time_calls", REPEATS=str(repeats))
+    for line in done.stdout.splitlines():
         name, ratio, most = line.split()
         yield f"host time in bare launches: {name}", float(ratio), 0, int(most)
-    # An environment made without bytecode would otherwise parse all of Numba at every start.
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     seconds = []
     for _ in range(2 if repeats == 1 else 6):
         start = time.perf_counter()
-        under_softgpu("--null", "-c", FIRST_CALL)
+        # An environment made without bytecode would otherwise parse all of Numba at every start.
+        under_softgpu("--null", "-c", FIRST_CALL, PYTHONDONTWRITEBYTECODE="")
         seconds.append(time.perf_counter() - start)
     yield "seconds to a first octave_conv, warm cache", statistics.median(seconds[1:]), 0, 1.8
 
