@@ -43,11 +43,6 @@ def reals_in(thread: Thread, place: Place) -> Reals:
     return pointer_at(address_in(thread, place), thread.reals)
 
 
-@inlined
-def ints_in(thread: Thread, place: Place) -> Ints:
-    return pointer_at(address_in(thread, place), thread.ints)
-
-
 class Operand(Record):
     place: Place
     strides: Ints  # in bytes, for every axis but the channels
