@@ -4,7 +4,9 @@ Limits that only bound memory or rounding error stand beside the code that they 
 """
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from numba.core.registry import cpu_target
@@ -46,34 +48,85 @@ class Costs:
     fft_block: float = 400_000  # spent in Python
 
 
+class Caches(NamedTuple):
+    """In bytes. The third level is left out, since a virtual machine reports all of one that it shares with others."""
+
+    first: int = 32 << 10
+    second: int = 512 << 10  # one thread's share
+
+
+def reported_caches(folder: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> Caches:
+    """As Linux lists them, within the range that the rules are meant for. Other systems get the defaults."""
+    with suppress(OSError, ValueError, KeyError):
+        levels = {
+            int((cache / "level").read_text()): cache
+            for cache in folder.glob("index*")
+            if (cache / "type").read_text().strip() != "Instruction"
+        }
+        first, second = (int((levels[level] / "size").read_text().rstrip("K\n")) << 10 for level in (1, 2))
+        sharers = int((levels[2] / "shared_cpu_map").read_text().replace(",", ""), 16).bit_count()
+        return Caches(min(max(first, 32 << 10), 64 << 10), min(max(second // (sharers or 1), 256 << 10), 2 << 20))
+    return Caches()
+
+
 class Tuning(NamedTuple):
     vector_bytes: int
     # The microkernel's sums, one row of its right operand and a broadcast must all stay in registers.
     tile_rows: int
     tile_vectors: int = 2
     has_quick_masks: bool = False  # whether a store of some lanes costs what one of all does
-    strip_bytes: int = 16 << 10  # results that are made and then stored while they are in the first cache
-    piece_depth: int = 144  # terms summed at a time, so that the right operand stays in the first cache
-    block_bytes: int = 256 << 10  # a box's input and output, to stay in the second cache
-    cached_bytes: int = 512 << 10  # a larger array is prefetched
-    transformed_bytes: int = 768 << 10  # a Winograd box's transformed inputs, read again for every panel
+    sparse_share: float = 0.5  # zeros are skipped where no more than this share of the inputs are nonzero
+    caches: Caches = reported_caches()
     cached_weight_bytes: int = 4 << 20
     depthwise_bytes: int = 2 << 20  # a depthwise box's input
     streamed_bytes: int = 16 << 20  # a larger result is not worth caching
-    row_elements: int = 8192  # of a resampled row, whose copies stay in the first cache
     fft_elements: int = 1 << 18  # in one channel of a block that stays in the cache
     gemm_block: tuple[int, int, int] = (192, 512, 256)  # rows, columns and depth
     parallel_cycles: int = 40_000  # below this, waking the other threads costs more than they save
     costs: Costs = Costs()
 
+    @property
+    def piece_depth(self) -> int:
+        """Terms summed at a time, so that a panel of the right operand fills half of the first cache."""
+        return min(self.caches.first // 2 // (self.tile_vectors * self.vector_bytes) // 64 * 64, 256)
 
-# Sizes and costs were measured on AVX2 (Zen 3). With them, AVX-512 has been timed on Zen 4 and Ice Lake.
-# SSE and NEON have not been timed.
+    @property
+    def stretch_depth(self) -> int:
+        """The same where zeros are skipped, for a row of eight vectors. One bit of a word stands for each term."""
+        return 64 if 64 * 8 * self.vector_bytes <= self.caches.first // 2 else 32
+
+    @property
+    def strip_bytes(self) -> int:
+        """Results that are made and then stored while they are in the first cache."""
+        return self.caches.first // 2
+
+    @property
+    def row_elements(self) -> int:
+        """Of a resampled row, whose copies stay in the first cache."""
+        return self.caches.first // 4
+
+    @property
+    def block_bytes(self) -> int:
+        """A box's input and output, to stay in the second cache."""
+        return self.caches.second // 2
+
+    @property
+    def cached_bytes(self) -> int:
+        """A larger array is prefetched."""
+        return self.caches.second
+
+    @property
+    def transformed_bytes(self) -> int:
+        """A Winograd box's transformed inputs, read again for every panel. Fewer would read the weights too often."""
+        return max(self.caches.second * 3 // 4, 768 << 10)
+
+
+# Only the row for AVX2 was tuned by timing, on Zen 3, and so were the costs. `python -m bench.tiles` tries other tiles.
 ROWS = {
     "sse": Tuning(vector_bytes=16, tile_rows=6),
-    "avx2": Tuning(vector_bytes=32, tile_rows=6),
+    "avx2": Tuning(vector_bytes=32, tile_rows=6, sparse_share=0.74),
     "avx512": Tuning(vector_bytes=64, tile_rows=8, has_quick_masks=True),
-    "neon": Tuning(vector_bytes=16, tile_rows=8),
+    "neon": Tuning(vector_bytes=16, tile_rows=8, sparse_share=0.4),
 }
 
 
@@ -91,7 +144,7 @@ TUNING = ROWS[KIND]
 COSTS = TUNING.costs
 # Kernels read these as constants.
 VECTOR_BYTES, TILE_ROWS, TILE_VECTORS = TUNING.vector_bytes, TUNING.tile_rows, TUNING.tile_vectors
-PIECE_DEPTH, HAS_QUICK_MASKS = TUNING.piece_depth, TUNING.has_quick_masks
+PIECE_DEPTH, STRETCH_DEPTH, HAS_QUICK_MASKS = TUNING.piece_depth, TUNING.stretch_depth, TUNING.has_quick_masks
 # The machine's, however many of them are in use: how sums are cut decides their rounding.
 CORES = os.cpu_count() or 1
 WANTED_TASKS = 4 * CORES

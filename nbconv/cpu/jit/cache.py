@@ -16,9 +16,9 @@ from nbconv.cpu import tuning
 
 @cache
 def fingerprint() -> str:
-    """Numba overlooks edits to helpers and our vector width, so both go into each cached name."""
+    """Numba overlooks edits to helpers, and our tuning, so both go into each cached name."""
     package = Path(__file__).parents[2]
-    digest = hashlib.sha256(repr((tuning.TRIPLE, tuning.CPU_NAME, tuning.FEATURES, tuning.VECTOR_BYTES)).encode())
+    digest = hashlib.sha256(repr((tuning.TRIPLE, tuning.CPU_NAME, tuning.FEATURES, tuning.TUNING)).encode())
     for source in sorted([*package.glob("cpu/**/*.py"), *package.glob("core/**/*.py")]):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]

@@ -325,6 +325,17 @@ def any_below(_: Any, vector: Any, limit: Any) -> Any:
 
 
 @intrinsic
+def nonzero_lanes(_: Any, vector: Any) -> Any:
+    """A bit for each lane. NaN is not zero."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_unordered("!=", args[0], args[0].type(None)), ir.IntType(vector.lanes))
+        return builder.zext(bits, WORD)
+
+    return types.int64(vector), emit
+
+
+@intrinsic
 def any_nan(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_unordered("uno", args[0], args[0]), ir.IntType(vector.lanes))

@@ -33,7 +33,7 @@ AHEAD_LINES = 8192
 LINES_AT_ONCE = 8  # are written to that list, even past its end
 # Before `Thread.ahead` lie how many addresses it holds, how many have been fetched, whether the weights are in cache
 # already, and the offsets of a panel's rows.
-LISTED, FETCHED, HAS_WEIGHTS, PANEL_ROWS = -1, -2, -3, -40
+LISTED, FETCHED, HAS_WEIGHTS, PANEL_ROWS = -1, -2, -3, -72
 _AHEAD_AT = 2 * CACHE_LINE - 8 * PANEL_ROWS
 _INTS_AT = _AHEAD_AT + 8 * (AHEAD_LINES + LINES_AT_ONCE)
 # Time spent waiting for a core is no part of a launch's length. Windows counts a thread's own time too coarsely.

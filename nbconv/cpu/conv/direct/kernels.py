@@ -44,6 +44,7 @@ from nbconv.cpu.conv.split import (
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined
 from nbconv.cpu.jit.records import Ints, Reals, Record, is_set, pointer_at
 from nbconv.cpu.microkernels.dense import multiply, multiply_into, panel_width
+from nbconv.cpu.microkernels.sparse import Rows, Sums, mark_nonzero, multiply_nonzero
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED
 from nbconv.cpu.staging.boxes import corner_offset, gather, shape_number
@@ -125,6 +126,31 @@ def _multiply_and_store(job: ForwardJob, box: Box, task: int, source: Reals, thr
     ahead[HAS_WEIGHTS] = False
 
 
+@inlined
+def _multiply_sparsely(job: ForwardJob, box: Box, task: int, source: Reals, thread: Thread) -> None:
+    plan, split, skipping, pixels = job.plan, job.plan.split, job.plan.skipping[0], box.result.pixels
+    (_, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
+    result, running, biases = (
+        thread.reals + plan.result_at,
+        thread.reals + plan.running_at,
+        thread.reals + plan.biases_at,
+    )
+    first_channel, depth = group * split.filters + first_filter, plan.channels * plan.taps[0]
+    weights = reals_in(thread, job.packed[0]) + (group * plan.wide_filters + first_filter) * depth
+    copy_biases(job.out, first_channel, filters, biases, thread)
+    for m in range(0, filters, skipping.width):
+        sink = sink_for(job.out, pixels, 0, first_channel + m, biases + m, thread)
+        multiply_nonzero(
+            skipping,
+            Rows(source, box.rows, pixels, box.columns),
+            thread.ints + (plan.marks_at + 1),
+            weights + m * depth,
+            min(skipping.width, filters - m),
+            Sums(running, result + m, box.result.pitch, plan.has_sink, sink),
+            thread.ahead,
+        )
+
+
 @Worker
 def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     plan, split, source = job.plan, job.plan.split, thread.reals
@@ -133,19 +159,30 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     box = plan.boxes[shape_number(split.grid, number)]
     result, pixels = source + plan.result_at, box.result.pixels // (plan.sets * plan.parts)
 
+    is_new, marks = needs_staging(split, task, thread), thread.ints + plan.marks_at
     if plan.in_place:
         corner = corner_offset(job.x, box.source, number) + channel_offset(job.x, group * split.channels)
         source = pointer_at(address_in(thread, job.x.place) + corner, source)
-    elif needs_staging(split, task, thread):
+    elif is_new:
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
+    if is_new:
+        rows = Rows(source, box.rows, pixels, box.columns)
+        marks[0] = is_set(plan.skipping) and mark_nonzero(plan.skipping[0], rows, marks + 1)
     if plan.has_sink:
         expect_nothing(thread)
         expect_input(split, task, job.x, plan.boxes[0].source, thread)
         list_results(job.out, box.result, number, result, thread)
+    else:
+        expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
+    first_channel, ahead = group * split.filters + first_filter, thread.ahead
+    if marks[0]:
+        _multiply_sparsely(job, box, task, source, thread)
+        if not plan.has_sink:
+            finish(job.out, box.result, number, first_channel, filters, result, thread)
+        return
+    if plan.has_sink:
         _multiply_and_store(job, box, task, source, thread)
         return
-    expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
-    first_channel, ahead = group * split.filters + first_filter, thread.ahead
     if not plan.strip:
         _multiply_parts(job, box, task, source, box.rows, pixels, result, thread)
         finish(job.out, box.result, number, first_channel, filters, result, thread)
@@ -223,6 +260,7 @@ def _launch(
             "reading in place": bool(strides),
             "writing in place": variant.in_strips,
             "storing from registers": variant.has_sink,
+            "skipping zeros where they are many": bool(plan.skipping),
             f"{variant.bundle} groups at a time": variant.bundle > 1,
         }
     )

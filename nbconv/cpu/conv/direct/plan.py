@@ -15,6 +15,7 @@ from nbconv.cpu.conv.split import Split, filter_chunk, forward_split, gradient_s
 from nbconv.cpu.jit.records import Ints, Record
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.microkernels.few_filters import TILE_WIDTHS
+from nbconv.cpu.microkernels.sparse import Skipping, plan_skipping, sparse_width
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.boxes import (
     Footprint,
@@ -61,6 +62,7 @@ class Variant(NamedTuple):
     in_strips: bool = False  # whether a few pixels at a time are made and stored
     has_sink: bool = False  # whether the microkernel stores them
     bundle: int = 1  # groups that a task takes together; its `Split` counts them as one
+    is_gradient: bool = False
 
 
 class Box(Record):
@@ -84,6 +86,9 @@ class Plan(Record):
     strip: int  # pixels to finish at a time, or 0 for all
     has_sink: bool
     in_place: bool
+    skipping: tuple[Skipping, ...]  # one if zeros may be skipped
+    marks_at: int  # among the ints: whether they are in the staged box, and then where its inputs are not zero
+    running_at: int
     result_at: int
     biases_at: int
 
@@ -164,6 +169,12 @@ def _source(tiling: Tiling, shape: Shape, channels: int, real: DType) -> tuple[F
     return source, rows, [np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along]
 
 
+def _may_skip_zeros(variant: Variant) -> bool:
+    has_contiguous_channels = not variant.strides or variant.strides[1] == 1
+    is_plain = not (variant.has_dots or variant.interleaving or variant.is_gradient) and variant.bundle == 1
+    return is_plain and has_contiguous_channels
+
+
 def _plan(
     geometry: ConvGeometry, real: DType, split: Split, boxes: tuple[Box, ...], variant: Variant
 ) -> tuple[Plan, Workload]:
@@ -175,6 +186,8 @@ def _plan(
     wide = wide_filters(geometry.filters, real, variant.has_dots)
     tiles = max(TUNING.strip_bytes // (result.pitch * real.itemsize * TILE_ROWS), 2)
     strip = tiles * TILE_ROWS if variant.in_strips else 0
+    skipping = plan_skipping(geometry, split.filter_chunk, real) if _may_skip_zeros(variant) else ()
+    marks_at = max(source.list_space, result.list_space, SPARE)
     plan = Plan(
         split=split,
         boxes=boxes,
@@ -188,6 +201,9 @@ def _plan(
         strip=strip,
         has_sink=variant.has_sink,
         in_place=bool(variant.strides),
+        skipping=skipping,
+        marks_at=marks_at,
+        running_at=regions.reserve(result.pixels * skipping[0].width if skipping else 0),
         result_at=result_at,
         biases_at=regions.reserve(result.pitch),
     )
@@ -195,7 +211,7 @@ def _plan(
         channels=split.channel_chunk // variant.bundle, filters=min(split.filter_chunk, geometry.filters)
     )
     box_cycles = variant.bundle * result.pixels * _pixel_cycles(chunk, real, variant.has_dots, len(taps))
-    ints = max(source.list_space, result.list_space, SPARE)
+    ints = marks_at + 1 + (result.pixels * skipping[0].stretches if skipping else 0)
     return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
 
 
@@ -213,6 +229,8 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple
         groups=geometry.groups // bundle, channels=channels * bundle, filters=geometry.filters * bundle
     )
     chunk = filter_chunk(bundled, real, _MOST_SHALLOW_FILTERS) if is_shallow else filter_chunk(bundled, real)
+    if not (is_shallow or variant.interleaving or variant.has_dots):
+        chunk = max(chunk, sparse_width(geometry.filters, real))
     tiling = _tiling(bundled, real, bundled.channels, chunk * len(line_taps) * math.prod(sets))
     # A bundled group's last vector runs into the next group's place, which is written after it.
     overrun = -geometry.filters % lanes_of(real) if bundle > 1 else 0
@@ -260,4 +278,4 @@ def gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]:
         )
 
     split = gradient_split(geometry, real, tiling.grid, channels, filters, geometry.taps)
-    return _plan(geometry, real, split, tuple(map(box, tiling.shapes)), Variant())
+    return _plan(geometry, real, split, tuple(map(box, tiling.shapes)), Variant(is_gradient=True))
