@@ -1,14 +1,17 @@
 """Averages a convolution's input over pairs, from each box's block while it is in cache. Octave layers need both."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from nbconv.core.shapes import ZEROS, Shape, ceil_div
+from nbconv.core.shapes import ZEROS, Axis, Shape, ceil_div
 from nbconv.core.views import DType, View
-from nbconv.cpu.jit.compiler import Thread, kernel
-from nbconv.cpu.jit.records import Ints, Reals, Record, as_item
-from nbconv.cpu.jit.simd import lane_count, load, store, zeros
-from nbconv.cpu.staging.boxes import Footprint, Span, Tiling, make_footprint, scatter
-from nbconv.cpu.staging.operands import Operand, operand
+from nbconv.cpu.jit.compiler import Thread, inlined, kernel
+from nbconv.cpu.jit.records import Ints, Reals, Record, as_item, pointer_at
+from nbconv.cpu.jit.simd import Vector, lane_count, load_first, store, store_first, zeros
+from nbconv.cpu.runtime.steps import Steps
+from nbconv.cpu.staging.boxes import Footprint, Span, Tiling, list_pixels, make_footprint
+from nbconv.cpu.staging.operands import Operand, address_in, operand
 
 
 class Halving(Record):
@@ -20,22 +23,29 @@ class Halving(Record):
     sources: Ints  # `[pixel, tap]`: where it lies in the input's block
 
 
+def covers(axis: Axis) -> bool:
+    """Whether each box's block holds the inputs that lie level with its outputs."""
+    is_dense = axis.stride == axis.dilation == 1
+    return is_dense and axis.output_size == axis.input_size and 0 <= axis.before < axis.kernel
+
+
 def suits(tiling: Tiling) -> bool:
     """Whether the blocks hold all of the input between them, and no pair is split."""
     return all(
-        axis.stride == axis.dilation == 1
-        and axis.output_size == axis.input_size
-        and 0 <= axis.before < axis.kernel
-        and (extent % 2 == 0 or extent >= axis.output_size)
+        covers(axis) and (extent % 2 == 0 or extent >= axis.output_size)
         for axis, extent in zip(tiling.axes[1:], tiling.extents[1:], strict=True)
     )
 
 
-def plan_halving(tiling: Tiling, shape: Shape, source: Footprint, out: View, real: DType) -> Halving:
+def temporary_for(steps: Steps, x: View) -> View:
+    return steps.temporary((*x.shape[:2], *(ceil_div(size, 2) for size in x.shape[2:])), channels_last=True)
+
+
+def plan_halving(tiling: Tiling, shape: Shape, source_steps: Sequence[int], out: View, real: DType) -> Halving:
     batch, *spans = tiling.output_footprint(shape, 1).spans
-    sources = np.arange(batch.count)[:, None] * source.steps[0]
+    sources = np.arange(batch.count)[:, None] * source_steps[0]
     halves = []
-    for span, axis, step in zip(spans, tiling.axes[1:], source.steps[1:], strict=True):
+    for span, axis, step in zip(spans, tiling.axes[1:], source_steps[1:], strict=True):
         count = ceil_div(span.count, 2)
         halves.append(
             Span(
@@ -53,23 +63,32 @@ def plan_halving(tiling: Tiling, shape: Shape, source: Footprint, out: View, rea
         sources = (sources[:, None, :, None] + pairs[:, None]).reshape(len(sources) * count, -1)
     return Halving(
         out=operand(out, real),
-        footprint=make_footprint([batch, *halves], source.pitch),
+        footprint=make_footprint([batch, *halves], 1),
         taps=sources.shape[1],
         sources=sources,
     )
 
 
+@inlined
+def _mean(taps: int, block: Reals, sources: Ints, channels: int) -> Vector:
+    total, weight = zeros(block), as_item(1 / taps, block)
+    for tap in range(0, taps, 2):
+        first, second = load_first(block + sources[tap], channels), load_first(block + sources[tap + 1], channels)
+        total = total + weight * first + weight * second
+    return total
+
+
 @kernel
-def halve(
-    halving: Halving, box: int, first_channel: int, channels: int, block: Reals, spare: Reals, thread: Thread
-) -> None:
-    pitch, weight = halving.footprint.pitch, as_item(1 / halving.taps, block)
-    for pixel in range(halving.footprint.pixels):
-        target = spare + pixel * pitch
-        for tap in range(0, halving.taps, 2):
-            pair = halving.sources + (pixel * halving.taps + tap)
-            first, second = block + pair[0], block + pair[1]
-            for c in range(0, channels, lane_count(block)):
-                total = load(target + c) if tap else zeros(block)
-                store(target + c, total + weight * load(first + c) + weight * load(second + c))
-    scatter(halving.out, halving.footprint, box, first_channel, channels, spare, thread)
+def halve(halving: Halving, box: int, first_channel: int, channels: int, block: Reals, thread: Thread) -> None:
+    offsets, slots, lanes = thread.ints, thread.ints + halving.footprint.pixels, lane_count(block)
+    whole, rest = channels - channels % lanes, channels % lanes
+    for p in range(list_pixels(halving.out, halving.footprint, box, offsets)):
+        target = pointer_at(address_in(thread, halving.out.place) + offsets[p], block) + first_channel
+        sources = halving.sources + slots[p] * halving.taps
+        for c in range(0, whole, lanes):
+            if halving.taps == 4:  # A constant count is unrolled.
+                store(target + c, _mean(4, block + c, sources, lanes))
+            else:
+                store(target + c, _mean(halving.taps, block + c, sources, lanes))
+        if rest:
+            store_first(target + whole, _mean(halving.taps, block + whole, sources, rest), rest)

@@ -74,17 +74,20 @@ def sparse_width(filters: int, real: DType) -> int:
     return even_chunk(filters, ceil_div(ceil_div(filters, tiles), panel) * panel, panel)
 
 
-def plan_skipping(geometry: ConvGeometry, filters: int, real: DType) -> tuple[Skipping, ...]:
-    """For tasks of so many filters. There is none if the layer is too narrow to gain."""
+def can_skip(geometry: ConvGeometry, real: DType) -> bool:
+    """Whether the layer is wide enough to gain."""
+    return ceil_div(geometry.filters, lanes_of(real)) >= _FEWEST_VECTORS and geometry.channels >= STRETCH_DEPTH // 2
+
+
+def plan_skipping(geometry: ConvGeometry, filters: int, real: DType) -> Skipping:
+    """For tasks of so many filters."""
     width, channels = sparse_width(filters, real), geometry.channels
     vectors, depth = ceil_div(min(width, geometry.filters), lanes_of(real)), channels * geometry.taps
-    if vectors < _FEWEST_VECTORS or channels < STRETCH_DEPTH // 2:
-        return ()
     starts = np.add.outer(np.arange(0, depth, channels), np.arange(0, channels, STRETCH_DEPTH))
     cuts = np.union1d(starts, [*range(0, depth, PIECE_DEPTH), depth]).astype(np.int64)
     overhead = _STRETCH_TERMS * ((len(cuts) - 1) / depth - 1 / 64)
     share = TUNING.sparse_share * min(vectors / _BEST_VECTORS, 1) ** 2 - overhead
-    return (Skipping(width=width, stretches=len(cuts) - 1, cuts=cuts, most_per_mille=int(1000 * share)),)
+    return Skipping(width=width, stretches=len(cuts) - 1, cuts=cuts, most_per_mille=int(1000 * share))
 
 
 @intrinsic

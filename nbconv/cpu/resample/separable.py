@@ -57,6 +57,7 @@ class Rows(Record):
     array: Operand
     pixel_stride: int
     contiguous: bool  # a row is one run of elements
+    has_vectors: bool  # each pixel's channels are a run of a vector or more, as in a slice of the channels
 
 
 class Job(Record):
@@ -112,19 +113,24 @@ def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: 
 
 @kernel
 def _blend_rows(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
-    if not _is_dense(job.source):
+    if not (_is_dense(job.source) or job.source.has_vectors):
         _blend_elements(job, offsets, weights, taps, pixels, blended)
-    elif job.take_max:
-        blend(MAXIMUM, 0, offsets, weights, taps, pixels * job.depth, blended, weights)
-    else:
-        blend(SUM, 0, offsets, weights, taps, pixels * job.depth, blended, weights)
+        return
+    runs, length = (1, pixels * job.depth) if job.source.contiguous else (pixels, job.depth)
+    for run in range(runs):
+        if job.take_max:
+            blend(MAXIMUM, run * job.source.pixel_stride, offsets, weights, taps, length, blended, weights)
+        else:
+            blend(SUM, run * job.source.pixel_stride, offsets, weights, taps, length, blended, weights)
+        blended += length
 
 
 @kernel
 def _apply_line(
-    job: Job, start: int, stop: int, first_pixel: int, depth: int, source: Reals, target: Reals, row_divisors: Reals
+    job: Job, start: int, stop: int, first_pixel: int, source: Reals, target: Reals, step: int, row_divisors: Reals
 ) -> None:
-    """Both buffers hold pixels of `depth` reals. If that is less than a vector, they need a spare one."""
+    """The target's pixels are `step` bytes apart. If they are less than a vector, both buffers need a spare one."""
+    depth = job.depth * job.bundle
     line, address = job.line, address_value(source) - first_pixel * depth * item_size(source)
     streams = job.streams and address_value(target) % CACHE_LINE == 0
     divisors, lanes = on_the_stack(_BUNDLE_REALS, source), lane_count(source)
@@ -143,7 +149,7 @@ def _apply_line(
             blend(STREAMED_SUM, address, offsets, weights, taps, depth, target, divisors)
         else:
             blend(SUM, address, offsets, weights, taps, depth, target, divisors)
-        target += depth
+        target = pointer_at(address_value(target) + step, target)
 
 
 @kernel
@@ -172,14 +178,15 @@ def _finish_rows(
         thread.reals + job.results_at,
     )
     lanes, count, depth = lane_count(blended), stop - start, job.depth * job.bundle
-    in_place = _is_dense(job.target) and job.bundle == 1 and depth >= lanes
+    in_place = job.target.has_vectors
     if job.bundle > 1:
         for member in range(0, members, lanes):
             for i in range(0, pixels, lanes):
                 transpose(blended + (member * job.pitch + i), job.pitch, columns + (i * depth + member), depth)
     source = columns if job.bundle > 1 else blended
     target = pointer_at(addresses[0], results) if in_place else results
-    _apply_line(job, start, stop, first_pixel, depth, source, target, thread.reals + job.divisors_at)
+    step = job.target.pixel_stride if in_place else depth * item_size(results)
+    _apply_line(job, start, stop, first_pixel, source, target, step, thread.reals + job.divisors_at)
     if in_place:
         return
     squares = members // lanes * lanes if _is_dense(job.target) and count >= lanes else 0
@@ -247,7 +254,8 @@ def _resample(job: Job, thread: Thread, task: int) -> None:
 def _rows(view: View, steps: Steps) -> Rows:
     array, depth = operand(view, steps.real), view.shape[1]
     contiguous = view.strides[-1] == depth * array.size and (depth == 1 or array.channel_stride == array.size)
-    return Rows(array=array, pixel_stride=view.strides[-1], contiguous=contiguous)
+    has_vectors = array.native and array.channel_stride == array.size and depth >= lanes_of(steps.real)
+    return Rows(array=array, pixel_stride=view.strides[-1], contiguous=contiguous, has_vectors=has_vectors)
 
 
 def _segment_reads(line: Taps, segment: int) -> tuple[np.ndarray, np.ndarray]:

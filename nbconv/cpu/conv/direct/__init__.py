@@ -13,6 +13,7 @@ PANELS = Algorithm(
     forward=kernels.forward,
     weight_gradient=kernels.weight_gradient,
     interleaved=kernels.interleaved,
+    forward_and_halve=kernels.forward_and_halve,
 )
 DOT_PRODUCTS = PANELS._replace(
     name="direct, with dot products",
@@ -20,4 +21,5 @@ DOT_PRODUCTS = PANELS._replace(
     cost=lambda problem: plan.cycles(problem.geometry, problem.real, True, problem.phases),
     forward=partial(kernels.forward, has_dots=True),
     interleaved=partial(kernels.interleaved, has_dots=True),
+    forward_and_halve=partial(kernels.forward_and_halve, has_dots=True),
 )

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from nbconv.core.program import Epilogue, Filter
 from nbconv.core.shapes import ConvGeometry
-from nbconv.core.views import View
-from nbconv.cpu.conv import packing
+from nbconv.core.views import DType, View
+from nbconv.cpu.conv import halving, packing
 from nbconv.cpu.conv.direct.dot_products import multiply_by_dots
 from nbconv.cpu.conv.direct.plan import (
     Box,
@@ -28,6 +28,7 @@ from nbconv.cpu.conv.epilogue import (
     suits_one_pass,
     suits_sink,
 )
+from nbconv.cpu.conv.halving import Halving, halve
 from nbconv.cpu.conv.split import (
     Round,
     expect_forward,
@@ -58,6 +59,7 @@ class ForwardJob(Record):
     packed: tuple[Place, ...]  # for each set and part
     packed_for_dots: tuple[Place, ...]
     out: Output
+    halvings: tuple[Halving, ...]  # one for each shape of box, or none
 
 
 class GradientJob(Record):
@@ -156,7 +158,8 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     plan, split, source = job.plan, job.plan.split, thread.reals
     number, group = task_partition(split, task)
     first_filter, filters = task_filters(split, task)
-    box = plan.boxes[shape_number(split.grid, number)]
+    shape = shape_number(split.grid, number)
+    box = plan.boxes[shape]
     result, pixels = source + plan.result_at, box.result.pixels // (plan.sets * plan.parts)
 
     is_new, marks = needs_staging(split, task, thread), thread.ints + plan.marks_at
@@ -165,6 +168,8 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
         source = pointer_at(address_in(thread, job.x.place) + corner, source)
     elif is_new:
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
+    if is_set(job.halvings) and first_filter == 0:
+        halve(job.halvings[shape], number, group * split.channels, split.channels, source, thread)
     if is_new:
         rows = Rows(source, box.rows, pixels, box.columns)
         marks[0] = is_set(plan.skipping) and mark_nonzero(plan.skipping[0], rows, marks + 1)
@@ -234,9 +239,10 @@ def _launch(
     out: View,
     epilogue: Epilogue,
     variant: Variant,
+    halved: View | None = None,
 ) -> None:
-    strides = strides_in_place(geometry, x, steps.real, variant.has_dots)
-    plan, load = forward_plan(geometry, steps.real, variant._replace(strides=strides))
+    strides = strides_in_place(geometry, x, steps.real, variant)
+    plan, load, tiling = forward_plan(geometry, steps.real, variant._replace(strides=strides))
     wide = min(plan.wide_filters, geometry.filters)
 
     def packed(w: Filter, taken: slice, channel_axis: int) -> Place:
@@ -247,12 +253,18 @@ def _launch(
     panelled = tuple(packed(w, slice(0, wide), -1 if geometry.taps > 1 else 2) for w in filters if wide)
     rest = tuple(packed(w, slice(wide, None), 1) for w in filters if variant.has_dots)
     target = output(out, epilogue, steps.real)
+    halvings = tuple(
+        halving.plan_halving(tiling, shape, strides[:1] + strides[2:] if strides else box.source.steps, halved, steps.real)
+        for shape, box in zip(tiling.shapes, plan.boxes, strict=True)
+        if halved
+    )
     job = ForwardJob(
         plan=plan,
         x=operand(x, steps.real),
         packed=panelled,
         packed_for_dots=rest,
         out=target,
+        halvings=halvings,
     )
     steps.launch(_forward, job, load)
     steps.add_to_note(
@@ -266,14 +278,27 @@ def _launch(
     )
 
 
+def _variant(geometry: ConvGeometry, real: DType, out: View, epilogue: Epilogue, has_dots: bool) -> Variant:
+    bundle = 1 if has_dots else bundle_size(geometry, out.has_channels_innermost, real)
+    has_sink = not has_dots and suits_sink(out, epilogue, geometry.filters, real)
+    return Variant(has_dots, in_strips=suits_one_pass(out, epilogue, real), has_sink=has_sink, bundle=bundle)
+
+
 def forward(
     steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, has_dots: bool = False
 ) -> None:
-    bundle = 1 if has_dots else bundle_size(geometry, out.has_channels_innermost, steps.real)
-    in_strips = suits_one_pass(out, epilogue, steps.real)
-    has_sink = not has_dots and suits_sink(out, epilogue, geometry.filters, steps.real)
-    variant = Variant(has_dots, in_strips=in_strips, has_sink=has_sink, bundle=bundle)
-    _launch(steps, geometry, x, [w], out, epilogue, variant)
+    _launch(steps, geometry, x, [w], out, epilogue, _variant(geometry, steps.real, out, epilogue, has_dots))
+
+
+def forward_and_halve(
+    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, has_dots: bool = False
+) -> View | None:
+    if not all(map(halving.covers, geometry.axes)):
+        return None
+    halved, variant = halving.temporary_for(steps, x), _variant(geometry, steps.real, out, epilogue, has_dots)
+    with steps.scope():
+        _launch(steps, geometry, x, [w], out, epilogue, variant._replace(halves=True), halved)
+    return halved
 
 
 def interleaved(
@@ -291,7 +316,7 @@ def interleaved(
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
-    plan, load = gradient_plan(geometry, steps.real)
+    plan, load, _ = gradient_plan(geometry, steps.real)
     partials = partial_sums(steps, plan.split, geometry.channels * geometry.taps)
     inputs, gradients = operand(x, steps.real), operand(dy, steps.real)
     for boxes, share in rounds(load, plan.split.grid.boxes, plan.split.partitions):

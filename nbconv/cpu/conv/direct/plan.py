@@ -15,7 +15,7 @@ from nbconv.cpu.conv.split import Split, filter_chunk, forward_split, gradient_s
 from nbconv.cpu.jit.records import Ints, Record
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.microkernels.few_filters import TILE_WIDTHS
-from nbconv.cpu.microkernels.sparse import Skipping, plan_skipping, sparse_width
+from nbconv.cpu.microkernels.sparse import Skipping, can_skip, plan_skipping, sparse_width
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.boxes import (
     Footprint,
@@ -62,6 +62,7 @@ class Variant(NamedTuple):
     in_strips: bool = False  # whether a few pixels at a time are made and stored
     has_sink: bool = False  # whether the microkernel stores them
     bundle: int = 1  # groups that a task takes together; its `Split` counts them as one
+    halves: bool = False  # whether the input is also averaged over pairs
     is_gradient: bool = False
 
 
@@ -93,6 +94,12 @@ class Plan(Record):
     biases_at: int
 
 
+class Planned(NamedTuple):
+    plan: Plan
+    load: Workload
+    tiling: Tiling
+
+
 def wide_filters(filters: int, real: DType, has_dots: bool) -> int:
     """How many filters the microkernel takes, counting a last panel's empty places."""
     return filters // panel_of(real) * panel_of(real) if has_dots else round_up(filters, panel_of(real))
@@ -118,17 +125,18 @@ def cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: int) -> f
     return pixels * _pixel_cycles(geometry, real, has_dots, parts) + weights
 
 
-def strides_in_place(geometry: ConvGeometry, x: View, real: DType, has_dots: bool) -> Shape | None:
+def strides_in_place(geometry: ConvGeometry, x: View, real: DType, variant: Variant) -> Shape | None:
     """`Variant.strides`. A pointwise layer reads each input too few times to repay a copy."""
     is_inside = all(axis.before <= 0 and axis.span - axis.before <= axis.input_size for axis in geometry.axes)
     if not (geometry.taps == 1 and is_inside):
         return None
     if x.strides[1] == real.itemsize:
-        suits = not has_dots or geometry.channels % lanes_of(real) == 0  # Dot products read whole vectors.
+        suits = not variant.has_dots or geometry.channels % lanes_of(real) == 0  # Dot products read whole vectors.
     else:
         # Far-apart channels are slow to read, most of all if they compete for the same cache sets.
         is_dense = x.strides[-1] * geometry.axes[-1].stride == real.itemsize
-        suits = is_dense and not has_dots and geometry.filters <= 2 * panel_of(real) and x.strides[1] % 1024 > 0
+        is_narrow = geometry.filters <= 2 * panel_of(real) and not (variant.has_dots or variant.halves)
+        suits = is_dense and is_narrow and x.strides[1] % 1024 > 0
     return element_strides(x, real) if suits else None
 
 
@@ -145,7 +153,7 @@ def _source_pitch(channels: int, real: DType) -> int:
     return channels if channels < lanes_of(real) else block_pitch(channels, real)
 
 
-def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int) -> Tiling:
+def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int, unit: int = 1) -> Tiling:
     axes = box_axes(geometry)
     all_pixels = math.prod(axis.output_size for axis in axes)
     for_balance = all_pixels * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
@@ -157,7 +165,7 @@ def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int) ->
         size = (inputs * _source_pitch(channels, real) + pixels * filters) * real.itemsize
         return pixels <= most_pixels and size <= TUNING.block_bytes * (16 if pixels < 2 * _LEAST_PIXELS else 1)
 
-    return Tiling(axes, choose_extents(axes, [1] * len(axes), fits))
+    return Tiling(axes, choose_extents(axes, [1] + [unit] * len(geometry.axes), fits))
 
 
 def _source(tiling: Tiling, shape: Shape, channels: int, real: DType) -> tuple[Footprint, np.ndarray, list[np.ndarray]]:
@@ -169,15 +177,15 @@ def _source(tiling: Tiling, shape: Shape, channels: int, real: DType) -> tuple[F
     return source, rows, [np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along]
 
 
-def _may_skip_zeros(variant: Variant) -> bool:
+def _may_skip_zeros(geometry: ConvGeometry, real: DType, variant: Variant) -> bool:
     has_contiguous_channels = not variant.strides or variant.strides[1] == 1
     is_plain = not (variant.has_dots or variant.interleaving or variant.is_gradient) and variant.bundle == 1
-    return is_plain and has_contiguous_channels
+    return is_plain and has_contiguous_channels and can_skip(geometry, real)
 
 
 def _plan(
-    geometry: ConvGeometry, real: DType, split: Split, boxes: tuple[Box, ...], variant: Variant
-) -> tuple[Plan, Workload]:
+    geometry: ConvGeometry, real: DType, tiling: Tiling, split: Split, boxes: tuple[Box, ...], variant: Variant
+) -> Planned:
     source, result, regions = boxes[0].source, boxes[0].result, Regions()
     _, line_taps, sets = _interleaving(geometry, variant)
     regions.reserve(0 if variant.strides else source.pixels * source.pitch + lanes_of(real))
@@ -186,7 +194,7 @@ def _plan(
     wide = wide_filters(geometry.filters, real, variant.has_dots)
     tiles = max(TUNING.strip_bytes // (result.pitch * real.itemsize * TILE_ROWS), 2)
     strip = tiles * TILE_ROWS if variant.in_strips else 0
-    skipping = plan_skipping(geometry, split.filter_chunk, real) if _may_skip_zeros(variant) else ()
+    skipping = (plan_skipping(geometry, split.filter_chunk, real),) if _may_skip_zeros(geometry, real, variant) else ()
     marks_at = max(source.list_space, result.list_space, SPARE)
     plan = Plan(
         split=split,
@@ -212,7 +220,8 @@ def _plan(
     )
     box_cycles = variant.bundle * result.pixels * _pixel_cycles(chunk, real, variant.has_dots, len(taps))
     ints = marks_at + 1 + (result.pixels * skipping[0].stretches if skipping else 0)
-    return plan, Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
+    load = Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
+    return Planned(plan, load, tiling)
 
 
 def _interleaving(geometry: ConvGeometry, variant: Variant) -> Interleaving:
@@ -220,7 +229,7 @@ def _interleaving(geometry: ConvGeometry, variant: Variant) -> Interleaving:
 
 
 @lru_cache(maxsize=8)
-def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple[Plan, Workload]:
+def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> Planned:
     (length, line_taps, sets), channels = _interleaving(geometry, variant), geometry.channels
     # Shallow sums are quickly made, so their time goes to the stores, which are faster for whole pixels.
     is_shallow = channels * geometry.taps <= _SHALLOW and not variant.interleaving
@@ -229,9 +238,9 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple
         groups=geometry.groups // bundle, channels=channels * bundle, filters=geometry.filters * bundle
     )
     chunk = filter_chunk(bundled, real, _MOST_SHALLOW_FILTERS) if is_shallow else filter_chunk(bundled, real)
-    if not (is_shallow or variant.interleaving or variant.has_dots):
+    if not is_shallow and _may_skip_zeros(geometry, real, variant):
         chunk = max(chunk, sparse_width(geometry.filters, real))
-    tiling = _tiling(bundled, real, bundled.channels, chunk * len(line_taps) * math.prod(sets))
+    tiling = _tiling(bundled, real, bundled.channels, chunk * len(line_taps) * math.prod(sets), 1 + variant.halves)
     # A bundled group's last vector runs into the next group's place, which is written after it.
     overrun = -geometry.filters % lanes_of(real) if bundle > 1 else 0
     pitch = block_pitch(min(geometry.filters, chunk) if variant.has_dots else chunk + overrun, real)
@@ -257,11 +266,11 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> tuple
         return Box(source=source, result=result, rows=rows, columns=columns, terms=terms)
 
     split = forward_split(bundled, real, tiling.grid, chunk)
-    return _plan(geometry, real, split, tuple(map(box, tiling.shapes)), variant)
+    return _plan(geometry, real, tiling, split, tuple(map(box, tiling.shapes)), variant)
 
 
 @lru_cache(maxsize=8)
-def gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]:
+def gradient_plan(geometry: ConvGeometry, real: DType) -> Planned:
     """A block of `dy` is one panel wide."""
     channels = even_chunk(geometry.channels, _GRADIENT_CHANNELS * (2 if geometry.taps == 1 else 1), lanes_of(real))
     filters = filter_chunk(geometry, real, _GRADIENT_CHANNELS)
@@ -278,4 +287,4 @@ def gradient_plan(geometry: ConvGeometry, real: DType) -> tuple[Plan, Workload]:
         )
 
     split = gradient_split(geometry, real, tiling.grid, channels, filters, geometry.taps)
-    return _plan(geometry, real, split, tuple(map(box, tiling.shapes)), Variant(is_gradient=True))
+    return _plan(geometry, real, tiling, split, tuple(map(box, tiling.shapes)), Variant(is_gradient=True))

@@ -14,7 +14,7 @@ import numpy as np
 from nbconv.core.shapes import Axis, ConvGeometry, Shape, ceil_div, even_chunk, round_up
 from nbconv.core.views import DType
 from nbconv.cpu.jit.records import Ints, Record
-from nbconv.cpu.microkernels.dense import lanes_of, panel_of
+from nbconv.cpu.microkernels.dense import lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.microkernels.few_filters import MOST_FILTERS, MOST_SUMS, TILE_WIDTHS
 from nbconv.cpu.microkernels.sliding import MOST_TAPS, OUTPUTS, tap_runs
 from nbconv.cpu.runtime.tasks import Workload
@@ -103,7 +103,8 @@ def cycles(geometry: ConvGeometry, real: DType) -> float:
         transposed = inputs * (geometry.channels > 1) + geometry.filters * (geometry.filters > 1)
         copying += vectors * transposed * COSTS.spatial_transposition
     row = vectors * products + copying + COSTS.spatial_input * inputs + COSTS.spatial_output_row * geometry.filters
-    return geometry.batch * math.prod(axis.output_size for axis in outer) * row
+    weights = COSTS.weight_rows * multiply_cycles(geometry.channels * geometry.taps, geometry.filters, real)
+    return geometry.batch * math.prod(axis.output_size for axis in outer) * row + weights
 
 
 def _box(

@@ -1,7 +1,7 @@
 """Winograd convolution and its weight gradient, fused box by box so that transformed data stay in cache."""
 
 from nbconv.core.program import Epilogue, Filter
-from nbconv.core.shapes import ConvGeometry, ceil_div
+from nbconv.core.shapes import ConvGeometry
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv import halving
 from nbconv.cpu.conv.epilogue import Output, finish, output
@@ -168,7 +168,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
         gather(job.x, box.source, number, group * split.channels, split.channels, block, thread)
         glance(box.guard, block, split.channels, findings)
         if is_set(job.halvings):  # Threads that share a box store the same values.
-            halve(job.halvings[shape], number, group * split.channels, split.channels, block, inputs, thread)
+            halve(job.halvings[shape], number, group * split.channels, split.channels, block, thread)
         _transform_inputs(plan, box.source_tiles, split.channels, spare)
     if plan.boxes[0].source.rank < 4:  # Boxes of more axes are too large for the cache as it is.
         expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
@@ -335,7 +335,7 @@ def forward_and_halve(
 ) -> View | None:
     if not halving.suits(_forward_plan(steps, geometry, w)[1].tiling):
         return None
-    halved = steps.temporary((*x.shape[:2], *(ceil_div(size, 2) for size in x.shape[2:])), channels_last=True)
+    halved = halving.temporary_for(steps, x)
     with steps.scope():
         forward(steps, geometry, x, w, out, epilogue, halved)
     return halved
@@ -348,7 +348,7 @@ def forward(
     packs, (plan, load, tiling) = _forward_plan(steps, geometry, w)
     packing, blocks = _packing(geometry, steps.real, w.weights), zip(tiling.shapes, plan.boxes, strict=True)
     halvings = tuple(
-        halving.plan_halving(tiling, shape, box.source, halved, steps.real) for shape, box in blocks if halved
+        halving.plan_halving(tiling, shape, box.source.steps, halved, steps.real) for shape, box in blocks if halved
     )
     packed = () if packs else (place(_packed(steps, geometry, packing, w)),)
     job = ForwardJob(
