@@ -55,6 +55,8 @@ class Box(Record):
     counts: Ints  # of each tile's outputs, since a row's last may hang over its end
     step: int
     columns: Ints  # where each tap lies from there
+    fresh_count: int
+    fresh: Ints  # where each run of OUTPUTS pixels that earlier tiles have not read begins, likewise
     run_count: int
     runs: Ints
 
@@ -133,13 +135,20 @@ def _list_inputs(
 
 
 @inlined
-def _fetch_ahead(box: Box, taps: int, tile: int, offset: int, inputs: Ints, outputs: Ints) -> None:
-    """The processor does not foresee this order. All but a tile's last taps were read for earlier tiles."""
+def _fetch_share(start: int, share: int) -> None:
+    for line in range(0, OUTPUTS * VECTOR_BYTES, CACHE_LINE):
+        prefetch(start + share * OUTPUTS + line)
+
+
+@inlined
+def _fetch_ahead(box: Box, tile: int, offset: int, inputs: Ints, outputs: Ints) -> None:
+    """The processor does not foresee a tile's order. Each vector of channels fetches its share of a later tile."""
     later = min(tile + _TILES_AHEAD, box.result.pixels // OUTPUTS - 1)
-    if offset % CACHE_LINE == 0:
-        for j in range(OUTPUTS):
-            prefetch(inputs[box.starts[later] + box.columns[taps - 1] + j * box.step] + offset)
-            prefetch(outputs[later * OUTPUTS + j] + offset)
+    _fetch_share(outputs[later * OUTPUTS], offset)
+    _fetch_share(inputs[box.starts[later] + box.fresh[0]], offset)
+    if box.fresh_count > 1:
+        for run in range(1, box.fresh_count):
+            _fetch_share(inputs[box.starts[later] + box.fresh[run]], offset)
 
 
 @Worker
@@ -166,7 +175,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     _list_addresses(out.array, box.result, task, result, discarded, outputs, thread)
     for tile in range(box.result.pixels // OUTPUTS):
         for first in range(0, channels, lanes):
-            _fetch_ahead(box, plan.taps, tile, first * item_size(bias), inputs, outputs)
+            _fetch_ahead(box, tile, first * item_size(bias), inputs, outputs)
             c = min(first, channels - lanes)
             sums = lanewise_tile(inputs + box.starts[tile], box.step, c, box.runs, box.run_count, weights + c, pitch)
             shift = load(bias + c)
@@ -192,7 +201,7 @@ def _add_box_gradient(plan: Plan, box: Box, inputs: Ints, outputs: Ints, sums: R
     lanes, dy = lane_count(sums), on_the_stack(_TILE_REALS, sums)
     for tile in range(box.result.pixels // OUTPUTS):
         for first in range(0, plan.channels, lanes):
-            _fetch_ahead(box, plan.taps, tile, first * item_size(sums), inputs, outputs)
+            _fetch_ahead(box, tile, first * item_size(sums), inputs, outputs)
             c = min(first, plan.channels - lanes)
             for j in range(OUTPUTS):
                 store(dy + j * lanes, load(pointer_at(outputs[tile * OUTPUTS + j], sums) + c))
@@ -244,7 +253,9 @@ def _plan(
         reaches = list(map(reach, axes, shape))
         along = list(zip(axes, shape, reaches, tiling.input_footprint(reaches, 1).steps, strict=True))
         starts = outer_sum(np.arange(extent) * part.output_step * step for _, extent, part, step in along)
-        columns = outer_sum(np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along)
+        taps = [np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along]
+        *rows, line = (each[-axis.stride :] for each, axis in zip(taps, axes, strict=True))
+        columns, fresh = outer_sum(taps), outer_sum([*rows, line[0] + OUTPUTS * np.arange(reaches[-1].output_step)])
         runs = tap_runs(columns, axes[-1].kernel, reaches[-1].output_step == reaches[-1].tap_step)
         source, result = tiling.input_footprint(reaches, pitches[0]), tiling.output_footprint(shape, pitches[1])
         return Box(
@@ -254,6 +265,8 @@ def _plan(
             counts=counts,
             step=reaches[-1].output_step,
             columns=columns,
+            fresh_count=len(fresh),
+            fresh=fresh,
             run_count=len(runs),
             runs=runs,
         )
