@@ -27,6 +27,8 @@ class Costs:
     copied_element: float = 3.5  # where the channels fill no vector
     gather_in_place: float = 0.6  # the share of a copy that a pointwise layer pays
     sink_store: float = 0.6  # the share that a store from the registers pays
+    planar_byte: float = 0.15  # read or written by a pointwise layer that transposes nothing
+    planar_panel: float = 90
     weight_rows: float = 16  # packing weights, or reading them from memory, is like multiplying so many rows by them
     part_of_panel: float = 1.3  # a vector's multiplications there, over those in a whole panel
     dot_term: float = 0.6  # for each filter
@@ -44,7 +46,7 @@ class Costs:
     winograd_copy: float = 0.85  # as a share of direct convolution's
     winograd_sum_terms: float = 6  # starting and storing a short sum takes as long as so many terms
     fft_element: float = 4  # in a transform, besides its butterflies
-    fft_uncached: float = 1.3  # a larger block than `fft_elements`, over one that is not
+    fft_uncached: float = 1.3  # for each fourfold growth of a block beyond `fft_elements`
     fft_block: float = 400_000  # spent in Python
 
 
@@ -144,7 +146,7 @@ TUNING = ROWS[KIND]
 COSTS = TUNING.costs
 # Kernels read these as constants.
 VECTOR_BYTES, TILE_ROWS, TILE_VECTORS = TUNING.vector_bytes, TUNING.tile_rows, TUNING.tile_vectors
-PIECE_DEPTH, STRETCH_DEPTH, HAS_QUICK_MASKS = TUNING.piece_depth, TUNING.stretch_depth, TUNING.has_quick_masks
+HAS_QUICK_MASKS = TUNING.has_quick_masks
 # The machine's, however many of them are in use: how sums are cut decides their rounding.
 CORES = os.cpu_count() or 1
 WANTED_TASKS = 4 * CORES

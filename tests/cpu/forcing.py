@@ -8,6 +8,7 @@ from nbconv.cpu.conv.fft import blocks
 DIRECT_KERNELS = {
     "panels": [],
     "dots": [select.DOT_PRODUCTS],
+    "planar": [select.PLANAR],
     "spatial": [select.DEPTHWISE, select.BUNDLED, select.SPATIAL],
 }
 

@@ -166,6 +166,26 @@ def test_pointwise_layers_on_any_view(rng, layout, dtype, direct_kernel, channel
             assert_close(np.nan_to_num(y), np.nan_to_num(want))
 
 
+@pytest.mark.parametrize("activation", [None, "relu6", "leaky_relu"])
+@pytest.mark.parametrize(("groups", "channels", "filters"), [(1, 300, 7), (3, 5, 41)])
+def test_pointwise_layers_along_planes(rng, dtype, monkeypatch, activation, groups, channels, filters):
+    """They get the bits that the plain kernel gives, which takes their place where the arrays do not suit."""
+    w, bias = normal(rng, (groups * filters, channels, 1), dtype), normal(rng, groups * filters, dtype)
+    for length in (32, 33, 40, 47, 61, 1031):
+        x, residual = (normal(rng, (2, groups * count, length), dtype) for count in (channels, filters))
+        results = []
+        for kernel in ("planar", "panels"):
+            prefer(monkeypatch, DIRECT_KERNELS[kernel])
+            layer, wider = nbconv.Conv(w, bias, groups=groups, activation=activation), np.pad(residual, 2)
+            assert ("along planes" in str(nbconv.explain(layer, x))) == (kernel == "planar")
+            layer(x, wider[2:-2, 2:-2, 2:-2], residual=wider[2:-2, 2:-2, 2:-2])
+            results += [wider, np.pad(layer(x, residual=residual), 2)]
+        y = reference.conv(x, w, bias, groups=groups) + residual
+        y = {None: y, "relu6": y.clip(0, 6), "leaky_relu": np.maximum(y, y / 100)}[activation]
+        assert_close(results[0], np.pad(y, 2), dtype)
+        assert all(np.array_equal(each, results[0]) for each in results)
+
+
 @pytest.mark.parametrize(("groups", "channels", "filters"), [(8, 5, 32), (6, 3, 37), (14, 9, 50), (2, 13, 123)])
 @pytest.mark.parametrize("kernel", [1, 3])
 def test_small_groups_stored_together(rng, dtype, monkeypatch, groups, channels, filters, kernel):

@@ -51,10 +51,14 @@ def suits_one_pass(out: View, epilogue: Epilogue, real: DType) -> bool:
     return out.strides[1] == real.itemsize and out.shape[1] >= lanes_of(real) and is_copied
 
 
+def is_clamp(epilogue: Epilogue) -> bool:
+    """Whether a sink can apply the activation."""
+    return epilogue.activation.kind in _LIMITS
+
+
 def suits_sink(out: View, epilogue: Epilogue, filters: int, real: DType) -> bool:
     """For groups of so many filters."""
-    is_clamp = epilogue.activation.kind in _LIMITS
-    return is_clamp and filters % lanes_of(real) == 0 and suits_one_pass(out, epilogue, real)
+    return is_clamp(epilogue) and filters % lanes_of(real) == 0 and suits_one_pass(out, epilogue, real)
 
 
 def output(out: View, epilogue: Epilogue, real: DType) -> Output:
@@ -185,7 +189,7 @@ def sink_for(out: Output, pixels: int, first: int, channel: int, biases: Reals, 
     target = address_in(thread, out.array.place) + shift
     residual = address_in(thread, out.residual[0].place) + shift if is_set(out.residual) else 0
     offsets, addends = thread.ints + first, thread.ints + (2 * pixels + first)
-    return Sink(target, residual, offsets, is_set(out.addend), shift, addends, biases, out.limits)
+    return Sink(target, residual, offsets, is_set(out.addend), shift, addends, biases, 0, out.limits)
 
 
 @inlined

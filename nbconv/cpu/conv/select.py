@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from nbconv.cpu.conv import depthwise
 from nbconv.cpu.conv.algorithm import Algorithm, Problem
-from nbconv.cpu.conv.direct import DOT_PRODUCTS, PANELS
+from nbconv.cpu.conv.direct import DOT_PRODUCTS, PANELS, PLANAR
 from nbconv.cpu.conv.direct.plan import bundle_size
 from nbconv.cpu.conv.fft import FFT
 from nbconv.cpu.conv.im2col_gemm import IM2COL
@@ -38,7 +38,7 @@ BUNDLED = SPATIAL._replace(
     forward=PANELS.forward,
 )
 
-ALGORITHMS = (PANELS, DOT_PRODUCTS, DEPTHWISE, BUNDLED, SPATIAL, WINOGRAD, FFT, IM2COL)  # the first wins a tie
+ALGORITHMS = (PANELS, DOT_PRODUCTS, PLANAR, DEPTHWISE, BUNDLED, SPATIAL, WINOGRAD, FFT, IM2COL)  # the first wins a tie
 
 
 class Choice(NamedTuple):

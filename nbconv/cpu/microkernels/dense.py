@@ -24,12 +24,13 @@ from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED, PANEL_ROWS
 from nbconv.cpu.tuning import (
     CACHE_LINE,
     COSTS,
-    PIECE_DEPTH,
     TILE_ROWS,
     TILE_VECTORS,
+    TUNING,
     VECTOR_BYTES,
 )
 
+PIECE_DEPTH = TUNING.piece_depth
 _UNROLL = 4
 
 

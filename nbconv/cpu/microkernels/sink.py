@@ -22,6 +22,7 @@ class Sink(NamedTuple):
     addend_shift: int
     addends: Ints  # each pixel's address, less that shift
     biases: Reals
+    bias_pitch: int  # from row to row, in reals; 0 if all have the same
     limits: Reals  # the activation: the lowest and the highest result
 
 
@@ -60,9 +61,13 @@ def emit_delivery(builder: Any, value: Any, first_row: Any, sums: list[list[Any]
         with builder.if_then(is_there):
             for place, total in places(base, table):
                 builder.store(builder.fadd(builder.load(total), emit_load(builder, place, vector)), total)
-    biases = [builder.gep(sink.biases, [WORD(j * vector.count)]) for j in range(len(steps))]
+    rows = [
+        builder.gep(sink.biases, [builder.mul(builder.add(first_row, WORD(i)), sink.bias_pitch)])
+        for i in range(len(sums))
+    ]
+    biases = [builder.gep(row, [WORD(j * vector.count)]) for row in rows for j in range(len(steps))]
     low, high = (emit_splat(builder, builder.load(builder.gep(sink.limits, [WORD(i)])), vector.count) for i in (0, 1))
-    for (place, total), bias in zip(places(sink.target, sink.offsets), biases * len(sums), strict=True):
+    for (place, total), bias in zip(places(sink.target, sink.offsets), biases, strict=True):
         result = builder.fadd(builder.load(total), emit_load(builder, bias, vector))
         result = builder.select(builder.fcmp_ordered("<", result, low), low, result)
         emit_store(builder, place, builder.select(builder.fcmp_ordered(">", result, high), high, result))

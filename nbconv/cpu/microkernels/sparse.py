@@ -29,11 +29,12 @@ from nbconv.cpu.jit.simd import (
     nonzero_lanes,
     zeros,
 )
-from nbconv.cpu.microkernels.dense import lanes_of, panel_of, panel_width
+from nbconv.cpu.microkernels.dense import PIECE_DEPTH, lanes_of, panel_of, panel_width
 from nbconv.cpu.microkernels.sink import Sink, emit_delivery, emit_expectation
 from nbconv.cpu.runtime.tasks import FETCHED, LISTED
-from nbconv.cpu.tuning import CACHE_LINE, PIECE_DEPTH, STRETCH_DEPTH, TILE_VECTORS, TUNING, VECTOR_BYTES
+from nbconv.cpu.tuning import CACHE_LINE, TILE_VECTORS, TUNING, VECTOR_BYTES
 
+STRETCH_DEPTH = TUNING.stretch_depth
 # With fewer than eight vectors, a sum waits for its own last term.
 _FEWEST_VECTORS, _BEST_VECTORS, _MOST_VECTORS = 5, 8, 12
 _STRETCH_TERMS = 6  # Starting and ending a stretch takes as long as so many.
@@ -77,6 +78,11 @@ def sparse_width(filters: int, real: DType) -> int:
 def can_skip(geometry: ConvGeometry, real: DType) -> bool:
     """Whether the layer is wide enough to gain."""
     return ceil_div(geometry.filters, lanes_of(real)) >= _FEWEST_VECTORS and geometry.channels >= STRETCH_DEPTH // 2
+
+
+def handicap(geometry: ConvGeometry, real: DType) -> float:
+    """For the cost of a way that skips nothing. Costs are for dense inputs, but many a wide layer follows a ReLU."""
+    return 1.1 if can_skip(geometry, real) else 1
 
 
 def plan_skipping(geometry: ConvGeometry, filters: int, real: DType) -> Skipping:
@@ -251,7 +257,7 @@ def _multiply_stretch(_: Any, stretch: Any, vectors: Any, sink: Any) -> Any:
 def multiply_nonzero(
     skipping: Skipping, rows: Rows, bits: Ints, right: Reals, width: int, sums: Sums, ahead: Ints
 ) -> None:
-    """`bits` are from `mark_nonzero`. `right` holds the panels for `width` filters, which is at most `skipping.width`."""
+    """`bits` are from `mark_nonzero`. `right` holds the panels of `width` filters, at most a tile's."""
     depth, panel, lanes = skipping.cuts[skipping.stretches], panel_width(right), lane_count(right)
     vectors, panels, panel_step = (width + lanes - 1) // lanes, (width + panel - 1) // panel, depth * panel
     for number in range(skipping.stretches):

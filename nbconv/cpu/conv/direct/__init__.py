@@ -3,7 +3,8 @@
 from functools import partial
 
 from nbconv.cpu.conv.algorithm import Algorithm
-from nbconv.cpu.conv.direct import dot_products, kernels, plan
+from nbconv.cpu.conv.direct import dot_products, kernels, plan, planar
+from nbconv.cpu.microkernels import sparse
 
 PANELS = Algorithm(
     name="direct",
@@ -22,4 +23,12 @@ DOT_PRODUCTS = PANELS._replace(
     forward=partial(kernels.forward, has_dots=True),
     interleaved=partial(kernels.interleaved, has_dots=True),
     forward_and_halve=partial(kernels.forward_and_halve, has_dots=True),
+)
+PLANAR = PANELS._replace(
+    name="direct, along planes",
+    applies=planar.applies,
+    cost=lambda problem: (
+        planar.cycles(problem.geometry, problem.real) * sparse.handicap(problem.geometry, problem.real)
+    ),
+    forward=planar.forward,
 )

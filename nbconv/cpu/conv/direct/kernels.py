@@ -48,7 +48,7 @@ from nbconv.cpu.microkernels.dense import multiply, multiply_into, panel_width
 from nbconv.cpu.microkernels.sparse import Rows, Sums, mark_nonzero, multiply_nonzero
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED
-from nbconv.cpu.staging.boxes import corner_offset, gather, shape_number
+from nbconv.cpu.staging.boxes import Footprint, corner_offset, gather, shape_number
 from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, operand, place, reals_in
 from nbconv.cpu.staging.prefetch import expect_nothing, fetch
 
@@ -68,6 +68,13 @@ class GradientJob(Record):
     dy: Operand
     partials: Place
     round: Round
+
+
+@inlined
+def _corner(x: Operand, footprint: Footprint, box: int, channel: int, thread: Thread) -> Reals:
+    """Of a box that is read where it lies."""
+    offset = corner_offset(x, footprint, box) + channel_offset(x, channel)
+    return pointer_at(address_in(thread, x.place) + offset, thread.reals)
 
 
 @inlined
@@ -164,8 +171,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
 
     is_new, marks = needs_staging(split, task, thread), thread.ints + plan.marks_at
     if plan.in_place:
-        corner = corner_offset(job.x, box.source, number) + channel_offset(job.x, group * split.channels)
-        source = pointer_at(address_in(thread, job.x.place) + corner, source)
+        source = _corner(job.x, box.source, number, group * split.channels, thread)
     elif is_new:
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
     if is_set(job.halvings) and first_filter == 0:
@@ -220,7 +226,10 @@ def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
 
     for number in range(first_box + job.round.start, min(first_box + job.round.stop, last_box)):
         box = plan.boxes[shape_number(split.grid, number)]
-        gather(job.x, box.source, number, group * split.channels + first_channel, channels, source, thread)
+        if plan.in_place:
+            source = _corner(job.x, box.source, number, group * split.channels + first_channel, thread)
+        else:
+            gather(job.x, box.source, number, group * split.channels + first_channel, channels, source, thread)
         first, pixels = plan.boxes[0], box.result.pixels
         expect_gradient(split, task, number + 1, job.x, first.source, job.dy, first.result, thread)
         for m in range(0, filters, panel):
@@ -254,7 +263,9 @@ def _launch(
     rest = tuple(packed(w, slice(wide, None), 1) for w in filters if variant.has_dots)
     target = output(out, epilogue, steps.real)
     halvings = tuple(
-        halving.plan_halving(tiling, shape, strides[:1] + strides[2:] if strides else box.source.steps, halved, steps.real)
+        halving.plan_halving(
+            tiling, shape, strides[:1] + strides[2:] if strides else box.source.steps, halved, steps.real
+        )
         for shape, box in zip(tiling.shapes, plan.boxes, strict=True)
         if halved
     )
@@ -316,7 +327,9 @@ def interleaved(
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
-    plan, load, _ = gradient_plan(geometry, steps.real)
+    plan, load, _ = gradient_plan(
+        geometry, steps.real, strides_in_place(geometry, x, steps.real, Variant(is_gradient=True))
+    )
     partials = partial_sums(steps, plan.split, geometry.channels * geometry.taps)
     inputs, gradients = operand(x, steps.real), operand(dy, steps.real)
     for boxes, share in rounds(load, plan.split.grid.boxes, plan.split.partitions):

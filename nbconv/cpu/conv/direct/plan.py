@@ -130,7 +130,9 @@ def strides_in_place(geometry: ConvGeometry, x: View, real: DType, variant: Vari
     is_inside = all(axis.before <= 0 and axis.span - axis.before <= axis.input_size for axis in geometry.axes)
     if not (geometry.taps == 1 and is_inside):
         return None
-    if x.strides[1] == real.itemsize:
+    if variant.is_gradient:  # Its sums run along the pixels.
+        suits = x.strides[-1] == real.itemsize
+    elif x.strides[1] == real.itemsize:
         suits = not variant.has_dots or geometry.channels % lanes_of(real) == 0  # Dot products read whole vectors.
     else:
         # Far-apart channels are slow to read, most of all if they compete for the same cache sets.
@@ -175,6 +177,11 @@ def _source(tiling: Tiling, shape: Shape, channels: int, real: DType) -> tuple[F
     along = list(zip(tiling.axes, shape, reaches, source.steps, strict=True))
     rows = outer_sum(np.arange(extent) * part.output_step * step for _, extent, part, step in along)
     return source, rows, [np.arange(axis.kernel) * part.tap_step * step for axis, _, part, step in along]
+
+
+def _rows_in_place(tiling: Tiling, shape: Shape, strides: Shape) -> np.ndarray:
+    along = zip(tiling.axes, shape, strides[:1] + strides[2:], strict=True)
+    return outer_sum(np.arange(extent) * axis.stride * step for axis, extent, step in along)
 
 
 def _may_skip_zeros(geometry: ConvGeometry, real: DType, variant: Variant) -> bool:
@@ -248,9 +255,7 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> Plann
     def box(shape: Shape) -> Box:
         (source, rows, (*outer_taps, taps)), channel_step = _source(tiling, shape, bundled.channels, real), 1
         if variant.strides:
-            sample_step, channel_step, *steps = variant.strides
-            along = zip(tiling.axes, shape, (sample_step, *steps), strict=True)
-            rows = outer_sum(np.arange(extent) * axis.stride * step for axis, extent, step in along)
+            rows, channel_step = _rows_in_place(tiling, shape, variant.strides), variant.strides[1]
         windows = [outer_sum([*outer_taps, taps[used]]) for used in line_taps]
         columns = outer_sum(
             [np.arange(bundle) * channels * channel_step, np.concatenate(windows), np.arange(channels) * channel_step]
@@ -270,21 +275,24 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> Plann
 
 
 @lru_cache(maxsize=8)
-def gradient_plan(geometry: ConvGeometry, real: DType) -> Planned:
-    """A block of `dy` is one panel wide."""
+def gradient_plan(geometry: ConvGeometry, real: DType, strides: Shape | None) -> Planned:
+    """A block of `dy` is one panel wide. `strides` are a `Variant`'s."""
     channels = even_chunk(geometry.channels, _GRADIENT_CHANNELS * (2 if geometry.taps == 1 else 1), lanes_of(real))
     filters = filter_chunk(geometry, real, _GRADIENT_CHANNELS)
     tiling = _tiling(geometry, real, channels, filters)
 
     def box(shape: Shape) -> Box:
         source, rows, taps = _source(tiling, shape, channels, real)
+        rows = _rows_in_place(tiling, shape, strides) if strides else rows
         return Box(
             source=source,
             result=tiling.output_footprint(shape, panel_of(real)),
             rows=rows,
-            columns=outer_sum([np.arange(channels), *taps]),
+            columns=outer_sum([np.arange(channels) * (strides[1] if strides else 1), *taps]),
             terms=(),
         )
 
     split = gradient_split(geometry, real, tiling.grid, channels, filters, geometry.taps)
-    return _plan(geometry, real, tiling, split, tuple(map(box, tiling.shapes)), Variant(is_gradient=True))
+    return _plan(
+        geometry, real, tiling, split, tuple(map(box, tiling.shapes)), Variant(strides=strides, is_gradient=True)
+    )

@@ -20,6 +20,7 @@ from nbconv.cpu.tuning import CORES, COSTS, TUNING
 _LEAST_TAPS = 32
 _ROWS = 4  # `scipy.fft` fills its vectors with separate lines, so a long 1-D block is folded into so many.
 _SPECTRA_BYTES = 8 << 20  # of a block's channels, and of the filters that are held at once
+_MOST_GROWN_BYTES = 32 << 20  # A block that would be mostly halo may grow fourfold, up to this.
 
 
 class Block(NamedTuple):
@@ -44,7 +45,7 @@ def _block_count(geometry: ConvGeometry, shape: Shape) -> int:
 
 def _transform_cycles(shape: Shape, real: DType) -> float:
     size = math.prod(shape)
-    slowing = COSTS.fft_uncached if size > TUNING.fft_elements else 1
+    slowing = float(COSTS.fft_uncached ** math.log(max(size / TUNING.fft_elements, 1), 4))
     return slowing * size * (math.log2(size) * real.itemsize / 8 + COSTS.fft_element)
 
 
@@ -71,8 +72,8 @@ def _shrinking_shapes(geometry: ConvGeometry) -> Iterator[Shape]:
 
 
 def _block_shape(geometry: ConvGeometry, real: DType) -> Shape:
-    most = _SPECTRA_BYTES // (geometry.channels * geometry.filters * real.itemsize)
-    shapes = list(_shrinking_shapes(geometry))
+    shapes, element = list(_shrinking_shapes(geometry)), geometry.channels * geometry.filters * real.itemsize
+    most = max(_SPECTRA_BYTES, min(4 * math.prod(shapes[-1]) * element, _MOST_GROWN_BYTES)) // element
 
     def cycles_on_a_core(shape: Shape) -> float:
         transform, rounds = _transform_cycles(shape, real), ceil_div(_block_count(geometry, shape), CORES)
@@ -144,10 +145,25 @@ class Blocks:
         """Conjugated. An axis is padded only when its turn comes, so that no line of zeros is transformed."""
         spread = np.zeros((*weights.shape[: -len(self.shape)], *(axis.window for axis in self.geometry.axes)), real)
         spread[self.taps] = weights
-        spectra = self._fft.rfft(spread, self._forward_shape[-1])
+        # An inverse transform that is not scaled gives the conjugate.
+        spectra = self._fft.ihfft(spread, self._forward_shape[-1], norm="forward")
         for axis in reversed(self._axes[:-1]):
-            spectra = self._fft.fft(spectra, self.shape[axis], axis)
-        return np.asarray(np.conjugate(spectra, out=spectra))
+            spectra = self._lengthened(spectra, axis)
+        return np.asarray(spectra)
+
+    def _lengthened(self, spectra: np.ndarray, axis: int) -> np.ndarray:
+        """Padded and transformed along an axis other than the last, which threads share in fixed parts."""
+        shape = list(spectra.shape)
+        shape[axis] = self.shape[axis]
+        result = np.empty(shape, spectra.dtype)
+        step = ceil_div(shape[-1], ceil_div(result.size, TUNING.fft_elements))
+
+        def transform(first: int) -> None:
+            part = np.s_[..., first : first + step]
+            result[part] = self._fft.ifft(spectra[part], shape[axis], axis, norm="forward")
+
+        list(pool.in_order(transform, range(0, shape[-1], step), shape[-1]))
+        return result
 
     def correlated(self, values: np.ndarray, spectra: np.ndarray, block: Block) -> np.ndarray:
         """`(..., channels, *shape)` with the `filter_spectra` of `(..., filters, channels, *kernel)`."""

@@ -4,17 +4,15 @@ import math
 
 from nbconv.cpu.conv.algorithm import Algorithm, Problem
 from nbconv.cpu.conv.winograd import kernels, plan
-from nbconv.cpu.microkernels.sparse import can_skip
+from nbconv.cpu.microkernels import sparse
 
-# It is less exact than direct convolution, so must win clearly; the more so where that gains from zero inputs.
-_HANDICAP, _HANDICAP_AGAINST_SKIPPING = 1.1, 1.2
+_HANDICAP = 1.1  # It is less exact than direct convolution, so must win clearly.
 
 
 def _cycles(problem: Problem) -> float:
     if problem.is_counting:
         return math.inf
-    is_against_skipping = problem.is_forward and can_skip(problem.geometry, problem.real)
-    handicap = _HANDICAP_AGAINST_SKIPPING if is_against_skipping else _HANDICAP
+    handicap = _HANDICAP * (sparse.handicap(problem.geometry, problem.real) if problem.is_forward else 1)
     return handicap * plan.best_scheme(problem.geometry, problem.real)[1]
 
 
