@@ -1,4 +1,4 @@
-"""Runs a network of `bench.networks` on nbconv or PyTorch, with the same random weights."""
+"""Runs a network of `bench.networks` on nbconv or PyTorch, with the same weights."""
 
 import math
 
@@ -16,6 +16,7 @@ class Builder:
 
     def __init__(self, network, rank):
         self.network, self.rank, self.multiplications = network, rank, 0
+        self.trained = None  # an iterator of weights and biases, to take the place of random ones
         self._rng, self._layers, self._reached = np.random.default_rng(0), [], 0
 
     def __call__(self, x):
@@ -30,6 +31,8 @@ class Builder:
 
     def weights(self, filters, channels, kernel, has_bias=True):
         """Channels first."""
+        if self.trained:
+            return next(self.trained)
         w = self._rng.standard_normal((filters, channels, *[kernel] * self.rank), np.float32)
         return w / math.sqrt(w[0].size), self._rng.standard_normal(filters, np.float32) / 10 if has_bias else None
 

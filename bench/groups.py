@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 import nbconv
-from bench import builders, calls, conditions, filters, frameworks, layers, networks, peers
+from bench import builders, calls, conditions, filters, frameworks, layers, networks, peers, trained
 from bench.layers import LAYOUTS, arranged, flat
 from bench.races import Contender, Group, Race
 from nbconv.core.shapes import is_winograd
@@ -143,24 +143,38 @@ def image_filters(table):
         yield Race(str(each), work, {"spatial": ours}, peers.scipy_convolve(x, w, options))
 
 
-def _our_network(name):
-    network, shape, _ = networks.NETWORKS[name]
-    x, model = np.random.default_rng(0).standard_normal(shape, np.float32), builders.Ours(network, len(shape) - 2)
+def _our_network(network, x):
+    model = builders.Ours(network, x.ndim - 2)
     ours = Contender(partial(model, arranged("channels_last", x)), lambda y: [np.moveaxis(y, -1, 1)])
     ours.call()
-    return x, (model.multiplications, x.nbytes), {"channels_last": ours}
+    return (model.multiplications, x.nbytes), {"channels_last": ours}
+
+
+def _on_noise(name):
+    network, shape, _ = networks.NETWORKS[name]
+    return network, np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def _against_runtimes(name, network, x):
+    *_, target = networks.NETWORKS[name]
+    return Race(name, *_our_network(network, x), peers.whole_network(network, x), target=target)
 
 
 def whole_networks():
-    for name, (network, _, target) in networks.NETWORKS.items():
-        x, work, ours = _our_network(name)
-        yield Race(name, work, ours, peers.whole_network(network, x), target=target)
+    for name in networks.NETWORKS:
+        yield _against_runtimes(name, *_on_noise(name))
+
+
+def trained_networks():
+    network, x = trained.resnet50()
+    for batch in (8, 1):
+        yield _against_runtimes(f"ResNet-50 {batch}x224x224", network, x[:batch])
 
 
 def network_saving():
     name, plain = list(networks.NETWORKS)[:2]
-    _, work, ours = _our_network(name)
-    yield Race(name, work, ours, {"our ResNet-50": _our_network(plain)[2]["channels_last"]}, comparable=False)
+    _, others = _our_network(*_on_noise(plain))
+    yield Race(name, *_our_network(*_on_noise(name)), {"our ResNet-50": others["channels_last"]}, comparable=False)
 
 
 DENSE = layers.THREE_BY_THREE + layers.OTHER_DENSE
@@ -190,6 +204,7 @@ GROUPS = {
     "networks": Group(
         "Whole networks, against PyTorch, ONNX Runtime and OpenVINO", whole_networks, 1, 1, columns=["Channels last"]
     ),
+    "trained": Group("The same with trained weights, on photographs", trained_networks, 1, 1, columns=["Channels last"]),
     "network-saving": Group(
         "Oct-ResNet-50 against our ResNet-50", network_saving, 1.55, 1.55, False, ["Channels last"]
     ),

@@ -114,7 +114,9 @@ def _pixel_cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: in
     # A pointwise layer is mostly read where it lies.
     gathers = inputs_per_output(axes) * (COSTS.gather_in_place if geometry.taps == 1 and not has_dots else 1) / parts
     stores = COSTS.sink_store if channels_last and not has_dots and parts == 1 and filters % lanes_of(real) == 0 else 1
-    reading, writing = (copy_cycles(count, real, channels_last) for count in (channels, filters))
+    # Groups that fill no vector lose in the microkernel what a bundle saves them in copying.
+    bundle = 1 if has_dots or parts > 1 or filters < lanes_of(real) else bundle_size(geometry, channels_last, real)
+    reading, writing = (copy_cycles(count * bundle, real, channels_last) / bundle for count in (channels, filters))
     return products + gathers * reading + stores * writing
 
 
@@ -144,7 +146,7 @@ def strides_in_place(geometry: ConvGeometry, x: View, real: DType, variant: Vari
 
 def bundle_size(geometry: ConvGeometry, channels_last: bool, real: DType) -> int:
     """`Variant.bundle`. With channels last, one small group would store only a sliver of each pixel."""
-    if geometry.channels * geometry.taps > _SHALLOW or geometry.filters < panel_of(real) or not channels_last:
+    if geometry.channels * geometry.taps > _SHALLOW or 2 * geometry.filters <= lanes_of(real) or not channels_last:
         return 1
     sizes = range(1, _MOST_SHALLOW_FILTERS // geometry.filters + 1)
     return max((size for size in sizes if geometry.groups % size == 0), default=1)
