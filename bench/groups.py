@@ -204,7 +204,9 @@ GROUPS = {
     "networks": Group(
         "Whole networks, against PyTorch, ONNX Runtime and OpenVINO", whole_networks, 1, 1, columns=["Channels last"]
     ),
-    "trained": Group("The same with trained weights, on photographs", trained_networks, 1, 1, columns=["Channels last"]),
+    "trained": Group(
+        "The same with trained weights, on photographs", trained_networks, 1, 1, columns=["Channels last"]
+    ),
     "network-saving": Group(
         "Oct-ResNet-50 against our ResNet-50", network_saving, 1.55, 1.55, False, ["Channels last"]
     ),

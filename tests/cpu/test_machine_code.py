@@ -1,11 +1,13 @@
 """The microkernel keeps its sums in registers. A spill, which only some processors get, halves its speed."""
 
+import itertools
 import platform
 import re
 import shutil
 import subprocess
 
 import pytest
+from llvmlite import binding
 
 from nbconv.cpu.tuning import FEATURES
 from tests.processes import python
@@ -25,10 +27,11 @@ for name in sys.argv[2:]:
     function = getattr(import_module(f"nbconv.cpu.{module}"), attribute)
     compiled = compiler._compile_native(getattr(function, "_function", function), numba.float32).cres
     Path(sys.argv[1], name).write_bytes(compiled.library._get_compiled_object())
+    Path(sys.argv[1], f"{name}.ll").write_text(compiled.library.get_llvm_str())
 """
 AVX2 = "+avx2,+fma,+f16c"
 PROCESSORS = {"haswell": AVX2, "znver4": f"{AVX2},+avx512f", "icelake-server": f"{AVX2},+avx512f"}
-KERNELS = ["microkernels.dense.multiply", "conv.direct.kernels._forward"]
+KERNELS = ["microkernels.dense.multiply", "conv.direct.kernels._forward", "conv.direct.planar._forward"]
 
 
 def multiplying_code(file):
@@ -55,3 +58,26 @@ def test_no_spills(tmp_path, processor):
         code = multiplying_code(tmp_path / kernel)
         assert code
         assert not spills(code)
+
+
+AS_NEON = """
+from nbconv.cpu import tuning
+tuning.TUNING = tuning.ROWS["neon"]
+tuning.TILE_ROWS = tuning.TUNING.tile_rows
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for Arm on x86-64")
+def test_no_spills_on_arm(tmp_path):
+    python("-c", AS_NEON + COMPILE, tmp_path, *KERNELS, NUMBA_CACHE_DIR=tmp_path, NBCONV_VECTOR_BYTES=16)
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    for kernel, processor in itertools.product(KERNELS, ["neoverse-n1", "apple-m1"]):
+        machine = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(processor, opt=3)
+        module = binding.parse_assembly((tmp_path / f"{kernel}.ll").read_text())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        blocks = re.split(r"\n\t(?:b|b\.\w+|[ct]bn?z)\t", machine.emit_assembly(module))
+        code = "".join(block for block in blocks if block.count("\tfmla\t") >= 8)
+        assert code
+        stored, loaded = (set(re.findall(rf"\t{verb}\w+\tq.*(\[(?:sp|x29).*\])", code)) for verb in ("st", "ld"))
+        assert not stored & loaded

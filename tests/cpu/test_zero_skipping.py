@@ -61,6 +61,26 @@ def test_the_bits_of_the_dense_product(rng, skipping, layout, dtype, channels, k
         assert_close(y, reference.conv(x, w, bias, **options), dtype)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "padding"), [((5, 7), 2, 0), ((3, 2, 5), 2, 0), ((5, 7), 4, 1), ((9,), 3, 0)]
+)
+def test_a_transposed_layer_into_a_slice(rng, skipping, dtype, sizes, kernel, padding):
+    x, w = rectified(rng, (2, 2 * 70, *sizes), dtype), normal(rng, (2 * 70, 144, *[kernel] * len(sizes)), dtype)
+    bias, options = normal(rng, 288, dtype), {"stride": 2, "padding": padding, "groups": 2}
+    shape = 2, 288, *(2 * (size - 1) + kernel - 2 * padding for size in sizes)
+    y = np.moveaxis(reference.conv_backward(x, np.zeros(shape), w, **options)[0], 1, -1) + bias
+    before = normal(rng, (*y.shape[:-1], 300), dtype)
+
+    def joined():
+        layer = nbconv.ConvTranspose(np.moveaxis(w, 1, -1), bias, activation="relu", layout="channels_last", **options)
+        both = before.copy()
+        layer(np.moveaxis(x, 1, -1).copy(), both[..., 12:], residual=both[..., 12:])
+        return both
+
+    want = np.concatenate([before[..., :12], (y + before[..., 12:]).clip(0)], -1)
+    assert_close(both_ways(skipping, joined), want, dtype)
+
+
 def test_a_layer_that_is_wide_enough_may_skip():
     layer = nbconv.Conv(np.ones((128, 1, 1, 64), "f4"), layout="channels_last")
     assert "skipping zeros" in str(nbconv.explain(layer, np.ones((2, 9, 11, 64), "f4")))

@@ -183,11 +183,11 @@ def copy_biases(out: Output, first_channel: int, channels: int, biases: Reals, t
 
 
 @inlined
-def sink_for(out: Output, pixels: int, first: int, channel: int, biases: Reals, thread: Thread) -> Sink:
-    """For the listed pixels from `first` on, out of so many."""
+def sink_for(out: Output, pixels: int, first: int, channel: int, moved: int, biases: Reals, thread: Thread) -> Sink:
+    """For the listed pixels from `first` on, out of so many; or for those that lie `moved` bytes after them."""
     shift = channel * item_size(biases)
-    target = address_in(thread, out.array.place) + shift
-    residual = address_in(thread, out.residual[0].place) + shift if is_set(out.residual) else 0
+    target = address_in(thread, out.array.place) + shift + moved
+    residual = address_in(thread, out.residual[0].place) + shift + moved if is_set(out.residual) else 0
     offsets, addends = thread.ints + first, thread.ints + (2 * pixels + first)
     return Sink(target, residual, offsets, is_set(out.addend), shift, addends, biases, 0, out.limits)
 

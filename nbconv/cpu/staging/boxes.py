@@ -15,8 +15,8 @@ from nbconv.core.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, round
 from nbconv.core.tables import border_source
 from nbconv.core.views import DType
 from nbconv.cpu.jit.compiler import Thread, inlined, kernel, routine
-from nbconv.cpu.jit.records import Ints, Reals, Record
-from nbconv.cpu.jit.simd import lane_count, store, zeros
+from nbconv.cpu.jit.records import Ints, Reals, Record, item_size, pointer_at
+from nbconv.cpu.jit.simd import lane_count, load_first, store, zeros
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of
 from nbconv.cpu.staging.convert import IN, OUT
 from nbconv.cpu.staging.operands import Operand, address_in
@@ -328,6 +328,11 @@ def gather(
     lists, address = thread.ints, address_in(thread, array.place)
     count, slots = list_and_pad(array, footprint, box, block, lists), lists + footprint.pixels
     ragged = channels % lane_count(block)
+    if 1 < channels < lane_count(block) and array.native and array.channel_stride == item_size(block):
+        # Where a vector runs on into later pixels, it leaves zeros: their padding, or soon overwritten.
+        for p in range(count):
+            store(block + slots[p], load_first(pointer_at(address + lists[p], block) + first_channel, channels))
+        return
     if ragged and footprint.pitch >= lane_count(block):
         for p in range(count):
             store(block + (slots[p] + channels - ragged), zeros(block))

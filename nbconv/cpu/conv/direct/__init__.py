@@ -10,7 +10,7 @@ PANELS = Algorithm(
     name="direct",
     family="direct",
     applies=lambda problem: True,
-    cost=lambda problem: plan.cycles(problem.geometry, problem.real, False, problem.phases),
+    cost=partial(plan.cycles, has_dots=False),
     forward=kernels.forward,
     weight_gradient=kernels.weight_gradient,
     interleaved=kernels.interleaved,
@@ -19,7 +19,7 @@ PANELS = Algorithm(
 DOT_PRODUCTS = PANELS._replace(
     name="direct, with dot products",
     applies=lambda problem: problem.is_forward and dot_products.applies(problem.geometry, problem.real),
-    cost=lambda problem: plan.cycles(problem.geometry, problem.real, True, problem.phases),
+    cost=partial(plan.cycles, has_dots=True),
     forward=partial(kernels.forward, has_dots=True),
     interleaved=partial(kernels.interleaved, has_dots=True),
     forward_and_halve=partial(kernels.forward_and_halve, has_dots=True),

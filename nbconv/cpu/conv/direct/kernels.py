@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from nbconv.core.program import Epilogue, Filter
-from nbconv.core.shapes import ConvGeometry
+from nbconv.core.shapes import ConvGeometry, Shape
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv import halving, packing
 from nbconv.cpu.conv.direct.dot_products import multiply_by_dots
@@ -48,7 +50,7 @@ from nbconv.cpu.microkernels.dense import multiply, multiply_into, panel_width
 from nbconv.cpu.microkernels.sparse import Rows, Sums, mark_nonzero, multiply_nonzero
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED
-from nbconv.cpu.staging.boxes import Footprint, corner_offset, gather, shape_number
+from nbconv.cpu.staging.boxes import Footprint, corner_offset, gather, outer_sum, shape_number
 from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, operand, place, reals_in
 from nbconv.cpu.staging.prefetch import expect_nothing, fetch
 
@@ -58,6 +60,7 @@ class ForwardJob(Record):
     x: Operand
     packed: tuple[Place, ...]  # for each set and part
     packed_for_dots: tuple[Place, ...]
+    shifts: Ints  # from the first one's outputs to each one's, in bytes, if there is a sink
     out: Output
     halvings: tuple[Halving, ...]  # one for each shape of box, or none
 
@@ -118,19 +121,26 @@ def _multiply_and_store(job: ForwardJob, box: Box, task: int, source: Reals, thr
     plan, split, panel, pixels = job.plan, job.plan.split, panel_width(source), box.result.pixels
     (_, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
     spare, biases, ahead = thread.reals + plan.result_at, thread.reals + plan.biases_at, thread.ahead
-    first_channel, depth = group * split.filters + first_filter, plan.channels * plan.taps[0]
-    width = min(filters, plan.filters - first_filter)
+    first_channel, width = group * split.filters + first_filter, min(filters, plan.filters - first_filter)
     copy_biases(job.out, first_channel, filters, biases, thread)
     for first in range(0, pixels, plan.strip):
         rows, count = box.rows + first, min(plan.strip, pixels - first)
-        for member in range(plan.bundle):
-            columns = box.columns + member * depth
-            weights = reals_in(thread, job.packed[0])
-            weights += ((group * plan.bundle + member) * plan.wide_filters + first_filter) * depth
-            for m in range(0, width, panel):
-                right, channel = weights + m * depth, member * plan.filters + m
-                sink = sink_for(job.out, pixels, first, first_channel + channel, biases + channel, thread)
-                multiply_into(source, rows, count, columns, depth, right, width - m, spare, panel, ahead, sink)
+        for filter_set in range(plan.sets):
+            columns = box.columns
+            for member in range(plan.bundle):
+                start = (group * plan.bundle + member) * plan.wide_filters + first_filter
+                for part in range(plan.parts):
+                    depth, which = plan.channels * plan.taps[part], filter_set * plan.parts + part
+                    for m in range(0, width, panel):
+                        right, own = (
+                            reals_in(thread, job.packed[which]) + (start + m) * depth,
+                            member * plan.filters + m,
+                        )
+                        sink = sink_for(
+                            job.out, pixels, first, first_channel + own, job.shifts[which], biases + own, thread
+                        )
+                        multiply_into(source, rows, count, columns, depth, right, width - m, spare, panel, ahead, sink)
+                    columns += depth
         ahead[HAS_WEIGHTS] = True
     ahead[HAS_WEIGHTS] = False
 
@@ -139,25 +149,20 @@ def _multiply_and_store(job: ForwardJob, box: Box, task: int, source: Reals, thr
 def _multiply_sparsely(job: ForwardJob, box: Box, task: int, source: Reals, thread: Thread) -> None:
     plan, split, skipping, pixels = job.plan, job.plan.split, job.plan.skipping[0], box.result.pixels
     (_, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
-    result, running, biases = (
-        thread.reals + plan.result_at,
-        thread.reals + plan.running_at,
-        thread.reals + plan.biases_at,
-    )
+    result, biases = thread.reals + plan.result_at, thread.reals + plan.biases_at
+    rows, running = Rows(source, box.rows, pixels, box.columns), thread.reals + plan.running_at
     first_channel, depth = group * split.filters + first_filter, plan.channels * plan.taps[0]
-    weights = reals_in(thread, job.packed[0]) + (group * plan.wide_filters + first_filter) * depth
+    bits = thread.ints + (plan.marks_at + 1)
     copy_biases(job.out, first_channel, filters, biases, thread)
-    for m in range(0, filters, skipping.width):
-        sink = sink_for(job.out, pixels, 0, first_channel + m, biases + m, thread)
-        multiply_nonzero(
-            skipping,
-            Rows(source, box.rows, pixels, box.columns),
-            thread.ints + (plan.marks_at + 1),
-            weights + m * depth,
-            min(skipping.width, filters - m),
-            Sums(running, result + m, box.result.pitch, plan.has_sink, sink),
-            thread.ahead,
-        )
+    for which in range(plan.sets * plan.parts):
+        weights = reals_in(thread, job.packed[which]) + (group * plan.wide_filters + first_filter) * depth
+        for m in range(0, filters, skipping.width):
+            sink = sink_for(job.out, pixels, 0, first_channel + m, job.shifts[which], biases + m, thread)
+            sums, width = (
+                Sums(running, result + m, box.result.pitch, plan.has_sink, sink),
+                min(skipping.width, filters - m),
+            )
+            multiply_nonzero(skipping, rows, bits, weights + m * depth, width, sums, thread.ahead)
 
 
 @Worker
@@ -167,7 +172,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     first_filter, filters = task_filters(split, task)
     shape = shape_number(split.grid, number)
     box = plan.boxes[shape]
-    result, pixels = source + plan.result_at, box.result.pixels // (plan.sets * plan.parts)
+    result, pixels = source + plan.result_at, box.pixels
 
     is_new, marks = needs_staging(split, task, thread), thread.ints + plan.marks_at
     if plan.in_place:
@@ -249,6 +254,7 @@ def _launch(
     epilogue: Epilogue,
     variant: Variant,
     halved: View | None = None,
+    shifts: Shape = (0,),
 ) -> None:
     strides = strides_in_place(geometry, x, steps.real, variant)
     plan, load, tiling = forward_plan(geometry, steps.real, variant._replace(strides=strides))
@@ -274,6 +280,7 @@ def _launch(
         x=operand(x, steps.real),
         packed=panelled,
         packed_for_dots=rest,
+        shifts=shifts,
         out=target,
         halvings=halvings,
     )
@@ -322,8 +329,20 @@ def interleaved(
     interleaving: Interleaving,
     has_dots: bool = False,
 ) -> None:
-    """The input is gathered once for all filters, and the result is stored in whole rows."""
-    _launch(steps, geometry, x, filters, out, epilogue, Variant(has_dots, interleaving))
+    """The input is gathered once for all filters, and their results are stored side by side."""
+    (length, line_taps, sets), variant = interleaving, Variant(has_dots, interleaving)
+    is_even = length == len(line_taps) * geometry.axes[-1].output_size
+    if has_dots or epilogue.addend or not (is_even and suits_sink(out, epilogue, geometry.filters, steps.real)):
+        _launch(steps, geometry, x, filters, out, epilogue, variant)
+        return
+
+    def first_filters(view: View) -> View:
+        return view.moveaxis(1, -1)[(0,) * len(sets)].moveaxis(-1, 1).along(-1, slice(None, None, len(line_taps)))
+
+    strides = *out.moveaxis(1, -1).strides[: len(sets)], out.strides[-1]
+    shifts = outer_sum(np.arange(count) * step for count, step in zip((*sets, len(line_taps)), strides, strict=True))
+    variant, epilogue = variant._replace(in_strips=True, has_sink=True), epilogue.viewed(first_filters)
+    _launch(steps, geometry, x, filters, first_filters(out), epilogue, variant, shifts=tuple(shifts.tolist()))
 
 
 def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nbconv.core.shapes import ConvGeometry, Shape, ceil_div, even_chunk, round_up
 from nbconv.core.views import DType, View
+from nbconv.cpu.conv.algorithm import Problem
 from nbconv.cpu.conv.direct import dot_products
 from nbconv.cpu.conv.direct.dot_products import Terms
 from nbconv.cpu.conv.epilogue import SPARE
@@ -68,7 +69,8 @@ class Variant(NamedTuple):
 
 class Box(Record):
     source: Footprint
-    result: Footprint
+    result: Footprint  # with a sink, of the first interleaved filter's outputs alone
+    pixels: int  # that each filter makes
     rows: Ints  # where each output's window starts in the source
     columns: Ints  # where each term lies in a window: `[group, part, tap, channel]`; for a gradient `[channel, tap]`
     terms: tuple[Terms, ...]  # the same for each part's dot products, if there are any
@@ -105,7 +107,7 @@ def wide_filters(filters: int, real: DType, has_dots: bool) -> int:
     return filters // panel_of(real) * panel_of(real) if has_dots else round_up(filters, panel_of(real))
 
 
-def _pixel_cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: int) -> float:
+def _pixel_cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: int, bundle: int) -> float:
     _, _, channels, filters, axes, channels_last = geometry
     wide = wide_filters(filters, real, has_dots)
     products = multiply_cycles(channels * geometry.taps, min(wide, filters), real)
@@ -114,17 +116,19 @@ def _pixel_cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: in
     # A pointwise layer is mostly read where it lies.
     gathers = inputs_per_output(axes) * (COSTS.gather_in_place if geometry.taps == 1 and not has_dots else 1) / parts
     stores = COSTS.sink_store if channels_last and not has_dots and parts == 1 and filters % lanes_of(real) == 0 else 1
-    # Groups that fill no vector lose in the microkernel what a bundle saves them in copying.
-    bundle = 1 if has_dots or parts > 1 or filters < lanes_of(real) else bundle_size(geometry, channels_last, real)
     reading, writing = (copy_cycles(count * bundle, real, channels_last) / bundle for count in (channels, filters))
     return products + gathers * reading + stores * writing
 
 
-def cycles(geometry: ConvGeometry, real: DType, has_dots: bool, parts: int) -> float:
-    """The estimated time of one group, for one of so many interleaved `parts`."""
+def cycles(problem: Problem, has_dots: bool) -> float:
+    """The estimated time of one group, for one of the problem's interleaved phases."""
+    geometry, real = problem.geometry, problem.real
+    # Groups that fill no vector lose in the microkernel what a bundle saves them in copying.
+    is_bundled = problem.is_forward and problem.phases == 1 and not has_dots and geometry.filters >= lanes_of(real)
+    bundle = bundle_size(geometry, geometry.channels_last, real) if is_bundled else 1
     pixels = geometry.batch * math.prod(axis.output_size for axis in geometry.axes)
     weights = COSTS.weight_rows * multiply_cycles(geometry.channels * geometry.taps, geometry.filters, real)
-    return pixels * _pixel_cycles(geometry, real, has_dots, parts) + weights
+    return pixels * _pixel_cycles(geometry, real, has_dots, problem.phases, bundle) + weights
 
 
 def strides_in_place(geometry: ConvGeometry, x: View, real: DType, variant: Variant) -> Shape | None:
@@ -188,8 +192,9 @@ def _rows_in_place(tiling: Tiling, shape: Shape, strides: Shape) -> np.ndarray:
 
 def _may_skip_zeros(geometry: ConvGeometry, real: DType, variant: Variant) -> bool:
     has_contiguous_channels = not variant.strides or variant.strides[1] == 1
-    is_plain = not (variant.has_dots or variant.interleaving or variant.is_gradient) and variant.bundle == 1
-    return is_plain and has_contiguous_channels and can_skip(geometry, real)
+    is_plain = not (variant.has_dots or variant.is_gradient) and variant.bundle == 1
+    has_one_window = not variant.interleaving or (variant.has_sink and len(set(variant.interleaving.taps)) == 1)
+    return is_plain and has_one_window and has_contiguous_channels and can_skip(geometry, real)
 
 
 def _plan(
@@ -227,7 +232,13 @@ def _plan(
     chunk = geometry._replace(
         channels=split.channel_chunk // variant.bundle, filters=min(split.filter_chunk, geometry.filters)
     )
-    box_cycles = variant.bundle * result.pixels * _pixel_cycles(chunk, real, variant.has_dots, len(taps))
+    box_cycles = (
+        variant.bundle
+        * boxes[0].pixels
+        * len(taps)
+        * math.prod(sets)
+        * _pixel_cycles(chunk, real, variant.has_dots, len(taps), variant.bundle)
+    )
     ints = marks_at + 1 + (result.pixels * skipping[0].stretches if skipping else 0)
     load = Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
     return Planned(plan, load, tiling)
@@ -249,7 +260,8 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> Plann
     chunk = filter_chunk(bundled, real, _MOST_SHALLOW_FILTERS) if is_shallow else filter_chunk(bundled, real)
     if not is_shallow and _may_skip_zeros(geometry, real, variant):
         chunk = max(chunk, sparse_width(geometry.filters, real))
-    tiling = _tiling(bundled, real, bundled.channels, chunk * len(line_taps) * math.prod(sets), 1 + variant.halves)
+    held = chunk if variant.has_sink else chunk * len(line_taps) * math.prod(sets)
+    tiling = _tiling(bundled, real, bundled.channels, held, 1 + variant.halves)
     # A bundled group's last vector runs into the next group's place, which is written after it.
     overrun = -geometry.filters % lanes_of(real) if bundle > 1 else 0
     pitch = block_pitch(min(geometry.filters, chunk) if variant.has_dots else chunk + overrun, real)
@@ -270,7 +282,8 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> Plann
             rows = np.pad(rows, (0, max(TILE_WIDTHS)))
         *spans, last = *map(whole_span, sets), *tiling.output_footprint(shape, 1).spans
         result = make_footprint([*spans, widened(last, len(line_taps), length)], pitch)
-        return Box(source=source, result=result, rows=rows, columns=columns, terms=terms)
+        result = tiling.output_footprint(shape, pitch) if variant.has_sink else result
+        return Box(source=source, result=result, pixels=math.prod(shape), rows=rows, columns=columns, terms=terms)
 
     split = forward_split(bundled, real, tiling.grid, chunk)
     return _plan(geometry, real, tiling, split, tuple(map(box, tiling.shapes)), variant)
@@ -289,6 +302,7 @@ def gradient_plan(geometry: ConvGeometry, real: DType, strides: Shape | None) ->
         return Box(
             source=source,
             result=tiling.output_footprint(shape, panel_of(real)),
+            pixels=math.prod(shape),
             rows=rows,
             columns=outer_sum([np.arange(channels) * (strides[1] if strides else 1), *taps]),
             terms=(),
