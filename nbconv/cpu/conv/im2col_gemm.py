@@ -13,7 +13,7 @@ from nbconv.core.program import Addend, Epilogue, Filter, Program
 from nbconv.core.shapes import Axis, ConvGeometry
 from nbconv.core.views import View
 from nbconv.cpu.conv.algorithm import Algorithm
-from nbconv.cpu.conv.direct import kernels as direct
+from nbconv.cpu.conv.direct import PANELS
 from nbconv.cpu.elementwise import combine
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.staging.boxes import box_axes, choose_extents
@@ -57,7 +57,7 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
             addend = Addend(
                 addend.view[place[0]], [taps.section(cut) for taps, cut in zip(addend.taps, place[2:], strict=True)]
             )
-        direct.forward(
+        PANELS.forward(
             steps, product, columns, w, out[place], epilogue.viewed(itemgetter(place))._replace(addend=addend)
         )
 
@@ -66,7 +66,7 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
     total, part = steps.temporary(out.shape, dtype=np.dtype(np.float64)), steps.temporary(out.shape)
     combine(steps, total, [])
     for product, columns, place in _tiles(steps, geometry, x):
-        direct.weight_gradient(steps, product, columns, dy[place], part)
+        PANELS.weight_gradient(steps, product, columns, dy[place], part)
         combine(steps, total, [(1, total), (1, part)])
     combine(steps, out, [(1, total)])
 

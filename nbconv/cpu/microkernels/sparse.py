@@ -91,7 +91,7 @@ def plan_skipping(geometry: ConvGeometry, filters: int, real: DType) -> Skipping
     vectors, depth = ceil_div(min(width, geometry.filters), lanes_of(real)), channels * geometry.taps
     starts = np.add.outer(np.arange(0, depth, channels), np.arange(0, channels, STRETCH_DEPTH))
     cuts = np.union1d(starts, [*range(0, depth, PIECE_DEPTH), depth]).astype(np.int64)
-    overhead = _STRETCH_TERMS * ((len(cuts) - 1) / depth - 1 / 64)
+    overhead = _STRETCH_TERMS * ((len(cuts) - 1) / depth - 1 / 64)  # beyond that of the longest stretches
     share = TUNING.sparse_share * min(vectors / _BEST_VECTORS, 1) ** 2 - overhead
     return Skipping(width=width, stretches=len(cuts) - 1, cuts=cuts, most_per_mille=int(1000 * share))
 
@@ -122,10 +122,8 @@ def mark_nonzero(skipping: Skipping, rows: Rows, bits: Ints) -> bool:
         values = rows.values + rows.starts[(2 * sample + 1) * rows.number // (2 * _SAMPLED_ROWS)]
         for number in range(sample % step, skipping.stretches, step):
             count = cuts[number + 1] - cuts[number]
-            nonzero, sampled = (
-                nonzero + _bit_count(_nonzero_bits(values + rows.columns[cuts[number]], count)),
-                sampled + count,
-            )
+            nonzero += _bit_count(_nonzero_bits(values + rows.columns[cuts[number]], count))
+            sampled += count
     if 1000 * nonzero >= (skipping.most_per_mille + _SAMPLING_ERROR) * sampled:
         return False
     nonzero = 0

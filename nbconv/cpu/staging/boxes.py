@@ -19,7 +19,7 @@ from nbconv.cpu.jit.records import Ints, Reals, Record, item_size, pointer_at
 from nbconv.cpu.jit.simd import lane_count, load_first, store, zeros
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of
 from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.operands import Operand, address_in
+from nbconv.cpu.staging.operands import Operand, address_in, channel_offset
 from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import COSTS
 
@@ -276,6 +276,13 @@ def corner_offset(array: Operand, footprint: Footprint, box: int) -> int:
     for axis in range(footprint.rank):
         offset += span_start(footprint.spans[axis], box) * array.strides[axis]
     return offset
+
+
+@inlined
+def corner_in_place(x: Operand, footprint: Footprint, box: int, channel: int, thread: Thread) -> Reals:
+    """Where a box starts, at this channel, if it is read where it lies."""
+    offset = corner_offset(x, footprint, box) + channel_offset(x, channel)
+    return pointer_at(address_in(thread, x.place) + offset, thread.reals)
 
 
 @kernel

@@ -1,10 +1,9 @@
-"""Direct convolution with vectors across the filters, or across the channels for a last few filters."""
+"""Direct convolution with vectors across the filters; across the channels for a last few filters; or along planes."""
 
 from functools import partial
 
 from nbconv.cpu.conv.algorithm import Algorithm
-from nbconv.cpu.conv.direct import dot_products, kernels, plan, planar
-from nbconv.cpu.microkernels import sparse
+from nbconv.cpu.conv.direct import dot_products, gradient, kernels, plan, planar
 
 PANELS = Algorithm(
     name="direct",
@@ -12,7 +11,7 @@ PANELS = Algorithm(
     applies=lambda problem: True,
     cost=partial(plan.cycles, has_dots=False),
     forward=kernels.forward,
-    weight_gradient=kernels.weight_gradient,
+    weight_gradient=gradient.weight_gradient,
     interleaved=kernels.interleaved,
     forward_and_halve=kernels.forward_and_halve,
 )
@@ -27,8 +26,8 @@ DOT_PRODUCTS = PANELS._replace(
 PLANAR = PANELS._replace(
     name="direct, along planes",
     applies=planar.applies,
-    cost=lambda problem: (
-        planar.cycles(problem.geometry, problem.real) * sparse.handicap(problem.geometry, problem.real)
-    ),
+    cost=planar.cost,
     forward=planar.forward,
+    interleaved=None,
+    forward_and_halve=None,
 )

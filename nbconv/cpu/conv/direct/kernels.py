@@ -1,4 +1,4 @@
-"""The kernels and their launches: gather a box, and multiply through offset tables."""
+"""The forward kernel and its launches: gather a box, and multiply through offset tables."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,6 @@ from nbconv.cpu.conv.direct.plan import (
     Variant,
     bundle_size,
     forward_plan,
-    gradient_plan,
     strides_in_place,
 )
 from nbconv.cpu.conv.epilogue import (
@@ -32,26 +31,20 @@ from nbconv.cpu.conv.epilogue import (
 )
 from nbconv.cpu.conv.halving import Halving, halve
 from nbconv.cpu.conv.split import (
-    Round,
     expect_forward,
-    expect_gradient,
     expect_input,
     needs_staging,
-    partial_sums,
-    partition_boxes,
-    rounds,
-    task_channels,
     task_filters,
     task_partition,
 )
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined
-from nbconv.cpu.jit.records import Ints, Reals, Record, is_set, pointer_at
+from nbconv.cpu.jit.records import Ints, Reals, Record, is_set
 from nbconv.cpu.microkernels.dense import multiply, multiply_into, panel_width
 from nbconv.cpu.microkernels.sparse import Rows, Sums, mark_nonzero, multiply_nonzero
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED
-from nbconv.cpu.staging.boxes import Footprint, corner_offset, gather, outer_sum, shape_number
-from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, operand, place, reals_in
+from nbconv.cpu.staging.boxes import corner_in_place, gather, outer_sum, shape_number
+from nbconv.cpu.staging.operands import Operand, Place, operand, place, reals_in
 from nbconv.cpu.staging.prefetch import expect_nothing, fetch
 
 
@@ -63,21 +56,6 @@ class ForwardJob(Record):
     shifts: Ints  # from the first one's outputs to each one's, in bytes, if there is a sink
     out: Output
     halvings: tuple[Halving, ...]  # one for each shape of box, or none
-
-
-class GradientJob(Record):
-    plan: Plan
-    x: Operand
-    dy: Operand
-    partials: Place
-    round: Round
-
-
-@inlined
-def _corner(x: Operand, footprint: Footprint, box: int, channel: int, thread: Thread) -> Reals:
-    """Of a box that is read where it lies."""
-    offset = corner_offset(x, footprint, box) + channel_offset(x, channel)
-    return pointer_at(address_in(thread, x.place) + offset, thread.reals)
 
 
 @inlined
@@ -131,14 +109,10 @@ def _multiply_and_store(job: ForwardJob, box: Box, task: int, source: Reals, thr
                 start = (group * plan.bundle + member) * plan.wide_filters + first_filter
                 for part in range(plan.parts):
                     depth, which = plan.channels * plan.taps[part], filter_set * plan.parts + part
+                    weights, moved = reals_in(thread, job.packed[which]) + start * depth, job.shifts[which]
                     for m in range(0, width, panel):
-                        right, own = (
-                            reals_in(thread, job.packed[which]) + (start + m) * depth,
-                            member * plan.filters + m,
-                        )
-                        sink = sink_for(
-                            job.out, pixels, first, first_channel + own, job.shifts[which], biases + own, thread
-                        )
+                        right, own = weights + m * depth, member * plan.filters + m
+                        sink = sink_for(job.out, pixels, first, first_channel + own, moved, biases + own, thread)
                         multiply_into(source, rows, count, columns, depth, right, width - m, spare, panel, ahead, sink)
                     columns += depth
         ahead[HAS_WEIGHTS] = True
@@ -158,10 +132,8 @@ def _multiply_sparsely(job: ForwardJob, box: Box, task: int, source: Reals, thre
         weights = reals_in(thread, job.packed[which]) + (group * plan.wide_filters + first_filter) * depth
         for m in range(0, filters, skipping.width):
             sink = sink_for(job.out, pixels, 0, first_channel + m, job.shifts[which], biases + m, thread)
-            sums, width = (
-                Sums(running, result + m, box.result.pitch, plan.has_sink, sink),
-                min(skipping.width, filters - m),
-            )
+            sums = Sums(running, result + m, box.result.pitch, plan.has_sink, sink)
+            width = min(skipping.width, filters - m)
             multiply_nonzero(skipping, rows, bits, weights + m * depth, width, sums, thread.ahead)
 
 
@@ -176,7 +148,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
 
     is_new, marks = needs_staging(split, task, thread), thread.ints + plan.marks_at
     if plan.in_place:
-        source = _corner(job.x, box.source, number, group * split.channels, thread)
+        source = corner_in_place(job.x, box.source, number, group * split.channels, thread)
     elif is_new:
         gather(job.x, box.source, number, group * split.channels, split.channels, source, thread)
     if is_set(job.halvings) and first_filter == 0:
@@ -214,37 +186,6 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     ahead[HAS_WEIGHTS] = False
 
 
-@Worker
-def _weight_gradient(job: GradientJob, thread: Thread, task: int) -> None:
-    plan, split, source, panel = job.plan, job.plan.split, thread.reals, panel_width(thread.reals)
-    partition, group = task_partition(split, task)
-    first_channel, channels = task_channels(split, task)
-    first_filter, filters = task_filters(split, task)
-    first_box, last_box = partition_boxes(split, partition)
-    dy, taps, depth = source + plan.result_at, plan.taps[0], split.channels * plan.taps[0]
-    partial = (
-        reals_in(thread, job.partials)
-        + ((partition * split.groups + group) * split.panels * panel + first_filter) * depth
-    )
-    partial += first_channel * taps * panel
-    first_dy = group * split.filters + first_filter
-
-    for number in range(first_box + job.round.start, min(first_box + job.round.stop, last_box)):
-        box = plan.boxes[shape_number(split.grid, number)]
-        if plan.in_place:
-            source = _corner(job.x, box.source, number, group * split.channels + first_channel, thread)
-        else:
-            gather(job.x, box.source, number, group * split.channels + first_channel, channels, source, thread)
-        first, pixels = plan.boxes[0], box.result.pixels
-        expect_gradient(split, task, number + 1, job.x, first.source, job.dy, first.result, thread)
-        for m in range(0, filters, panel):
-            gather(job.dy, box.result, number, first_dy + m, min(panel, filters - m), dy, thread)
-            sums, add = partial + m * depth, number > first_box
-            multiply(
-                source, box.columns, channels * taps, box.rows, pixels, dy, filters - m, sums, panel, add, thread.ahead
-            )
-
-
 def _launch(
     steps: Steps,
     geometry: ConvGeometry,
@@ -268,10 +209,9 @@ def _launch(
     panelled = tuple(packed(w, slice(0, wide), -1 if geometry.taps > 1 else 2) for w in filters if wide)
     rest = tuple(packed(w, slice(wide, None), 1) for w in filters if variant.has_dots)
     target = output(out, epilogue, steps.real)
+    steps_in_place = strides and strides[:1] + strides[2:]
     halvings = tuple(
-        halving.plan_halving(
-            tiling, shape, strides[:1] + strides[2:] if strides else box.source.steps, halved, steps.real
-        )
+        halving.plan_halving(tiling, shape, steps_in_place or box.source.steps, halved, steps.real)
         for shape, box in zip(tiling.shapes, plan.boxes, strict=True)
         if halved
     )
@@ -343,15 +283,3 @@ def interleaved(
     shifts = outer_sum(np.arange(count) * step for count, step in zip((*sets, len(line_taps)), strides, strict=True))
     variant, epilogue = variant._replace(in_strips=True, has_sink=True), epilogue.viewed(first_filters)
     _launch(steps, geometry, x, filters, first_filters(out), epilogue, variant, shifts=tuple(shifts.tolist()))
-
-
-def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
-    plan, load, _ = gradient_plan(
-        geometry, steps.real, strides_in_place(geometry, x, steps.real, Variant(is_gradient=True))
-    )
-    partials = partial_sums(steps, plan.split, geometry.channels * geometry.taps)
-    inputs, gradients = operand(x, steps.real), operand(dy, steps.real)
-    for boxes, share in rounds(load, plan.split.grid.boxes, plan.split.partitions):
-        job = GradientJob(plan=plan, x=inputs, dy=gradients, partials=place(partials), round=boxes)
-        steps.launch(_weight_gradient, job, share)
-    packing.sum_and_unpack(steps, partials, packing.describe(out, steps.real))

@@ -90,7 +90,7 @@ class Plan(Record):
     has_sink: bool
     in_place: bool
     skipping: tuple[Skipping, ...]  # one if zeros may be skipped
-    marks_at: int  # among the ints: whether they are in the staged box, and then where its inputs are not zero
+    marks_at: int  # among the ints: whether the staged box's zeros are skipped, and then where it has none
     running_at: int
     result_at: int
     biases_at: int
@@ -232,13 +232,8 @@ def _plan(
     chunk = geometry._replace(
         channels=split.channel_chunk // variant.bundle, filters=min(split.filter_chunk, geometry.filters)
     )
-    box_cycles = (
-        variant.bundle
-        * boxes[0].pixels
-        * len(taps)
-        * math.prod(sets)
-        * _pixel_cycles(chunk, real, variant.has_dots, len(taps), variant.bundle)
-    )
+    results = boxes[0].pixels * variant.bundle * len(taps) * math.prod(sets)
+    box_cycles = results * _pixel_cycles(chunk, real, variant.has_dots, len(taps), variant.bundle)
     ints = marks_at + 1 + (result.pixels * skipping[0].stretches if skipping else 0)
     load = Workload(split.tasks, box_cycles * split.grid.boxes / split.partitions, regions.size, ints)
     return Planned(plan, load, tiling)
@@ -309,6 +304,5 @@ def gradient_plan(geometry: ConvGeometry, real: DType, strides: Shape | None) ->
         )
 
     split = gradient_split(geometry, real, tiling.grid, channels, filters, geometry.taps)
-    return _plan(
-        geometry, real, tiling, split, tuple(map(box, tiling.shapes)), Variant(strides=strides, is_gradient=True)
-    )
+    variant = Variant(strides=strides, is_gradient=True)
+    return _plan(geometry, real, tiling, split, tuple(map(box, tiling.shapes)), variant)

@@ -7,7 +7,7 @@ The sums are the same as they are the other way round.
 import numpy as np
 
 from nbconv.core.program import Epilogue, Filter
-from nbconv.core.shapes import Axis, ConvGeometry, ceil_div, even_chunk
+from nbconv.core.shapes import Axis, ConvGeometry, ceil_div, even_chunk, round_up
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv import packing
 from nbconv.cpu.conv.algorithm import Problem
@@ -17,6 +17,7 @@ from nbconv.cpu.conv.split import Split, expect_input, forward_split, task_parti
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined
 from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, pointer_at
 from nbconv.cpu.jit.simd import lane_count, load, load_first, store, store_first, zeros
+from nbconv.cpu.microkernels import sparse
 from nbconv.cpu.microkernels.dense import multiply_cycles, multiply_into, panel_of, panel_width
 from nbconv.cpu.microkernels.sink import Sink
 from nbconv.cpu.runtime.steps import Steps
@@ -50,16 +51,21 @@ def applies(problem: Problem) -> bool:
     line = geometry.axes[0]
     is_one_row = geometry.axes == (Axis(line.output_size, line.output_size),) and line.output_size >= panel_of(real)
     is_plain = problem.is_forward and not (problem.channels_last or problem.has_addend or problem.is_complex)
-    return is_one_row and is_plain and geometry.channels * geometry.filters * real.itemsize <= TUNING.block_bytes
+    weights = round_up(geometry.channels, panel_of(real)) * round_up(geometry.filters, panel_of(real))
+    return is_one_row and is_plain and problem.phases == 1 and weights * real.itemsize <= TUNING.block_bytes
 
 
-def cycles(geometry: ConvGeometry, real: DType) -> float:
+def _cycles(geometry: ConvGeometry, real: DType) -> float:
     """The estimated time of one group. A tile of few rows waits for its own sums."""
     _, _, channels, filters, (line,), _ = geometry
     products = max(filters, TILE_ROWS - 2) * multiply_cycles(channels, line.output_size, real)
     copies = (channels + filters) * line.output_size * real.itemsize * COSTS.planar_byte
     starts = ceil_div(line.output_size, panel_of(real)) * COSTS.planar_panel
     return geometry.batch * (products + copies + starts) + COSTS.weight_rows * multiply_cycles(channels, filters, real)
+
+
+def cost(problem: Problem) -> float:
+    return _cycles(problem.geometry, problem.real) * sparse.handicap(problem.geometry, problem.real)
 
 
 @inlined
@@ -110,14 +116,13 @@ def _forward(job: Job, thread: Thread, task: int) -> None:
         _read_rows(source + shift, job.x.channel_stride, channels, width, right)
         target = address_in(thread, out.array.place) + corner + shift
         residual = address_in(thread, out.residual[0].place) + corner + shift if is_set(out.residual) else 0
-        sink = Sink(target, residual, job.planes, False, 0, job.planes, biases, panel, out.limits)
+        offsets, stored, added = job.planes, target, residual
         if width % lanes:  # A sink takes whole vectors, so a ragged end goes through a copy.
+            offsets, stored = job.spare_planes, address_value(tail)
             if residual:
                 _read_rows(residual, step, filters, width, tail)
-            copy = address_value(tail)
-            sink = Sink(
-                copy, copy if residual else 0, job.spare_planes, False, 0, job.planes, biases, panel, out.limits
-            )
+                added = stored
+        sink = Sink(stored, added, offsets, False, 0, offsets, biases, panel, out.limits)
         multiply_into(weights, job.rows, filters, job.columns, channels, right, width, sums, panel, ahead, sink)
         if width % lanes:
             _write_rows(target, step, filters, width, tail)
@@ -159,4 +164,4 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
         sums_at=regions.reserve(filters * panel),
         tail_at=regions.reserve(filters * panel),
     )
-    steps.launch(_forward, job, Workload(split.tasks, cycles(geometry, real) / tiling.grid.boxes, regions.size, 0))
+    steps.launch(_forward, job, Workload(split.tasks, _cycles(geometry, real) / tiling.grid.boxes, regions.size, 0))
