@@ -1,4 +1,4 @@
-"""The product of `dense.multiply`, less the terms whose input is zero. After a ReLU, half of them or more are.
+"""The product of `dense.multiply`, less the terms whose input is zero. After a ReLU, about half of them are.
 
 A tile is one row of several panels. Its terms come in *stretches* of neighbouring channels, with a bit for each that
 counts. The sums are cut and ordered as the dense ones are, so which of the two is used has no say in the result.
