@@ -1,13 +1,13 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-host test-cuda lint gpu-targets gpu-check bench bench-save bench-compare
+.PHONY: demo test test-host test-cuda test-versions test-floors test-newest lint gpu-targets gpu-check bench bench-save bench-compare
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/denoise.py
 
 # Idle threads must sleep, not spin, since the test processes share the cores.
-PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(1) .venv-test/bin/pytest -q -n auto --dist worksteal
+PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(1) .venv-$(or $(2),test)/bin/pytest -q -n auto --dist worksteal
 SOFTGPU = SOFTGPU_DEVICES=2 .venv-test/bin/python tests/softgpu/run
 
 test: test-host test-cuda
@@ -19,6 +19,26 @@ test-host: .venv-test/installed
 test-cuda: .venv-test/installed
 	@if $(SOFTGPU) --check; then $(call PYTEST,$(SOFTGPU) --late) -m "cuda and not slow" tests; \
 	else echo "The CUDA tests were skipped."; fi
+
+# The tests of other libraries' arrays, on the oldest releases that pyproject.toml allows and on the newest.
+# This downloads gigabytes. The newest releases may need a newer Python: pass it as NEWEST_PYTHON.
+NEWEST_PYTHON ?= $(PYTHON)
+UV = .venv-versions/bin/uv
+INTEROP_TESTS = tests/interop tests/api/test_conv_operator.py tests/api/test_ndimage_filters.py
+
+test-versions: test-floors test-newest
+
+test-floors: .venv-versions/installed
+	$(UV) venv --quiet --clear --python $(PYTHON) .venv-floors
+	$(UV) pip compile --quiet --python .venv-floors --resolution lowest-direct --no-deps \
+		--extra torch --extra jax --extra dask --extra xarray pyproject.toml --output-file .venv-floors/floors.txt
+	$(UV) pip install --quiet --python .venv-floors --constraints .venv-floors/floors.txt --editable ".[test-interop]"
+	$(call PYTEST,,floors) -m "not cuda and not slow" $(INTEROP_TESTS)
+
+test-newest: .venv-versions/installed
+	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) .venv-newest
+	$(UV) pip install --quiet --python .venv-newest --editable ".[test-interop]"
+	$(call PYTEST,,newest) -m "not cuda and not slow" $(INTEROP_TESTS)
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check .

@@ -65,7 +65,7 @@ def random_patch(rng, photographs):
 def train(rng, photographs, steps):
     layers = initial_layers(rng)
     moments = [(np.zeros_like(array), np.zeros_like(array)) for array in flat(layers)]
-    for step in (progress := trange(1, steps + 1, desc="Training (the first step compiles)", unit="step")):
+    for step in (progress := trange(1, steps + 1, desc="Compiling", unit="step")):
         clean = np.stack([random_patch(rng, photographs) for _ in range(BATCH)])
         noise = NOISE * rng.standard_normal(clean.shape, np.float32)
         estimate, inputs = forward(layers, clean + noise)
@@ -75,6 +75,7 @@ def train(rng, photographs, steps):
             mean += 0.1 * (gradient - mean)
             square += 0.01 * (gradient**2 - square)
             array -= rate * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 1e-10)
+        progress.set_description("Training", refresh=False)
         progress.set_postfix_str(f"{psnr(estimate, noise):.1f} dB", refresh=False)
     return layers
 

@@ -87,6 +87,8 @@ def _check_unmasked(name: str, value: Any) -> None:
 
 
 def _convert(name: str, value: Any) -> np.ndarray:
+    if libraries.is_dataset(value):
+        raise TypeError(f"{name} is a Dataset, which cannot be used here; pass one of its variables")
     for item in _listed_arrays(value):
         _check_unmasked(name, item)
         if item is not value and (libraries.is_foreign(item) or libraries.is_on_gpu(item)):
@@ -183,7 +185,8 @@ def floating(dtype: DType) -> DType:
 
 def real_type(dtype: DType) -> DType:
     """The type that kernels compute in, for data of this type."""
-    return _FLOAT64 if floating(dtype).char in "dD" else _FLOAT32
+    # Where `longdouble` has 8 bytes, it equals float64 but keeps a letter of its own.
+    return _FLOAT64 if floating(dtype).char in "dDgG" else _FLOAT32
 
 
 def result_type(data: View, *others: View | None) -> DType:

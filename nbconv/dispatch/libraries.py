@@ -1,7 +1,6 @@
 """Other libraries' host arrays as NumPy arrays and back, without copies. No library is imported before the caller's."""
 
 import sys
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from array_api_compat import array_namespace, is_array_api_obj, is_jax_array, is
 
 from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array
+from nbconv.dispatch.torch_internals import dlpack_capsule, holds_its_values, is_lazy_zero, is_making_a_graph
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 _ONLY_PLAIN = "only nbconv's plain operators, without out=,"
@@ -21,6 +21,14 @@ def is_dask(value: Any) -> bool:
 
 def is_data_array(value: Any) -> bool:
     return "xarray" in sys.modules and isinstance(value, getattr(sys.modules["xarray"], "DataArray", ()))
+
+
+def is_dataset(value: Any) -> bool:
+    return "xarray" in sys.modules and isinstance(value, getattr(sys.modules["xarray"], "Dataset", ()))
+
+
+def is_labelled(value: Any) -> bool:
+    return is_data_array(value) or is_dataset(value)
 
 
 def is_jax_tracer(value: Any) -> bool:
@@ -41,27 +49,6 @@ def is_proxy(value: Any) -> bool:
 def is_being_compiled() -> bool:
     """Whether `torch.compile` is tracing this. PyTorch must have been imported."""
     return bool(sys.modules["torch"].compiler.is_dynamo_compiling())
-
-
-@cache
-def dispatch_keys(*names: str) -> int:
-    """The bits of some of PyTorch's dispatch keys. Each kind of tensor, and each transform, has a key of its own."""
-    internals, bits = sys.modules["torch"]._C, 0
-    for name in names:
-        bits |= internals.DispatchKeySet(internals._dispatch_key_parse(name)).raw_repr()
-    return bits
-
-
-_DENSE_TENSOR_KEYS = (
-    *("CPU", "AutogradCPU", "AutocastCPU", "CUDA", "AutogradCUDA", "AutocastCUDA"),
-    *("ADInplaceOrView", "Conjugate", "Negative", "ZeroTensor"),
-)
-
-
-def holds_its_values(tensor: Any) -> bool:
-    """Whether a tensor is dense, and wraps no other. What is not known to be so is taken not to be."""
-    keys: int = sys.modules["torch"]._C._dispatch_keys(tensor).raw_repr()
-    return not keys & ~dispatch_keys(*_DENSE_TENSOR_KEYS)
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -95,9 +82,7 @@ def _check_tensor(name: str, tensor: Any) -> None:
         )
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise TypeError(f"{name} has a tangent, but {_ONLY_PLAIN} can be differentiated; pass {name}.detach()")
-    if torch._C._dispatch_tls_local_include_set().raw_repr() & dispatch_keys("Tracer", "PreDispatch") or (
-        torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
-    ):
+    if is_making_a_graph():
         raise TypeError(f"{name} is being traced, and the result would be kept as a constant; {_ONLY_PLAIN} can be")
 
 
@@ -122,12 +107,12 @@ class _Loan:
         self._tensor = tensor
 
     def __dlpack__(self, **_: Any) -> Any:
-        return sys.modules["torch"]._C._to_dlpack_versioned(self._tensor)
+        return dlpack_capsule(self._tensor)
 
 
 def tensor_as_numpy(name: str, tensor: Any) -> np.ndarray:
     """For a host tensor that `holds_its_values`. Its derivatives are the caller's concern."""
-    if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
+    if tensor.is_conj() or tensor.is_neg() or is_lazy_zero(tensor):
         tensor = tensor.detach().clone()
     if not tensor.untyped_storage().nbytes() and tensor.numel():
         raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but its storage has been freed")
@@ -170,7 +155,7 @@ def copy_of(array: Array) -> Array:
 
 def check_can_be_written(name: str, out: Array) -> None:
     """Intake would resolve such a tensor into a copy, and the result would go there."""
-    if is_torch_array(out) and (out.is_conj() or out.is_neg() or out._is_zerotensor()):
+    if is_torch_array(out) and (out.is_conj() or out.is_neg() or is_lazy_zero(out)):
         raise ValueError(
             f"{name} is a lazily conjugated, negated or zeroed tensor, which cannot be written; pass a plain one"
         )

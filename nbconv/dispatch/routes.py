@@ -9,7 +9,10 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from nbconv.dispatch.libraries import is_dask, is_data_array, is_jax_tracer, is_tensor_or_proxy
+from nbconv.dispatch.libraries import is_dask, is_jax_tracer, is_labelled, is_tensor_or_proxy
+from nbconv.dispatch.named import matched
+from nbconv.dispatch.torch_internals import run_while_compiling
+from nbconv.dispatch.versions import require
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -52,12 +55,13 @@ class Operator(NamedTuple):
 class Route(NamedTuple):
     takes: Callable[[Any], bool]
     module: str  # has `run(operator, arguments by name)`; it is imported late, and its library with it
+    library: str
 
 
 ROUTES = (
-    Route(is_dask, "nbconv.interop.chunked"),
-    Route(is_jax_tracer, "nbconv.interop.jax_primitive"),
-    Route(is_tensor_or_proxy, "nbconv.interop.pytorch"),
+    Route(is_dask, "nbconv.interop.chunked", "dask"),
+    Route(is_jax_tracer, "nbconv.interop.jax_primitive", "jax"),
+    Route(is_tensor_or_proxy, "nbconv.interop.pytorch", "torch"),
 )
 
 # Those with a gradient, by name, which is all that a framework's graph holds of them.
@@ -80,18 +84,17 @@ def _route_for(arguments: dict[str, Any]) -> Route | None:
 _loaded: set[str] = set()  # `sys.modules` also lists what another thread has only begun to import
 
 
-def _load(module: str) -> None:
+@run_while_compiling  # `torch.compile` cannot trace an import.
+def _load(module: str, library: str | None) -> None:
     if module not in _loaded:
+        if library:
+            require(library)
         import_module(module)
         _loaded.add(module)
 
 
-# `torch.compile` cannot trace an import. This is the mark of `torch.compiler.assume_constant_result`: run it instead.
-_load._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-def _run_in(name: str, operator: Operator, arguments: dict[str, Any]) -> Any:
-    _load(name)
+def _run_in(name: str, library: str | None, operator: Operator, arguments: dict[str, Any]) -> Any:
+    _load(name, library)
     # Through its package, because `torch.compile` works from an earlier copy of `sys.modules`.
     package, _, module = name.rpartition(".")
     return getattr(sys.modules[package], module).run(operator, arguments)
@@ -100,7 +103,9 @@ def _run_in(name: str, operator: Operator, arguments: dict[str, Any]) -> Any:
 def run_routed(operator: Operator, arguments: dict[str, Any]) -> Any:
     """With an argument for each parameter of the operator's own function."""
     route = _route_for(arguments)
-    return operator.function(**arguments) if route is None else _run_in(route.module, operator, arguments)
+    if route is None:
+        return operator.function(**arguments)
+    return _run_in(route.module, route.library, operator, arguments)
 
 
 def _describe_added(public: Any, added: Sequence[str]) -> None:
@@ -145,10 +150,14 @@ def routed(
         own = {name: value for name, value in kwargs.items() if name not in added}
         if len(given) != len(args) + len(kwargs) or names != set(defaults | given).difference(added):
             return function(*args, **own)  # Python itself says what is wrong with a malformed call.
-        if len(own) < len(kwargs) or (keeps_labels and (is_data_array(given["x"]) or is_data_array(given.get("out")))):
-            return _run_in(_FIELDS, operator, given)
+        if len(own) < len(kwargs) or (keeps_labels and (is_labelled(given["x"]) or is_labelled(given.get("out")))):
+            return _run_in(_FIELDS, None, operator, given)
+        if "xarray" in sys.modules and any(map(is_labelled, given.values())):
+            return run_routed(operator, matched(defaults | given))
         route = _route_for(given)
-        return function(*args, **kwargs) if route is None else _run_in(route.module, operator, defaults | given)
+        if route is None:
+            return function(*args, **kwargs)
+        return _run_in(route.module, route.library, operator, defaults | given)
 
     def public(*args: Any, **kwargs: Any) -> Any:
         # A call on NumPy arrays pays for these two loops, and for no other function.

@@ -11,6 +11,7 @@ from nbconv.core.devices import DeviceArray
 from nbconv.core.views import DType
 from nbconv.dispatch import libraries, options
 from nbconv.dispatch.arrays import intake, intake_anywhere
+from nbconv.dispatch.missing import intake_masked
 
 Axes: TypeAlias = int | str | Iterable[Hashable] | None
 Modes: TypeAlias = str | Sequence[str]
@@ -21,19 +22,17 @@ _MODES = {"reflect": "symmetric", "constant": "zeros", "nearest": "replicate", "
 _MODES |= {"grid-mirror": "symmetric", "grid-constant": "zeros", "grid-wrap": "circular"}
 
 
-def is_data_array(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("xarray"), "DataArray", ()))
+def is_type(output: Any) -> bool:
+    """Whether `output` asks for a new array."""
+    return output is None or isinstance(output, type | np.dtype | str)
 
 
 def input_array(value: Any, may_be_masked: bool) -> np.ndarray | DeviceArray:
-    if libraries.is_on_gpu(value):
+    """Every kind of mask becomes NumPy's."""
+    if not may_be_masked:
         return intake_anywhere("input", value)
-    if may_be_masked and hasattr(value, "__array__") and not libraries.is_foreign(value):
-        array = np.asanyarray(value)
-        if isinstance(array, np.ma.MaskedArray):
-            intake("input", np.asarray(array))
-            return array
-    return intake("input", value)
+    data, mask = intake_masked("input", value)
+    return data if mask is None else np.ma.masked_array(data, mask)
 
 
 def padding_mode(mode: Any) -> str:

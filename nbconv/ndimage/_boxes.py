@@ -6,11 +6,13 @@ from nbconv.core.program import Array
 from nbconv.dispatch import options
 from nbconv.dispatch.options import PerAxis
 from nbconv.ndimage._arguments import Axes, Modes, fill_value, padding_modes, window_pad
+from nbconv.ndimage._datasets import takes_datasets
 from nbconv.ndimage._image import Image
 from nbconv.ndimage._passes import Pass, Statistic
 from nbconv.ndimage._separable import Chain
 
 
+@takes_datasets
 def uniform_filter(
     input: Array,
     size: PerAxis = 3,
@@ -29,6 +31,7 @@ def uniform_filter(
     return _box("mean", Image(input, nan_policy), size, output, mode, cval, origin, axes)
 
 
+@takes_datasets
 def maximum_filter(
     input: Array,
     size: PerAxis | None = None,
@@ -46,9 +49,10 @@ def maximum_filter(
     A `footprint` may stand in for `size` if it is true throughout. The rest is as in `uniform_filter`.
     """
     image = Image(input, nan_policy)
-    return _box("maximum", image, _size(image, size, footprint), output, mode, cval, origin, axes)
+    return _box("maximum", image, _size(image, size, footprint, axes), output, mode, cval, origin, axes)
 
 
+@takes_datasets
 def minimum_filter(
     input: Array,
     size: PerAxis | None = None,
@@ -66,9 +70,10 @@ def minimum_filter(
     A `footprint` may stand in for `size` if it is true throughout. The rest is as in `uniform_filter`.
     """
     image = Image(input, nan_policy)
-    return _box("minimum", image, _size(image, size, footprint), output, mode, cval, origin, axes)
+    return _box("minimum", image, _size(image, size, footprint, axes), output, mode, cval, origin, axes)
 
 
+@takes_datasets
 def uniform_filter1d(
     input: Array,
     size: int,
@@ -85,6 +90,7 @@ def uniform_filter1d(
     return _box("mean", image, size, output, mode, cval, origin, image.axis(axis))
 
 
+@takes_datasets
 def maximum_filter1d(
     input: Array,
     size: int,
@@ -101,6 +107,7 @@ def maximum_filter1d(
     return _box("maximum", image, size, output, mode, cval, origin, image.axis(axis))
 
 
+@takes_datasets
 def minimum_filter1d(
     input: Array,
     size: int,
@@ -117,12 +124,12 @@ def minimum_filter1d(
     return _box("minimum", image, size, output, mode, cval, origin, image.axis(axis))
 
 
-def _size(image: Image, size: Any, footprint: Array | None) -> Any:
+def _size(image: Image, size: Any, footprint: Array | None, axes: Any) -> Any:
     if (size is None) == (footprint is None):
         raise ValueError("give either size or footprint")
     if footprint is None:
         return size
-    box = image.window("footprint", footprint)
+    box = image.window("footprint", footprint, image.axes(axes))
     if not (box.size and box.all()):
         raise ValueError("footprint must be a box, true throughout; other shapes are not supported")
     return box.shape

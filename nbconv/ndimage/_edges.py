@@ -7,11 +7,13 @@ import numpy as np
 
 from nbconv.core.program import Array
 from nbconv.ndimage._arguments import Axes, Modes, fill_value, padding_modes
+from nbconv.ndimage._datasets import takes_datasets
 from nbconv.ndimage._image import Image
 from nbconv.ndimage._passes import Pass
 from nbconv.ndimage._separable import Chain, Combination
 
 
+@takes_datasets
 def laplace(
     input: Array,
     output: Any = None,
@@ -31,6 +33,7 @@ def laplace(
     return image.filtered(Combination(terms) if terms else Chain(image.rank, []), output)
 
 
+@takes_datasets
 def sobel(
     input: Array,
     axis: int | str = -1,
@@ -44,6 +47,7 @@ def sobel(
     return _smoothed_difference(Image(input, nan_policy), axis, [1, 2, 1], output, mode, cval)
 
 
+@takes_datasets
 def prewitt(
     input: Array,
     axis: int | str = -1,

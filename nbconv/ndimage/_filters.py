@@ -12,6 +12,7 @@ from nbconv.core.views import DType
 from nbconv.dispatch import options
 from nbconv.dispatch.options import PerAxis
 from nbconv.ndimage._arguments import Axes, fill_value, padding_mode, window_pad
+from nbconv.ndimage._datasets import takes_datasets
 from nbconv.ndimage._image import Image
 from nbconv.ndimage._passes import Pass
 from nbconv.ndimage._separable import Chain
@@ -21,6 +22,7 @@ _MOST_REMEMBERED_WEIGHTS = 4096
 _SCALARS = frozenset((int, float, str, type(None)))
 
 
+@takes_datasets
 def correlate(
     input: Array,
     weights: Array,
@@ -49,6 +51,7 @@ def correlate(
     return _filter(input, weights, output, mode, cval, origin, axes, nan_policy, flipped=False)
 
 
+@takes_datasets
 def convolve(
     input: Array,
     weights: Array,
@@ -67,6 +70,7 @@ def convolve(
     return _filter(input, weights, output, mode, cval, origin, axes, nan_policy, flipped=True)
 
 
+@takes_datasets
 def correlate1d(
     input: Array,
     weights: Array,
@@ -82,6 +86,7 @@ def correlate1d(
     return _filter_line(Image(input, nan_policy), weights, axis, output, mode, cval, origin, flipped=False)
 
 
+@takes_datasets
 def convolve1d(
     input: Array,
     weights: Array,

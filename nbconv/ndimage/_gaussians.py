@@ -10,6 +10,7 @@ from nbconv.core.program import Array
 from nbconv.dispatch import options
 from nbconv.dispatch.options import PerAxis
 from nbconv.ndimage._arguments import Axes, Modes, fill_value, padding_mode, padding_modes
+from nbconv.ndimage._datasets import takes_datasets
 from nbconv.ndimage._image import Image
 from nbconv.ndimage._passes import Pass
 from nbconv.ndimage._separable import Chain, Combination
@@ -19,6 +20,7 @@ Sigmas: TypeAlias = float | Sequence[float] | np.ndarray
 _LEAST_SIGMA = 1e-15  # An axis whose sigma is no larger is left alone.
 
 
+@takes_datasets
 def gaussian_filter(
     input: Array,
     sigma: Sigmas,
@@ -46,6 +48,7 @@ def gaussian_filter(
     return image.filtered(_chain(image, image.axes(axes), sigma, order, mode, cval, truncate, radius), output)
 
 
+@takes_datasets
 def gaussian_filter1d(
     input: Array,
     sigma: float,
@@ -65,6 +68,7 @@ def gaussian_filter1d(
     return image.filtered(Chain(image.rank, [only]), output)
 
 
+@takes_datasets
 def gaussian_laplace(
     input: Array,
     sigma: Sigmas,
@@ -90,6 +94,7 @@ def gaussian_laplace(
     return image.filtered(Combination(terms) if terms else Chain(image.rank, []), output)
 
 
+@takes_datasets
 def gaussian_gradient_magnitude(
     input: Array,
     sigma: Sigmas,

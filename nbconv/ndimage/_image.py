@@ -1,6 +1,5 @@
 """A filter's input, whatever kind of array it is, and the way from it to a result of the same kind."""
 
-import sys
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,9 +10,11 @@ from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array
 from nbconv.core.shapes import MAX_RANK
 from nbconv.core.views import DType
-from nbconv.dispatch import libraries, options
+from nbconv.dispatch import libraries, named, options
 from nbconv.dispatch.arrays import host_copy, intake
-from nbconv.ndimage._arguments import checked_output, input_array, is_data_array, result_type
+from nbconv.dispatch.libraries import is_data_array
+from nbconv.dispatch.versions import require
+from nbconv.ndimage._arguments import checked_output, input_array, is_type, result_type
 from nbconv.ndimage._missing import Omitting
 from nbconv.ndimage._separable import Chain, Combination
 from nbconv.ndimage._stencil import Stencil
@@ -25,7 +26,12 @@ class Image:
     def __init__(self, input: Array, nan_policy: Any) -> None:
         self._omits = options.choice("nan_policy", nan_policy, ("propagate", "omit")) == "omit"
         self._labelled = input if is_data_array(input) else None
-        self._given = input if self._labelled is None else input.data
+        self._given: Array = input
+        self._attrs: dict[Hashable, Any] = {}
+        if self._labelled is not None:
+            require("xarray")
+            masked = named.with_fill_values_masked("input", input) if self._omits else None
+            self._given, self._attrs = masked or (input.data, input.attrs)
         self._is_lazy = is_dask_array(self._given)
         # Of a Dask array, an empty sample of its chunks.
         self._x = input_array(self._given._meta if self._is_lazy else self._given, self._omits)
@@ -48,18 +54,16 @@ class Image:
             raise ValueError(f"axes must not repeat, got {axes!r}")
         return listed
 
-    def window(self, name: str, values: Array) -> np.ndarray:
-        """Weights or a footprint. Their values decide the plan, so they are fetched from beside an input on a GPU."""
+    def window(self, name: str, values: Array, axes: list[int]) -> np.ndarray:
+        """Weights or a footprint along `axes`. Their values decide the plan, so they are fetched from a GPU."""
+        if self.dims:
+            values = named.in_order(name, values, [self.dims[axis] for axis in axes], "that are filtered")
+        values = values.data if is_data_array(values) else values
         return host_copy(name, values) if isinstance(self._x, DeviceArray) else intake(name, values)
 
     def weights(self, weights: Array, axes: list[int]) -> np.ndarray:
         """With one axis for each of `axes`, in ascending order."""
-        if is_data_array(weights):
-            names = [self.dims[axis] for axis in sorted(axes)] if self.dims else weights.dims
-            if set(names) != set(weights.dims):
-                raise ValueError(f"weights must have the filtered dimensions, {tuple(names)}; got {weights.dims}")
-            weights = weights.transpose(*names).data
-        w = self.window("weights", weights)
+        w = self.window("weights", weights, sorted(axes))
         if w.ndim != len(axes) or not w.size:
             raise ValueError(
                 f"weights must have {len(axes)} axes, one for each filtered axis, none empty; got {w.shape}"
@@ -68,13 +72,12 @@ class Image:
 
     def filtered(self, plain: Filter, output: Any) -> Array:
         is_complex = self.dtype.kind == "c" or (isinstance(plain, Stencil) and plain.weights.dtype.kind == "c")
-        if output is None or isinstance(output, type | np.dtype | str):
+        if is_type(output):
             return self._with_labels(self._new_result(plain, result_type(output, self.dtype, is_complex)))
         if self._is_lazy:
             raise TypeError("output must be a dtype, as input is a Dask array; use dask.array.store to write a result")
-        if is_data_array(output) and self.dims and output.dims != self.dims:
-            raise ValueError(f"output must have the dimensions of input, {self.dims}; got {output.dims}")
-        target = output.data if is_data_array(output) else output
+        target = named.in_order("output", output, self.dims, "of input") if self.dims else output
+        target = target.data if is_data_array(target) else target
         if isinstance(self._x, DeviceArray):
             from nbconv.ndimage import _gpu  # Imported late, and CUDA with it.
 
@@ -88,8 +91,8 @@ class Image:
 
     def _new_result(self, plain: Filter, dtype: DType) -> Array:
         if self._is_lazy:
-            # Imported late, and Dask with it.
-            from nbconv.ndimage import _chunked
+            require("dask")
+            from nbconv.ndimage import _chunked  # Imported late, and Dask with it.
 
             return _chunked.filtered(self._under_policy(plain, dtype), self._given, dtype)
         if isinstance(self._x, DeviceArray):
@@ -111,7 +114,9 @@ class Image:
             return plain
         if isinstance(plain, Combination) or any(w.dtype.kind == "c" or w.min() < 0 for w in Omitting(plain).weights):
             raise ValueError('nan_policy="omit" takes no negative or complex weights, and so no derivatives')
-        if self.dtype.kind in "biu" and not np.ma.isMaskedArray(self._x) and not np.isnan(plain.fill):
+        # Dask often declares plain chunks and delivers masked ones.
+        may_be_masked = np.ma.isMaskedArray(self._x) or (self._is_lazy and result.kind in "fc")
+        if self.dtype.kind in "biu" and not may_be_masked and not np.isnan(plain.fill):
             return plain  # Nothing can be missing.
         if result.kind in "biu":
             raise TypeError(f'nan_policy="omit" may give NaN, which {result} cannot hold; pass a floating output')
@@ -120,6 +125,4 @@ class Image:
     def _with_labels(self, y: Array) -> Array:
         if (model := self._labelled) is None:
             return y
-        labelled = sys.modules["xarray"].DataArray(y, model.coords, model.dims, attrs=model.attrs)
-        labelled.name = model.name  # Given None, xarray would take a Dask array's own name.
-        return labelled
+        return named.labelled(named.variable(model.dims, y, self._attrs), model.coords, model.name)

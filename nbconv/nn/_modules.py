@@ -1,43 +1,80 @@
 """The subclasses that converted modules become. Each call decides afresh whether nbconv or PyTorch runs it."""
 
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 import torch
 
 from nbconv.dispatch.routes import DIFFERENTIABLE
+from nbconv.dispatch.torch_internals import is_stand_in
 from nbconv.interop import pytorch
-from nbconv.nn._gain import gains
-from nbconv.nn._memory import has_channels_innermost
+from nbconv.nn._onnx import is_exporting_to_onnx
+from nbconv.nn._subclasses import PLAIN, Answering, holds_its_own_memory, untagged
 from nbconv.nn._translate import TRANSLATIONS, Translation
+from nbconv.nn._verdict import CHANNELS_LAST, ON_PYTORCH, verdict
 
 
-def _is_ordinary(value: Any, dtypes: tuple[torch.dtype, ...]) -> bool:
-    """Whether this is a dense host tensor, of no subclass with rules of its own."""
-    is_stand_in = torch.compiler.is_compiling() and isinstance(value, torch.Tensor)
-    if not (type(value) in (torch.Tensor, torch.nn.Parameter) or is_stand_in):
-        return False
-    return bool(value.is_cpu and value.layout == torch.strided and not value.is_nested and value.dtype in dtypes)
+def _is_dense(tensor: torch.Tensor, dtypes: tuple[torch.dtype, ...]) -> bool:
+    return bool(tensor.is_cpu and tensor.layout == torch.strided and not tensor.is_nested and tensor.dtype in dtypes)
 
 
-def _on_nbconv(module: Any, x: Any, weights: dict[str, Any], **more: Any) -> torch.Tensor | None:
-    """The module's result; or None, to leave the call to PyTorch."""
+def _decision(module: Any, more: dict[str, Any], x: Any, w: Any = None, bias: Any = None) -> tuple[int, Any]:
+    """The verdict on a call with plain tensors, and its options. `more` are options that the module does not hold."""
     operator, ranks, translate = module._translation
-    # Whoever traces to TorchScript wants a model that runs without Python.
-    if not _is_ordinary(x, (torch.float32, torch.float64)) or x.dim() - 2 not in ranks or torch.jit.is_tracing():
-        return None
-    for tensor in weights.values():
-        if tensor is not None and (not _is_ordinary(tensor, (x.dtype,)) or torch.is_autocast_enabled("cpu")):
-            return None
+    if not _is_dense(x, (torch.float32, torch.float64)) or x.dim() - 2 not in ranks:
+        return ON_PYTORCH, None
+    for tensor in (w, bias):
+        if tensor is not None and (not _is_dense(tensor, (x.dtype,)) or torch.is_autocast_enabled("cpu")):
+            return ON_PYTORCH, None
     options = translate(module, x)
-    if options is None or not gains(operator, x, options | weights):
+    if options is None:
+        return ON_PYTORCH, None
+    options = options | more
+    if torch.compiler.is_dynamo_compiling():
+        from nbconv.nn import _compiling
+
+        return _compiling.verdict_node(operator, x, w, options).shape[0], options
+    return verdict(operator, x, w, options), options
+
+
+def _on_nbconv(module: Any, more: dict[str, Any], x: Any, w: Any = None, bias: Any = None) -> torch.Tensor | None:
+    """The result for plain tensors; or None, to leave the call to PyTorch."""
+    answer, options = _decision(module, more, x, w, bias)
+    if answer == ON_PYTORCH:
         return None
-    arguments = {"x": x, **weights, **options, **more}
-    return pytorch.run(DIFFERENTIABLE[operator], arguments, has_channels_innermost(x, weights.get("w")))
+    operands = {"x": x} if w is None else {"x": x, "w": w, "bias": bias}
+    try:
+        return pytorch.run(DIFFERENTIABLE[module._translation.operator], operands | options, answer == CHANNELS_LAST)
+    except (TypeError, ValueError):
+        return None  # PyTorch takes some settings that nbconv does not, and has its own errors for the rest.
+
+
+def _run(module: Any, on_pytorch: Any, more: dict[str, Any], *tensors: Any) -> Any:
+    """`tensors` are the input, and any weights and bias. `on_pytorch(*tensors)` is what the original module does."""
+    # Whoever makes TorchScript or ONNX wants a model that runs without Python.
+    if torch.jit.is_tracing() or (torch.compiler.is_compiling() and is_exporting_to_onnx()):
+        return on_pytorch(*tensors)
+    others = [tensor for tensor in tensors if not (tensor is None or type(tensor) in PLAIN or is_stand_in(tensor))]
+    if tensors[0] is not None and not others:
+        y = _on_nbconv(module, more, *tensors)
+        return on_pytorch(*tensors) if y is None else y
+    if tensors[0] is None or torch.compiler.is_compiling():
+        return on_pytorch(*tensors)
+    are_tags = all(isinstance(tensor, torch.Tensor) and holds_its_own_memory(tensor) for tensor in others)
+    if not are_tags or _decision(module, more, *map(untagged, tensors))[0] == ON_PYTORCH:
+        return on_pytorch(*tensors)
+    if getattr(module, "padding_mode", "zeros") != "zeros":  # PyTorch pads first, by a function of its own.
+        more = more | {"padding": 0, "padding_mode": "zeros"}
+    with Answering(module._translation.operator, len(tensors), partial(_on_nbconv, module, more)):
+        return on_pytorch(*tensors)
 
 
 class Converted(torch.nn.Module):
     """TorchScript compiles only the lines that call `_on_pytorch`, which is the original class' method."""
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, backend=nbconv"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if type(self) is not SUBCLASSES[self._original]:  # A wrapper has since derived a class of its own.
@@ -49,9 +86,7 @@ class _Resampling(Converted):
     # TorchScript must be left to infer a tensor or a pair.
     def forward(self, input: torch.Tensor):  # type: ignore[no-untyped-def]
         if not torch.jit.is_scripting():
-            y = _on_nbconv(self, input, {})
-            if y is not None:
-                return y
+            return _run(self, self._on_pytorch, {}, input)
         return self._on_pytorch(input)
 
 
@@ -59,9 +94,7 @@ class _Conv(Converted):
     # PyTorch's `forward` reads the weights, once: reading a parametrised one computes it, and may change its state.
     def _conv_forward(self, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         if not torch.jit.is_scripting():
-            y = _on_nbconv(self, input, {"w": weight, "bias": bias})
-            if y is not None:
-                return y
+            return _run(self, self._on_pytorch, {}, input, weight, bias)
         return self._on_pytorch(input, weight, bias)
 
 
@@ -75,8 +108,11 @@ def _transposed(module: Any, x: torch.Tensor, output_size: list[int] | None) -> 
     (rank,), w, bias = module._translation.ranks, module.weight, module.bias
     stride, padding, dilation = module.stride, module.padding, module.dilation
     extra = module._output_padding(x, output_size, stride, padding, module.kernel_size, rank, dilation)
-    y = _on_nbconv(module, x, {"w": w, "bias": bias}, output_padding=extra)
-    return _TRANSPOSES[rank - 1](x, w, bias, stride, padding, extra, module.groups, dilation) if y is None else y
+
+    def on_pytorch(*tensors: Any) -> torch.Tensor:
+        return _TRANSPOSES[rank - 1](*tensors, stride, padding, extra, module.groups, dilation)
+
+    return _run(module, on_pytorch, {"output_padding": extra}, x, w, bias)
 
 
 class _ConvTranspose(Converted):

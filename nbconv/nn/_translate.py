@@ -13,8 +13,6 @@ import torch
 Options = dict[str, Any] | None
 
 _SMOOTH_MODES = {1: ("linear",), 2: ("bilinear", "bicubic"), 3: ("trilinear",)}
-# PyTorch finds the nearest element by a float32 product, which is off by one at some other ratios.
-_EXACT_NEAREST_FACTORS = (1, 2, 3, 4, 8, 16)
 
 
 def _each_axis(value: Any, x: torch.Tensor) -> tuple[Any, ...]:
@@ -83,10 +81,7 @@ def _upsample(module: Any, x: torch.Tensor) -> Options:
     options = {"scale_factor" if module.size is None else "size": asked, "mode": module.mode}
     if module.mode in _SMOOTH_MODES[len(lengths)]:
         return options | {"align_corners": bool(module.align_corners)}
-    if module.mode not in ("nearest", "nearest-exact") or module.align_corners is not None:
-        return None
-    factors = asked if module.size is None else [size / length for size, length in zip(asked, lengths, strict=True)]
-    return options if all(factor in _EXACT_NEAREST_FACTORS for factor in factors) else None
+    return options if module.mode in ("nearest", "nearest-exact") and module.align_corners is None else None
 
 
 class Translation(NamedTuple):

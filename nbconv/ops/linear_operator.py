@@ -19,19 +19,29 @@ from nbconv.ops.conv.transposed import ConvTranspose
 from nbconv.ops.windows import CONV_OPTIONS
 
 
+def _on_each(layer: Callable[[Array], Array], shape: Shape, dtype: DType, vectors: Array, library: Any) -> Array:
+    """Multiply one vector, which may be a column; or a stack `(..., N)` of them, as SciPy allows from 1.18 on."""
+    # As in a matrix product, the wider type wins: a layer alone would follow the vector's.
+    vectors = vectors.astype(np.result_type(vectors.dtype, np.finfo(dtype).dtype), copy=False)
+    length = math.prod(shape)
+    if vectors.ndim == 1 or vectors.shape[-1] != length:
+        return layer(vectors.reshape(shape)).ravel()
+    stack, count = vectors.shape[:-1], math.prod(vectors.shape[:-1])
+    # An empty stack still needs the length and type of a product.
+    inputs = vectors.reshape(count, *shape) if count else library.zeros((1, *shape), vectors.dtype)
+    products = library.stack([layer(x).ravel() for x in inputs])
+    return products[:count].reshape(*stack, products.shape[-1])
+
+
 def _multiply(layer: Callable[[Array], Array], shape: Shape, dtype: DType, vector: Array) -> Array:
-    """As in a matrix product, the wider type wins: a layer alone would follow the vector's."""
-    vector = arrays.intake("the vector", vector)
-    wider = np.result_type(vector.dtype, np.finfo(dtype).dtype)
-    return layer(vector.astype(wider, copy=False).reshape(shape)).ravel()
+    return _on_each(layer, shape, dtype, arrays.intake("the vector", vector), np)
 
 
 def _multiply_on_gpu(layer: Callable[[Array], Array], shape: Shape, dtype: DType, vector: Array) -> Array:
     if not is_cupy_array(vector):
         raise TypeError(f"the vector must be a CuPy array, as the weights were; got {type(vector).__name__}")
     with vector.device:
-        wider = np.result_type(vector.dtype, np.finfo(dtype).dtype)
-        return layer(vector.astype(wider, copy=False).reshape(shape)).ravel()
+        return _on_each(layer, shape, dtype, vector, import_module("cupy"))
 
 
 def conv_operator(

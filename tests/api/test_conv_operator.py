@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse.linalg import LinearOperator, lsqr
@@ -42,6 +43,17 @@ def test_the_dense_matrices_agree(rng, algorithm):
     assert isinstance(operator, LinearOperator)
     assert_close(operator.H @ np.eye(42), matrix.conj().T)
     assert_close(operator.T @ np.eye(42), matrix.T)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.18.0", reason="SciPy takes no stacks yet")
+@pytest.mark.parametrize("stack", [(1,), (3,), (2, 3), (0,), (2, 0)], ids=str)
+@pytest.mark.parametrize("length", [2, 7])
+def test_stacks_of_vectors(rng, stack, length):
+    operator = nbconv.conv_operator((1, 1, length), normal(rng, (1, 1, 2), "f8"))
+    matrix = operator @ np.eye(length)
+    x, y = (normal(rng, (*stack, size), "f8") for size in (length, length - 1))
+    np.testing.assert_allclose(operator.matvec(x), x @ matrix.T, atol=1e-12, strict=True)
+    np.testing.assert_allclose(operator.rmatvec(y), y @ matrix, atol=1e-12, strict=True)
 
 
 def test_lsqr_recovers_the_input(rng):

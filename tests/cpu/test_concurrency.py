@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import nbconv
 from nbconv.cpu.runtime import tasks
 from tests.helpers import normal
-from tests.processes import finish, start, words
+from tests.processes import ROOT, finish, start, words
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 every_layer = pytest.mark.parametrize("layer", ["omp", "workqueue"])
@@ -157,3 +158,59 @@ def test_slices_and_rounds_do_not_change_the_bits(rng, monkeypatch, algorithm, g
         results.append(tuple(nbconv.conv_backward(x, x, w, padding=1, groups=groups, algorithm=algorithm)))
     np.testing.assert_equal(*results)
     assert launches[1] > launches[0]
+
+
+@every_layer
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_call_from_inside_the_users_own_parallel_loop(layer, is_warm):
+    script = f"""
+import numba
+image = rng.standard_normal((700, 700), "f4")
+
+def total():
+    return float(nbconv.ndimage.gaussian_filter(image, 2).sum() + nbconv.conv(x, w).sum())
+
+@numba.njit
+def through_python():
+    with numba.objmode(result="float64"):
+        result = total()
+    return result
+
+@numba.njit(parallel=True)
+def loop(totals):
+    for index in numba.prange(len(totals)):
+        totals[index] = through_python()
+    return totals
+
+if {is_warm}:
+    total()
+print(*loop(np.zeros(6)), total())
+"""
+    totals = words("-c", WORK + script, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS=2)
+    assert totals == totals[-1:] * 7
+
+
+@pytest.mark.skipif(not sys.platform.startswith("linux"), reason="reads /proc")
+@pytest.mark.parametrize(("method", "in_parent"), [("fork", False), ("forkserver", False), ("fork", True)])
+def test_openmp_that_is_loaded_after_a_fork_keeps_its_threads(method, in_parent, tmp_path):
+    pytest.importorskip("torch")
+    script = tmp_path / "script.py"
+    script.write_text(f"""
+import multiprocessing, os
+
+def threads():
+    import torch, nbconv
+    from nbconv.cpu.runtime.threads import pool
+    nbconv.max_pool(torch.ones(4, 32, 40, 40), 2)
+    return pool.thread_count(), pool.claim()
+
+if __name__ == "__main__":
+    if {in_parent}:
+        import torch
+        torch.ones(1000, 1000).sum()
+    with multiprocessing.get_context("{method}").Pool(1) as processes:
+        count, may_share = processes.apply(threads)
+    print(count if may_share else 1, min(len(os.sched_getaffinity(0)), 2))
+""")
+    threads, cores = words(script, NUMBA_THREADING_LAYER="omp", NUMBA_NUM_THREADS=2, PYTHONPATH=ROOT)
+    assert threads == ("1" if in_parent else cores)

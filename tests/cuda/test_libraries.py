@@ -206,6 +206,34 @@ def test_damaged_and_unwritable_caches(tmp_path, monkeypatch):
     assert cubins.cached("key", lambda: (b"unkept", "entry")) == (b"unkept", "entry")
 
 
+def test_each_toolkit_has_cubins_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("NBCONV_CUDA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cubins, "_fingerprint", cubins._fingerprint.__wrapped__)
+    for version, made, loaded in (((13, 0), b"a", b"a"), ((12, 9), b"b", b"b"), ((13, 0), b"c", b"a")):
+        monkeypatch.setattr(cuda.runtime, "get_version", lambda version=version: version)
+        assert cubins.cached("key", lambda made=made: (made, "entry"))[0] == loaded
+
+
+def test_a_capture_is_refused_before_any_work(cupy):
+    x, w, stream = on(cupy, 0, X), on(cupy, 0, W), cupy.cuda.Stream(non_blocking=True)
+    nbconv.conv(x, w)
+    calls = (
+        lambda: nbconv.conv(x, w),
+        lambda: nbconv.conv(exported(x, None), exported(w, stream)),
+        lambda: nbconv.Conv(W)(x),
+        lambda: nbconv.avg_pool(x, 2, axes=0, nan_policy="omit"),
+        lambda: nbconv.ndimage.uniform_filter(x, 3),
+    )
+    with stream:
+        driver.api.cuStreamBeginCapture(stream.ptr, driver.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+        for call in calls:
+            with counted() as counts, pytest.raises(RuntimeError, match="cannot be captured in a CUDA graph"):
+                call()
+            assert counts["launches"] == counts["copies"] == counts["waits"] == 0
+        driver.api.cuStreamEndCapture(stream.ptr)
+        assert_close(nbconv.conv(x, w).get(), Y)
+
+
 @pytest.fixture
 def tensors(cupy, monkeypatch):
     """Makes tensors on GPU 1, and reads them on PyTorch's stream there."""

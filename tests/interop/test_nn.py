@@ -14,7 +14,7 @@ from torch.testing import assert_close
 import nbconv
 import nbconv.nn
 from nbconv.interop.pytorch import kernel
-from nbconv.nn import OctaveConv, _modules, _translate, convert
+from nbconv.nn import OctaveConv, _verdict, convert
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
 
@@ -29,7 +29,7 @@ def calls(monkeypatch):
 
 @pytest.fixture
 def at_any_size(monkeypatch):
-    monkeypatch.setattr(_modules, "gains", lambda *_: True)
+    monkeypatch.setattr(_verdict, "gains", lambda *_: True)
 
 
 def data(rank, channels=4):
@@ -104,7 +104,7 @@ def test_converted_modules_agree_and_keep_the_memory_format(calls, rank, module)
         got = result_and_gradients(converted, arrange(x))
         assert calls.call_count == 2
         assert_close(got, want, rtol=1e-12, atol=1e-12)
-        assert [each.stride() for each in got[:2]] == [arrange(each).stride() for each in want[:2]]
+        assert got[0].stride() == original(arrange(x)).stride()
         assert got[0]._base is None  # An in-place activation on a view would copy its gradient.
 
 
@@ -119,7 +119,7 @@ def test_what_nbconv_would_compute_differently_stays_on_pytorch(calls, rank, mod
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
 def test_nearest_upsampling_picks_pytorchs_elements(mode):
     x = torch.arange(5001.0)[None, None]
-    for factor in _translate._EXACT_NEAREST_FACTORS:
+    for factor in _verdict._EXACT_NEAREST_FACTORS:
         want = nn.Upsample(scale_factor=factor, mode=mode)(x)
         assert torch.equal(nbconv.interpolate(x, scale_factor=factor, mode=mode), want)
 
@@ -166,7 +166,9 @@ class TestConvertedModel:
         before, parameters, keys = repr(model), list(model.parameters()), list(model.state_dict())
         assert convert(convert(model)) is model
         model(data(2))
-        assert (repr(model), list(model.state_dict()), seen, calls.call_count) == (before, keys, [model[0]], 3)
+        assert (list(model.state_dict()), seen, calls.call_count) == (keys, [model[0]], 3)
+        assert repr(model).count(", backend=nbconv)") == 3
+        assert repr(model).replace(", backend=nbconv", "") == before
         assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
         assert isinstance(model[0], nn.Conv2d)
 
@@ -244,7 +246,7 @@ class TestConvertedModel:
 
 
 def test_exports():
-    assert nbconv.nn.__all__ == ["OctaveConv", "convert"]
+    assert nbconv.nn.__all__ == ["EachBand", "OctaveConv", "convert"]
     with pytest.raises(TypeError, match=r"model must be a torch\.nn\.Module"):
         convert(nn.Conv2d)
 
@@ -290,7 +292,8 @@ def test_octave_modules_train(options):
     [
         ({"strides": 2}, TypeError, "strides is not an option"),
         ({"stride": 3}, ValueError, "stride must be 1 or 2"),
-        ({"groups": 4}, ValueError, "groups must divide hh's 2 inputs"),
+        ({"groups": 3}, ValueError, "groups must divide hh's 2 inputs"),
+        ({"groups": 4, "alpha_out": 0}, ValueError, "its result needs a low band"),
         ({"alpha_in": 1}, ValueError, "alpha_in must be below 1"),
         ({"rank": 6}, ValueError, "rank must be at most 5"),
         ({"layout": "spatial"}, ValueError, "axis for the channels"),

@@ -184,8 +184,17 @@ def test_symbolic_sizes_stay_symbolic(function):
         shape = (size + 1, 2, size, 16 - size)
         values = {x.shape[axis].node.expr: shape[axis] for axis in (0, 2, 3)}
         assert all(symbol.is_Symbol for symbol in values)
+        values[x.shape[1].node.expr] = 2
         predicted = [length if isinstance(length, int) else length.node.expr.subs(values) for length in y.shape]
         assert predicted == list(function(torch.empty(shape, device="meta"), w).shape)
+
+
+def test_compiled_graphs_leave_a_call_out_of_cuda_graphs():
+    from torch._inductor import config, utils
+
+    graph = make_fx(lambda x, w: nbconv.conv(x, w))(*inputs())
+    with config.patch(graph_partition=False):  # With partitions, the same tag cuts the graph there.
+        assert utils.get_first_incompatible_cudagraph_node(graph).target is torch.ops.nbconv.call.default
 
 
 def test_backward_functions_and_splitting_compile():

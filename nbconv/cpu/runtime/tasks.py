@@ -4,6 +4,7 @@ No task's result depends on which thread does it, or when. That is why results h
 for any thread count.
 """
 
+import ctypes
 import math
 import sys
 import threading
@@ -172,6 +173,20 @@ def drive_tasks(
 _scratch = Scratch()
 
 
+def _find_workers(threads: int) -> set[int]:
+    """The identities of Numba's threads. Each does one task, because it waits there for all the others."""
+    found, everyone = set(), threading.Barrier(threads)
+
+    @ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)
+    def answer(*_: int) -> None:
+        found.add(threading.get_ident())
+        everyone.wait()
+
+    worker, scratch = ctypes.cast(answer, ctypes.c_void_p).value, _scratch.reserve(threads * _PAGE)
+    compile_driver(drive_tasks, True)(worker, 0, 0, address_of(scratch), _PAGE, 0, 0, threads, threads)
+    return found
+
+
 class Launch:
     """Does all of a job's tasks, in parallel when that pays and is safe."""
 
@@ -197,7 +212,7 @@ class Launch:
         try:
             may_share = pool.pacer.allows_threads(time.perf_counter(), self._seconds_alone, self._seconds_shared)
             threads = min(pool.thread_count(), self._tasks) if may_share and pool.claim() else 1
-            if threads == 1:
+            if threads == 1 or pool.may_be_nested(_find_workers):
                 self._seconds_alone, self._seconds_shared = self._run_on(1, frame, _ALONE_CLOCK), 0.0
             else:
                 taken = self._run_on(threads, frame, time.perf_counter)

@@ -1,6 +1,6 @@
 """Says when Numba's threads may be used, and how many.
 
-Its workqueue layer aborts on concurrent callers, so whoever finds the pool busy works alone. GNU
+Its workqueue layer aborts on concurrent or nested callers, so whoever may find the pool busy works alone. GNU
 OpenMP hangs or kills a forked child if the parent used it, whether through Numba or through PyTorch.
 """
 
@@ -13,7 +13,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,18 +25,33 @@ from nbconv.cpu.runtime.pacing import Pacer
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_FLAGS, _STACK_START = 6, 25  # fields of /proc/<pid>/stat, counted from the one after the name
 _FORKED_WITHOUT_EXEC = 0x40  # among a Linux process' flags
 _IS_BOUND = not {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}.isdisjoint(os.environ)
 _CORES_AT_START = numba.config.NUMBA_DEFAULT_NUM_THREADS
 _AFFINITY_SECONDS = 0.01  # between readings, since one can add a tenth to a short call
 
 
+def _status(process: int | str) -> list[bytes]:
+    return Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def _openmp_places(process: int | str) -> set[bytes]:
+    """The addresses at which a process has loaded GNU OpenMP."""
+    return {line.split()[0] for line in Path(f"/proc/{process}/maps").read_bytes().splitlines() if b"/libgomp" in line}
+
+
 def _inherits_openmp() -> bool:
     """Asks the system, because the fork may have come before this module was imported."""
+    places: set[bytes] = set()
     with suppress(OSError):
-        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
-        return bool(flags & _FORKED_WITHOUT_EXEC) and b"/libgomp" in Path("/proc/self/maps").read_bytes()
-    return False
+        own, parent = _status("self"), os.getppid()
+        if int(own[_FLAGS]) & _FORKED_WITHOUT_EXEC:
+            places = _openmp_places("self")
+            # What the parent does not hold at the same address was loaded after the fork. An orphan cannot ask.
+            if parent != 1 and _status(parent)[_STACK_START] == own[_STACK_START]:
+                places &= _openmp_places(parent)
+    return bool(places)
 
 
 def _allowed_cores() -> int:
@@ -55,6 +70,9 @@ class Pool:
         self._claims: dict[None, int] = {}
         self._is_started, self._is_unusable = False, _inherits_openmp()
         self._cores, self._cores_until = 0, 0.0
+        self._is_workqueue = False
+        self._starter: int | None = None  # the thread that started Numba's pool, if that was done here
+        self._workers: set[int] = set()
 
     def thread_count(self) -> int:
         if not self._is_started:
@@ -71,12 +89,31 @@ class Pool:
         if self._claims.get(None) == threading.get_ident():
             del self._claims[None]
 
-    @contextmanager
-    def one_thread(self) -> Iterator[None]:
+    def may_be_nested(self, find_workers: Callable[[int], set[int]]) -> bool:
+        """Whether this may be one of workqueue's own threads, as when a user's `prange` calls through `objmode`.
+
+        Python did not start those, but neither did it start Qt's or JAX's, which may use the pool. To tell them apart,
+        the first caller that is surely no worker finds out who the workers are. The caller must hold the claim.
+        """
+        if not self._is_workqueue:
+            return False
+        caller = threading.get_ident()
+        if not self._workers:
+            if caller != self._starter and isinstance(threading.current_thread(), threading._DummyThread):
+                return True
+            with self._masked(numba.config.NUMBA_NUM_THREADS):
+                self._workers = find_workers(numba.config.NUMBA_NUM_THREADS)
+        return caller in self._workers
+
+    def one_thread(self) -> AbstractContextManager[None]:
         """For the calling thread only."""
+        return self._masked(1)
+
+    @contextmanager
+    def _masked(self, threads: int) -> Iterator[None]:
         self.thread_count()
         count = numba.get_num_threads()
-        numba.set_num_threads(1)
+        numba.set_num_threads(threads)
         try:
             yield
         finally:
@@ -117,11 +154,15 @@ class Pool:
         shared = ctypes.CDLL(None) if sys.platform == "linux" else None
         count = shared.omp_get_max_threads() if shared and hasattr(shared, "omp_get_max_threads") else None
         with global_compiler_lock:
+            try:
+                numba.threading_layer()
+            except ValueError:  # No layer has been chosen, so there are no workers yet.
+                self._starter = threading.get_ident()
             numba.get_num_threads()
         if shared and count:
             shared.omp_set_num_threads(count)
         self._is_unusable &= numba.threading_layer() == "omp"
-        self._is_started = True
+        self._is_workqueue, self._is_started = numba.threading_layer() == "workqueue", True
 
 
 pool = Pool()

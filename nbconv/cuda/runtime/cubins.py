@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from nbconv.cuda.runtime.toolkit import VERSION
+from nbconv.cuda.runtime import toolkit
 
 _PACKAGE = Path(__file__).parents[2]
 _DIGEST_BYTES = 32
@@ -16,7 +16,7 @@ _DIGEST_BYTES = 32
 
 @cache
 def _fingerprint() -> bytes:
-    digest = hashlib.sha256(VERSION.encode())
+    digest = hashlib.sha256(toolkit.versions().encode())
     for source in sorted([*_PACKAGE.glob("cuda/**/*.py"), *_PACKAGE.glob("core/**/*.py")]):
         digest.update(source.read_bytes())
     return digest.digest()

@@ -88,6 +88,11 @@ def synchronize(stream: int) -> None:
     _checked(api.cuStreamSynchronize(stream))
 
 
+def is_capturing(stream: int) -> bool:
+    """Whether the stream records its work into a CUDA graph. The default stream never does."""
+    return stream != LEGACY_STREAM and bool(_checked(api.cuStreamIsCapturing(stream)))
+
+
 def order(earlier: int, later: int) -> None:
     """Make one stream's future work follow another's work so far. The host does not wait."""
     event = _checked(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))

@@ -31,6 +31,11 @@ class Queue:
     def __enter__(self) -> "Queue":
         self._has_entered = driver.enter(self.device)
         try:
+            if driver.is_capturing(self.stream) or any(map(driver.is_capturing, self._foreign)):
+                raise RuntimeError(
+                    "nbconv cannot be captured in a CUDA graph, because a replay could read tables that have since "
+                    "been freed; call it before or after the capture"
+                )
             for stream in self._foreign:
                 driver.order(stream, self.stream)
         except BaseException:

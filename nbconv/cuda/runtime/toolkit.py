@@ -12,7 +12,10 @@ if find_spec("numba_cuda") is None:
 
 from numba import cuda as cuda
 
-VERSION: str = import_module("numba_cuda").__version__
+
+def versions() -> str:
+    """Of numba-cuda, and of the CUDA toolkit that it compiles with."""
+    return f"{import_module('numba_cuda').__version__} {cuda.runtime.get_version()}"
 
 
 def load_compiler() -> None:

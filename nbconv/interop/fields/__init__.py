@@ -4,8 +4,10 @@ from functools import partial
 from typing import Any
 
 from nbconv.dispatch import libraries
+from nbconv.dispatch.named import matched
 from nbconv.dispatch.options import choice, layout_named
 from nbconv.dispatch.routes import OPERANDS, Operator, run_routed
+from nbconv.dispatch.versions import require
 from nbconv.interop.fields import folding, in_place, labels
 from nbconv.interop.fields.naming import Axes
 from nbconv.ops.missing.operators import check_options
@@ -22,8 +24,11 @@ def run(operator: Operator, given: dict[str, Any]) -> Any:
         raise ValueError(
             f"axes cannot be used with layout {given['layout']!r}, which names channels; leave out one of them"
         )
-    if (axes is not None or operator.gradient) and any(map(libraries.is_data_array, _operands(arguments))):
-        return labels.run(operator.name, partial(_unlabelled, operator, omits), axes, arguments)
+    if any(map(libraries.is_labelled, _operands(arguments))):
+        require("xarray")
+        if axes is not None or operator.gradient:
+            return labels.run(operator.name, partial(_unlabelled, operator, omits), omits, axes, arguments)
+        arguments = matched(arguments)
     return _unlabelled(operator, omits, axes, arguments)
 
 
@@ -36,6 +41,7 @@ def _unlabelled(operator: Operator, omits: bool, axes: Axes, arguments: dict[str
         return run_routed(operator, arguments)
     operands = _operands(arguments)
     if any(map(libraries.is_dask, operands)):
+        require("dask")
         from nbconv.interop.fields import lazily  # Imported late, and Dask with it.
 
         return lazily.run(operator, omits, axes, arguments)
@@ -56,6 +62,7 @@ def _is_transformed(operator: Operator, operands: list[Any]) -> bool:
         return any(map(libraries.is_jax_tracer, operands))
     if libraries.is_being_compiled():
         return True
+    require("torch")
     from nbconv.interop.pytorch.entry import needs_nothing_of_torch  # Imported late, and PyTorch with it.
 
     return not needs_nothing_of_torch(operator.name, tensors)

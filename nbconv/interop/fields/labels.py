@@ -1,72 +1,92 @@
-"""The operators on xarray's `DataArray`: the labels are taken off, and put on the result. xarray is not imported."""
+"""The operators on xarray's `DataArray` and `Dataset`: the labels are taken off, and put on the result."""
 
-import sys
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbconv.core.program import Array
 from nbconv.core.shapes import Shape
-from nbconv.dispatch.libraries import is_data_array
+from nbconv.dispatch import named
+from nbconv.dispatch.libraries import is_data_array, is_dataset
 from nbconv.dispatch.options import layout_named
 from nbconv.dispatch.routes import OPERANDS
-from nbconv.interop.fields.centres import at_positions, centres
+from nbconv.interop.fields import datasets
+from nbconv.interop.fields.coordinates import Moves, moved_coordinates
 from nbconv.interop.fields.naming import Axes, spatial_axes
+from nbconv.interop.fields.places import places_of
+
+Unlabelled = Callable[[Axes, dict[str, Any]], Any]
 
 
-def run(name: str, unlabelled: Callable[[Axes, dict[str, Any]], Any], axes: Axes, arguments: dict[str, Any]) -> Any:
+class Outcome(NamedTuple):
+    """The result for one field, and any indices, as variables: with dimensions and attributes, but no coordinates."""
+
+    variables: list[Any]
+    moves: Moves
+
+
+def run(name: str, unlabelled: Unlabelled, omits: bool, axes: Axes, arguments: dict[str, Any]) -> Any:
     if "dy" in arguments:
-        raise TypeError(f"{name} takes no DataArray with axes; pass its .data, and the axes' numbers")
-    x, w, out = arguments["x"], arguments.get("w"), arguments["out"]
-    if is_data_array(x):
-        axes = None if axes is None else spatial_axes(axes, x.shape, x.dims)
-        if is_data_array(w):
-            arguments = arguments | {"w": _matched(w, x.dims, axes, arguments["layout"])}
-        if is_data_array(out) and out.dims != x.dims:
-            raise ValueError(f"out must have the dimensions of x, {x.dims}; got {out.dims}")
-    bare = {key: value.data if key in OPERANDS and is_data_array(value) else value for key, value in arguments.items()}
-    result = unlabelled(axes, bare)
-    y, *indices = result if isinstance(result, tuple) else (result,)
-    if is_data_array(x) and y is not None:  # It is None while the call is being explained.
-        coords = _coordinates(name, x, y.shape, axes, bare)
-        y = y if out is not None else _labelled(y, x, coords, x.attrs)
-        indices = [_labelled(each, x, coords, {}) for each in indices]
+        raise TypeError(f"{name} takes no DataArray or Dataset with axes; pass the .data, and the axes' numbers")
+    x, out = arguments["x"], arguments["out"]
+    on_field = partial(_on_field, name, unlabelled, omits, axes, arguments)
+    if is_dataset(x):
+        if out is not None:
+            raise TypeError("out cannot be used with a Dataset; pass one variable at a time")
+        results = _on_dataset(x, axes, on_field)
+    elif is_data_array(x):
+        variables, moves = on_field(x)
+        results = [named.labelled(each, moved_coordinates(x.coords, moves), x.name) for each in variables]
+    else:
+        result = unlabelled(axes, _bare(arguments))
+        results = list(result) if isinstance(result, tuple) else [result]
+    if not results:  # The call is being explained.
+        return None
+    y, *indices = results
     y = y if out is None else out
     return (y, *indices) if indices else y
 
 
-def _matched(w: Any, dims: Sequence[Hashable], axes: Shape | None, layout: Any) -> Any:
-    """The kernel, with its dimensions in the order of the spatial ones."""
-    if axes is None:
-        return w.transpose(*dims) if layout_named(layout).bare and set(w.dims) == set(dims) else w
-    names = tuple(dims[axis] for axis in axes)
-    if set(w.dims) != set(names):
-        raise ValueError(f"w must have the dimensions in axes, {names}; got {w.dims}")
-    return w.transpose(*names)
+def _bare(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {key: value.data if key in OPERANDS and is_data_array(value) else value for key, value in arguments.items()}
 
 
-def _coordinates(name: str, x: Any, shape: Shape, axes: Shape | None, arguments: dict[str, Any]) -> Any:
+def _on_field(name: str, unlabelled: Unlabelled, omits: bool, axes: Axes, arguments: dict[str, Any], x: Any) -> Outcome:
+    axes = None if axes is None else spatial_axes(axes, x.shape, x.dims)
+    bare = _bare(named.matched(arguments | {"x": x}, axes))
+    bare["x"], attrs = named.with_fill_values_masked("x", x) if omits else (x.data, x.attrs)
+    result = unlabelled(axes, bare)
+    y, *indices = result if isinstance(result, tuple) else (result,)
+    if y is None:  # The call is being explained.
+        return Outcome([], {})
+    variables = [named.variable(x.dims, y, attrs), *(named.variable(x.dims, each, {}) for each in indices)]
+    return Outcome(variables, _moves(name, x, y.shape, axes, bare))
+
+
+def _on_dataset(dataset: Any, axes: Axes, on_field: Callable[[Any], Outcome]) -> list[Any]:
+    outcomes = datasets.map_variables(dataset, axes, on_field)
+    first = next(iter(outcomes.values()))
+    if not first.variables:
+        return []
+    kept = datasets.without_bounds(dataset, outcomes, first.moves)
+    coords = moved_coordinates(kept.coords, first.moves)
+    models = kept, kept[list(outcomes)]  # Only the variables that were mapped have indices.
+    return [
+        datasets.assembled(model, {key: each.variables[number] for key, each in outcomes.items()}, coords)
+        for number, model in enumerate(models[: len(first.variables)])
+    ]
+
+
+def _moves(name: str, x: Any, shape: Shape, axes: Shape | None, arguments: dict[str, Any]) -> Moves:
     kernel = None if "w" not in arguments else tuple(np.shape(arguments["w"]))
     if axes is None:
         layout = layout_named(arguments["layout"])
         axes, kernel = layout.shape_in(tuple(range(x.ndim)))[2:], kernel and layout.shape_in(kernel)[2:]
-    resized = {dim: axis for axis, dim in enumerate(x.dims) if shape[axis] != x.shape[axis]}
-    touched = [key for key, coord in x.coords.items() if resized.keys() & set(coord.dims)]
-    moved = {key: x.coords[key].variable.to_base_variable() for key in touched}
     lengths = tuple(x.shape[axis] for axis in axes)
-    for dim, axis in resized.items():
-        for key in [key for key, variable in moved.items() if dim in variable.dims]:
-            variable = moved.pop(key)
-            if axis in axes:  # Otherwise these are a convolution's channels.
-                positions = centres(name, arguments, kernel, lengths, axes.index(axis), shape[axis])
-                if (variable := at_positions(variable, dim, positions)) is not None:
-                    moved[key] = variable
-    # Those that stay keep their indexes.
-    return x.coords.to_dataset().drop_dims(list(resized), errors="ignore").assign_coords(moved).coords
-
-
-def _labelled(array: Array, model: Any, coords: Any, attrs: Any) -> Any:
-    labelled = sys.modules["xarray"].DataArray(array, coords, model.dims, attrs=attrs)
-    labelled.name = model.name  # Given None, xarray would take a Dask array's own name.
-    return labelled
+    channels = {dim: None for axis, dim in enumerate(x.dims) if axis not in axes and shape[axis] != x.shape[axis]}
+    return channels | {
+        x.dims[axis]: places
+        for number, axis in enumerate(axes)
+        if (places := places_of(name, arguments, kernel, lengths, number, shape[axis]))
+    }

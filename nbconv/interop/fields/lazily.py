@@ -17,6 +17,7 @@ from nbconv.core.shapes import ZEROS, Axis, Shape
 from nbconv.core.views import DType, View
 from nbconv.dispatch import arrays
 from nbconv.dispatch.libraries import is_dask
+from nbconv.dispatch.missing import intake_masked
 from nbconv.dispatch.routes import OPERANDS, Operator, run_routed
 from nbconv.interop.chunked import axes as cutting
 from nbconv.interop.chunked.axes import Block
@@ -24,6 +25,7 @@ from nbconv.interop.chunked.grid import Builder, Job, by_channel
 from nbconv.interop.chunked.operands import lazy, optional, refuse_dask, view, views
 from nbconv.interop.fields import folding
 from nbconv.interop.fields.naming import Axes, batch_axes, spatial_axes
+from nbconv.ops.interpolate import NEAREST_MODES
 from nbconv.ops.missing.lines import Line
 from nbconv.ops.missing.operators import checked, has_faint_weights
 from nbconv.ops.missing.tiles import add_steps
@@ -38,9 +40,7 @@ def run(operator: Operator, omits: bool, axes: Axes, arguments: dict[str, Any]) 
         if is_dask(arguments.get("w")):
             raise TypeError('with nan_policy="omit", w is checked now and so cannot be lazy; pass w.compute()')
         is_faint = "w" in arguments and has_faint_weights(arguments["w"])
-        if is_dask(x) and isinstance(x._meta, np.ma.MaskedArray):
-            dtype = arrays.floating(x.dtype)
-            x = x.map_blocks(_with_nan_for_masks, dtype, meta=np.empty((0,) * x.ndim, dtype))
+        x = _with_nan_for_masks(x, _only_copies(operator, arguments))
         x = lazy("x", x)
         if x.dtype.kind in "fc":  # Otherwise nothing can be missing.
             ordinary = partial(_omitting, operator, is_faint)
@@ -60,10 +60,36 @@ def run(operator: Operator, omits: bool, axes: Axes, arguments: dict[str, Any]) 
     return folding.run(ordinary, axes, arguments | {"x": x}, _Rebatcher(tuple(chunks.values())))
 
 
-def _with_nan_for_masks(chunk: np.ndarray, dtype: DType) -> np.ndarray:
-    filled = np.array(np.ma.getdata(chunk), dtype)
-    np.copyto(filled, np.nan, where=np.ma.getmask(chunk))
-    return filled
+def _only_copies(operator: Operator, arguments: dict[str, Any]) -> bool:
+    """Whether integers give integers."""
+    return "max" in operator.name or arguments.get("mode") in NEAREST_MODES
+
+
+def _with_nan_for_masks(x: Array, only_copies: bool) -> Array:
+    """Dask often declares plain chunks and delivers masked ones, so each chunk is asked."""
+    if not is_dask(x):
+        data, mask = intake_masked("x", x)
+        return x if mask is None else _filled(x, arrays.floating(data.dtype))
+    if not isinstance(x._meta, np.ndarray) or x.dtype.kind not in "biufc":
+        return x
+    if only_copies and x.dtype.kind in "biu" and not hasattr(x._meta, "mask"):
+        return x.map_blocks(_unmasked_integers, meta=x._meta)
+    dtype = arrays.floating(x.dtype)
+    return x.map_blocks(_filled, dtype, meta=np.empty((0,) * x.ndim, dtype))
+
+
+def _unmasked_integers(chunk: Array) -> np.ndarray:
+    data, mask = intake_masked("x", chunk)
+    if mask is not None and mask.any():
+        raise TypeError(
+            "x has masked values but declares plain integers, so its result cannot hold NaN; pass x.astype(float)"
+        )
+    return np.asarray(data)
+
+
+def _filled(chunk: Array, dtype: DType) -> np.ndarray:
+    data, mask = intake_masked("x", chunk)
+    return np.asarray(data, dtype) if mask is None else np.where(mask, np.nan, np.asarray(data, dtype))
 
 
 def _reshaped(chunk: Array, shape: Shape) -> Array:

@@ -10,10 +10,10 @@ from nbconv.interop.transforms.arguments import result_names
 from nbconv.interop.transforms.call import Arrays
 
 
-def _fixed(option: Any) -> Any:
+def fixed(option: Any) -> Any:
     """Dynamo may have made a float or a bool symbolic."""
     if isinstance(option, list | tuple):
-        return tuple(map(_fixed, option))
+        return tuple(map(fixed, option))
     if isinstance(option, torch.SymBool):
         return bool(option)
     return float(option) if isinstance(option, torch.SymFloat) else option
@@ -21,8 +21,8 @@ def _fixed(option: Any) -> Any:
 
 def _results(function: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool) -> list[torch.Tensor]:
     tensors = {name: as_tensor(name, array) for name, array in operands.items()}
-    constants = {name: _fixed(option) for name, option in options.items()}
-    return list(enter(function, tensors, constants, _fixed(channels_innermost)).values())
+    constants = {name: fixed(option) for name, option in options.items()}
+    return list(enter(function, tensors, constants, fixed(channels_innermost)).values())
 
 
 @torch.compiler.allow_in_graph

@@ -18,7 +18,7 @@ _AUTOCAST = frozenset(("conv", "conv_transpose", "octave_conv", "gemm"))
 
 
 def _is_autocast(name: str) -> bool:
-    return name in _AUTOCAST and torch._C._is_any_autocast_enabled()
+    return name in _AUTOCAST and (torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"))
 
 
 def needs_nothing_of_torch(name: str, tensors: Sequence[torch.Tensor]) -> bool:
@@ -60,7 +60,7 @@ def _follows_bfloat16(result: str, operands: Arrays) -> bool:
 
 
 def enter(function: str, operands: Arrays, options: dict[str, Any], channels_innermost: bool) -> Arrays:
-    if torch._C._is_tracing() and not is_constant(list(options.values()), (torch.Tensor,)):
+    if torch.jit.is_tracing() and not is_constant(list(options.values()), (torch.Tensor,)):
         raise TypeError("torch.jit.trace would fix an option that is made from a tensor's size; use torch.export")
     call, stand_ins = as_call(function, operands, options, channels_innermost)
     if not call.results:

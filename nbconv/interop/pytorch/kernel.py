@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from nbconv.dispatch.libraries import tensor_as_numpy
+from nbconv.dispatch.torch_internals import example_of
 from nbconv.interop.transforms.call import Call, Zeros
 from nbconv.interop.transforms.evaluation import evaluate
 from nbconv.interop.transforms.shapes import results_of
@@ -27,18 +28,13 @@ def _numpy_type(name: str, tensor: torch.Tensor) -> np.dtype[np.generic]:
     return np.dtype(spelled)
 
 
-def _example_of(size: int | torch.SymInt) -> int:
-    """The value that a symbolic size had when it was traced. Reading it does not fix the size."""
-    return int(size.node.hint if isinstance(size, torch.SymInt) and size.node.has_hint() else size)
-
-
 def allocate(call: Call, names: Sequence[str], tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """Empty results, with the shapes, strides and types that `compute` gives."""
     if len(devices := {str(tensor.device) for tensor in tensors}) > 1:
         raise TypeError(f"the arrays are on {' and '.join(sorted(devices))}; put all arrays on one device")
     operands = {name: Zeros(tuple(t.shape), _numpy_type(name, t)) for name, t in zip(names, tensors, strict=True)}
     results = []
-    for shape, dtype in results_of(call, operands, _example_of):
+    for shape, dtype in results_of(call, operands, lambda size: example_of(size) or int(size)):
         order = list(range(len(shape)))
         if call.channels_innermost and len(shape) > 2:
             order.append(order.pop(1))

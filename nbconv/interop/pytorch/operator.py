@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.overrides import has_torch_function
 
-from nbconv.dispatch.libraries import dispatch_keys, holds_its_values
+from nbconv.dispatch import torch_internals as internals
 from nbconv.interop.pytorch.kernel import allocate, compute
 from nbconv.interop.transforms import batching, derivatives
 from nbconv.interop.transforms.call import Apply, Arrays, Call, Zeros, from_text, to_text
@@ -20,11 +19,11 @@ from nbconv.interop.transforms.call import Apply, Arrays, Call, Zeros, from_text
 Tensors = Sequence[torch.Tensor]
 Compute = Callable[[Call, Sequence[str], Tensors], Tensors]
 
-_EAGER_KEYS = dispatch_keys("BackendSelect", "ADInplaceOrView")
-
 _library = torch.library.Library("nbconv", "DEF")
+# A call refuses to be captured. This tag makes `torch.compile` leave it out of the CUDA graphs that it records.
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe)
 # Exported programs store this name and schema.
-_library.define("call(str call, Tensor[] operands) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
+_library.define("call(str call, Tensor[] operands) -> Tensor[]", tags=_TAGS)
 _OPERATOR = torch.ops.nbconv.call.default
 
 
@@ -36,24 +35,27 @@ def _overrides_functions(tensor: torch.Tensor) -> bool:
 
 def is_direct(tensors: Tensors) -> bool:
     """Whether no transform, tracer, mode or subclass would see the operator, so that the dispatcher can be spared."""
-    if torch._C._dispatch_tls_local_include_set().raw_repr() & ~_EAGER_KEYS:
+    if has_torch_function(tensors) and (internals.has_function_mode() or any(map(_overrides_functions, tensors))):
         return False
-    if has_torch_function(tensors) and (
-        torch._C._is_torch_function_mode_enabled() or any(map(_overrides_functions, tensors))
-    ):
-        return False
-    return all(map(holds_its_values, tensors))
+    return internals.is_eager() and all(map(internals.holds_its_values, tensors))
 
 
 def is_recorded(tensors: Tensors) -> bool:
-    return bool(forward_ad._current_level >= 0 or (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)))
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return True
+    return internals.may_have_tangents()
 
 
 def apply(call: Call, operands: Arrays) -> Arrays:
     names, tensors = tuple(operands), list(operands.values())
     if not is_direct(tensors):
         return dict(zip(call.results, _OPERATOR(to_text(call, names), tensors), strict=True))
-    results = _record(call, names, compute, *tensors) if is_recorded(tensors) else compute(call, names, tensors)
+    if is_recorded(tensors):
+        results = NbconvCall.apply(call, names, compute, *tensors)
+    else:
+        results = compute(call, names, tensors)
     if has_torch_function(tensors):
         tag = next(type(tensor) for tensor in tensors if has_torch_function([tensor]))
         results = [result.as_subclass(tag) for result in results]
@@ -69,7 +71,10 @@ def _applying_on(device: torch.device) -> Apply:
     return lambda call, operands: apply(call, {name: as_expanded(array, device) for name, array in operands.items()})
 
 
-class NbconvCall(torch.autograd.Function):
+_SingleLevelFunction: Any = internals.single_level_function()
+
+
+class NbconvCall(_SingleLevelFunction):
     @staticmethod
     def forward(context: Any, call: Call, names: tuple[str, ...], run: Compute, *tensors: torch.Tensor) -> Tensors:
         results = tuple(run(call, names, tensors))
@@ -102,8 +107,8 @@ class NbconvCall(torch.autograd.Function):
         call, names = context.call, context.names
         given = {name: tangent for name, tangent in zip(names, tangents[3:], strict=True) if tangent is not None}
         # PyTorch turns forward mode off here, and an enclosing `torch.func.jvp` would then find only zeros.
-        with forward_ad._set_fwd_grad_enabled(True):
-            primals = [torch._unpack_dual(tensor, 0).primal for tensor in context.saved_tensors]
+        with internals.with_forward_mode():
+            primals = [forward_ad.unpack_dual(tensor, level=0).primal for tensor in context.saved_tensors]
             operands = dict(zip(names, primals, strict=True))
             found = derivatives.push_forward(_applying_on(context.device), call, operands, given)
         for name, (shape, dtype) in zip(call.results, context.outlines[1], strict=True):
@@ -112,29 +117,19 @@ class NbconvCall(torch.autograd.Function):
         return tuple(map(found.get, call.results))
 
 
-# Without the Python layer of `Function.apply`, which would hand `torch.func`'s levels to other machinery.
-_record = super(torch.autograd.Function, NbconvCall).apply
-
-
 def _or_zeros(names: Sequence[str], tensors: Sequence[torch.Tensor | None], outlines: Sequence[Any]) -> Arrays:
     triples = zip(names, tensors, outlines, strict=True)
     return {name: Zeros(*outline) if tensor is None else tensor for name, tensor, outline in triples}
 
 
 def _autograd_kernel(keys: Any, text: str, tensors: Tensors) -> Tensors:
-    backward_mode, forward_mode = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+    redispatch = internals.below_autograd(_OPERATOR, keys)
 
-    def below_autograd(_call: Call, _names: Sequence[str], operands: Tensors) -> Any:
-        # A `Function` turns both modes off, but the enclosing levels of `torch.func` have yet to record the call.
-        with (
-            torch.set_grad_enabled(backward_mode),
-            forward_ad._set_fwd_grad_enabled(forward_mode),
-            torch._C._AutoDispatchBelowAutograd(),
-        ):
-            return _OPERATOR.redispatch(keys & torch._C._after_autograd_keyset, text, list(operands))
+    def run(_call: Call, _names: Sequence[str], operands: Tensors) -> Tensors:
+        return redispatch(text, list(operands))
 
-    with enable_single_level_autograd_function():
-        return list(_record(*from_text(text), below_autograd, *tensors))
+    with internals.allowing_single_levels():
+        return list(NbconvCall.apply(*from_text(text), run, *tensors))
 
 
 def _vmap_rule(info: Any, axes: Any, text: str, tensors: Tensors) -> tuple[Tensors, list[int]]:

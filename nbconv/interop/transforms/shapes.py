@@ -38,10 +38,11 @@ def _with_symbolic_sizes(
     layout, x = layout_named(dict(call.options).get("layout", "channels_first")), operands["x"]
     batch, channels, *sizes = layout.shape_in(x.shape)
     examples = list(map(example_of, sizes))
+    keeps_channels = "w" not in operands and call.operator != "im2col"
 
     def results_at(axis: int, extra: int) -> list[Zeros]:
         lengths = (length + extra * (number == axis) for number, length in enumerate(examples))
-        shape = layout.shape_out((batch, channels, *lengths))
+        shape = layout.shape_out((batch, example_of(channels) if keeps_channels else channels, *lengths))
         return _on_empty_batch(call, operands | {name: Zeros(shape, operands[name].dtype) for name in like_x})
 
     def size_at(axis: int, extra: int) -> int:
@@ -53,6 +54,8 @@ def _with_symbolic_sizes(
     if rules is None:
         return None
     shape = list(layout.shape_in(results[0].shape))
+    if keeps_channels:
+        shape[1] = channels
     for axis, (period, gain) in enumerate(rules):
         to_next_gain = bisect_right(range(period), shape[2 + axis], 1, key=partial(size_at, axis))
         shape[2 + axis] += (sizes[axis] - examples[axis] + period - to_next_gain) // period * gain

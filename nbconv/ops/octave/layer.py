@@ -42,7 +42,11 @@ class OctaveWeights(NamedTuple):
         alpha_out: float = 0.5,
         layout: str = "channels_first",
     ) -> "OctaveWeights":
-        """Copy one ungrouped kernel into four. The low band gets the last `int(alpha * channels)` channels."""
+        """Copy one ungrouped kernel into four. The low band gets the last `int(alpha * channels)` channels.
+
+        The result is a starting point, and must be trained again. It does not compute what `w` did, because the low
+        band is filtered at half the resolution.
+        """
         order, w = options.layout_named(layout), arrays.sliceable("w", w)
         order.rank_of("w", w.shape)
         filters, channels = order.shape_in(tuple(w.shape))[:2]

@@ -1,0 +1,58 @@
+"""Labels that are times. Every kind is turned into NumPy's, moved in whole ticks, and turned back."""
+
+import datetime
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nbconv.interop.fields.places import Places
+
+_FINER_UNITS = {"s": "ms", "ms": "us", "us": "ns"}
+_HALF_BITS = 32
+_ROUNDING = 1e-6  # of a tick
+
+
+def times_at(places: Places, may_refine: bool, times: np.ndarray) -> Any:
+    """Along the last axis. If it `may_refine`, a label that falls between two ticks makes the unit finer."""
+    # A float cannot hold all of a time's bits, but it can hold either half.
+    high, low = np.divmod(times.view(np.int64), 1 << _HALF_BITS)
+    rises = places.rises(np.where(np.isnat(times), np.nan, high)) * 2.0**_HALF_BITS + places.rises(low.astype(float))
+    anchors, offsets, (unit, _) = times[..., places.anchors], rises / places.divisors, np.datetime_data(times.dtype)
+    while may_refine and unit in _FINER_UNITS and (abs(offsets - np.rint(offsets)) > _ROUNDING).any():
+        if (abs(anchors.view(np.int64).astype(float)) + abs(offsets) >= 2.0**63 / 1000).any():
+            break
+        unit = _FINER_UNITS[unit]
+        anchors, offsets = anchors.astype(f"{times.dtype.char}8[{unit}]"), offsets * 1000
+    return anchors + np.rint(offsets).astype(f"m8[{unit}]")
+
+
+def has_calendar(variable: Any) -> bool:
+    """Whether it holds cftime's dates."""
+    return bool(variable.dtype == object and variable.size and hasattr(variable.values.flat[0], "calendar"))
+
+
+def as_numpy_times(variable: Any) -> tuple[np.ndarray, Callable[[np.ndarray], Any]] | None:
+    """The times that a variable holds as objects or in a type of pandas, and the way back. None if it holds others."""
+    pandas = sys.modules["pandas"]  # xarray has imported it.
+    objects = np.asarray(variable.to_index() if variable.ndim == 1 else variable.values, object)
+    sample = next(iter(objects[~pandas.isna(objects)]), None)
+    if hasattr(sample, "calendar"):
+        return (objects - sample).astype("m8[us]"), lambda spans: sample + spans.astype("m8[us]").astype(object)
+    if not isinstance(sample, datetime.date | datetime.timedelta | pandas.Period):
+        return None
+    zone = getattr(sample, "tzinfo", None)
+    if isinstance(sample, pandas.Period):  # A mean of periods is no period, so each stands for its middle.
+        periods = pandas.PeriodIndex(objects.ravel())
+        index = periods.start_time + ((periods + 1).start_time - periods.start_time) / 2
+    elif isinstance(sample, datetime.timedelta):
+        index = pandas.to_timedelta(objects.ravel())
+    else:
+        index = pandas.to_datetime(objects.ravel(), utc=True).tz_localize(None)
+
+    def in_zone(times: np.ndarray) -> Any:
+        zoned = pandas.DatetimeIndex(times.ravel(), tz="UTC").tz_convert(zone)
+        return zoned if times.ndim == 1 else np.asarray(zoned, object).reshape(times.shape)
+
+    return index.to_numpy().reshape(objects.shape), np.asarray if zone is None else in_zone

@@ -1,0 +1,33 @@
+"""The verdict under `torch.compile`. Importing this imports Dynamo, which takes seconds.
+
+Dynamo makes a guard of every comparison that it traces, and compiles again when one fails. So the verdict is reached in
+a node that Dynamo runs but does not trace. Such a node must return a tensor, and the answer is that tensor's length.
+"""
+
+from typing import Any
+
+import torch
+
+from nbconv.dispatch.routes import DIFFERENTIABLE
+from nbconv.interop import pytorch
+from nbconv.interop.pytorch.compiling import fixed
+from nbconv.nn._outline import outline_of
+from nbconv.nn._verdict import ON_PYTORCH, verdict
+
+
+def _is_refused(operator: str, x: torch.Tensor, w: torch.Tensor | None, options: dict[str, Any]) -> bool:
+    """Found out now, because an error that comes while Dynamo traces cannot be caught."""
+    outlines = {name: outline_of(tensor) for name, tensor in (("x", x), ("w", w)) if tensor is not None}
+    operands = {name: torch.empty(each.shape, dtype=each.dtype) for name, each in outlines.items() if each}
+    try:
+        pytorch.run(DIFFERENTIABLE[operator], operands | options)
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+@torch.compiler.allow_in_graph
+def verdict_node(operator: str, x: torch.Tensor, w: torch.Tensor | None, options: dict[str, Any]) -> torch.Tensor:
+    options = {name: fixed(option) for name, option in options.items()}
+    answer = verdict(operator, x, w, options)
+    return torch.empty(ON_PYTORCH if answer and _is_refused(operator, x, w, options) else answer, device="meta")
