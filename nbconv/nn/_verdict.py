@@ -39,4 +39,4 @@ def verdict(operator: str, x: torch.Tensor, w: torch.Tensor | None, options: dic
         return ON_PYTORCH
     if options.get("mode") in ("nearest", "nearest-exact") and _picks_other_elements(x, options):
         return ON_PYTORCH
-    return CHANNELS_LAST if gives_channels_last(operator, data, weights) else CHANNELS_FIRST
+    return CHANNELS_LAST if gives_channels_last(operator, data, weights, options) else CHANNELS_FIRST

@@ -71,7 +71,7 @@ def test_an_exported_program_takes_any_size(calls, size, strict):
     for shape in ((2, 3, 10, 13), (9, 3, 120, 101)):
         x = torch.randn(shape)
         assert_close(program.module()(x), original(x))
-    assert calls.called == (size == 96)
+    assert calls.call_count == 2 * {32: 1, 96: 5}[size]  # The traced size decides which modules gain.
 
 
 def test_sizes_on_both_sides_of_a_threshold_compile_once(calls):
@@ -86,7 +86,7 @@ def test_sizes_on_both_sides_of_a_threshold_compile_once(calls):
 
 @pytest.mark.usefixtures("at_any_size")
 @pytest.mark.parametrize(
-    "module", [nn.Upsample(size=(12, 14)), nn.AdaptiveMaxPool2d((None, 1)), nn.MaxPool2d(2)], ids=str
+    "module", [nn.Upsample(size=(12, 14)), nn.AdaptiveAvgPool2d((None, 1)), nn.MaxPool2d(2)], ids=str
 )
 def test_no_size_is_fixed_that_pytorch_leaves_free(module):
     free = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC, 2: Dim.DYNAMIC}
