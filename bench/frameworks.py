@@ -14,9 +14,6 @@ from bench.races import Contender, Race
 OVERHEAD_LIMIT = 50e-6  # seconds
 
 
-# These two have the fields of their namesakes in `bench.peers` and `bench.groups`, which import every peer.
-
-
 def _unit(rank, inputs, outputs, kernel, stride=1, groups=1, activation=nn.ReLU):
     """A convolution, its batch norm, and an activation in place."""
     conv = getattr(nn, f"Conv{rank}d")(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
@@ -87,11 +84,41 @@ def mobilenet_v2():
     return _classifier([*layers, unit(inputs, 1280, 1)], 1280)
 
 
+class SqueezeExcite(nn.Module):
+    def __init__(self, channels, narrow):
+        super().__init__()
+        squeeze, excite = nn.Conv2d(channels, narrow, 1), nn.Conv2d(narrow, channels, 1)
+        self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), squeeze, nn.SiLU(True), excite, nn.Sigmoid())
+
+    def forward(self, x):
+        return x * self.gate(x)
+
+
+def efficientnet_b0():
+    unit = partial(_unit, 2, activation=nn.SiLU)
+    layers, inputs = [unit(3, 32, 3, 2)], 32
+    widths, counts = (16, 24, 40, 80, 112, 192, 320), (1, 2, 2, 3, 3, 4, 1)
+    kernels, first_strides = (3, 3, 5, 3, 5, 5, 3), (1, 2, 2, 2, 1, 2, 1)
+    for outputs, count, kernel, first_stride in zip(widths, counts, kernels, first_strides, strict=True):
+        for stride in (first_stride, *[1] * (count - 1)):
+            wide = inputs if outputs == widths[0] else 6 * inputs
+            widen = [unit(inputs, wide, 1)] if wide > inputs else []
+            middle = unit(wide, wide, kernel, stride, wide), SqueezeExcite(wide, inputs // 4)
+            branch = nn.Sequential(*widen, *middle, unit(wide, outputs, 1, activation=None))
+            layers.append(Residual(branch, nn.Identity(), nn.Identity()) if inputs == outputs else branch)
+            inputs = outputs
+    return _classifier([*layers, unit(inputs, 1280, 1)], 1280)
+
+
 UNETS = {
     "2-D U-Net": (partial(UNet, 2, 3, (64, 128, 256, 512)), (2, 3, 128, 128)),
     "3-D U-Net": (partial(UNet, 3, 1, (32, 64, 128)), (1, 1, 48, 48, 48)),
 }
-CLASSIFIERS = {"ResNet-50": (resnet50, (4, 3, 224, 224)), "MobileNetV2": (mobilenet_v2, (8, 3, 224, 224))}
+CLASSIFIERS = {
+    "ResNet-50": (resnet50, (4, 3, 224, 224)),
+    "MobileNetV2": (mobilenet_v2, (8, 3, 224, 224)),
+    "EfficientNet-B0": (efficientnet_b0, (1, 3, 224, 224)),
+}
 
 
 def _inference(model, x):

@@ -36,7 +36,9 @@ def test_a_pools_label_is_the_mean_of_its_windows(seed, length, kernel, stride, 
     assume(length >= extent)
     ticks = np.random.default_rng(seed).integers(1, 10**15, length).cumsum() + 10**18
     field = labelled(ticks.astype("M8[ns]")).assign_coords(depth=("t", (ticks - 10**18) / 1e14))
-    got = nbconv.max_pool(field, kernel, stride=stride, padding=padding, dilation=dilation, ceil_mode=ceil_mode, axes="t")
+    got = nbconv.max_pool(
+        field, kernel, stride=stride, padding=padding, dilation=dilation, ceil_mode=ceil_mode, axes="t"
+    )
     assume(got.size != length or stride > 1)
     firsts = np.arange(got.size) * stride - padding
     windows = [range(first, min(first + extent, length + padding), dilation) for first in firsts.tolist()]
