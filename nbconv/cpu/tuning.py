@@ -89,8 +89,11 @@ class Tuning(NamedTuple):
 
     @property
     def piece_depth(self) -> int:
-        """Terms summed at a time, so that a panel of the right operand fills half of the first cache."""
-        return min(self.caches.first // 2 // (self.tile_vectors * self.vector_bytes) // 64 * 64, 256)
+        """Terms summed at a time, so that a panel of the right operand fills about half of the first cache.
+
+        Under 128 terms, storing and fetching the sums costs more than a panel that is too large.
+        """
+        return min(max(self.caches.first // 2 // (self.tile_vectors * self.vector_bytes) // 64 * 64, 128), 256)
 
     @property
     def stretch_depth(self) -> int:
@@ -123,11 +126,40 @@ class Tuning(NamedTuple):
         return max(self.caches.second * 3 // 4, 768 << 10)
 
 
-# Only the row for AVX2 was tuned by timing, on Zen 3, and so were the costs. `python -m bench.tiles` tries other tiles.
+_AVX512_COSTS = Costs(
+    copied_pixel=6.7,
+    copied_byte=0.27,
+    contiguous_byte=0.31,
+    copied_element=2.5,
+    gather_in_place=0.96,
+    sink_store=0.69,
+    planar_byte=0.22,
+    planar_panel=78,
+    weight_rows=14,
+    part_of_panel=1.4,
+    dot_term=0.57,
+    dot_total=6.8,
+    spatial_term=0.52,
+    spatial_load=0.41,
+    spatial_input=18,
+    spatial_strided_input=22,
+    spatial_output=9.4,
+    spatial_output_row=6.9,
+    spatial_transposition=9.1,
+    winograd_input_point=7.2,
+    winograd_output_point=1.4,
+    winograd_copy=0.89,
+    winograd_sum_terms=6.2,
+)
+
+# AVX2's row and the default costs were timed on Zen 3, and AVX-512's on Zen 5. The other rows have not been timed.
+# `python -m bench.tiles` tries other tiles.
 ROWS = {
     "sse": Tuning(vector_bytes=16, tile_rows=6),
     "avx2": Tuning(vector_bytes=32, tile_rows=6, sparse_share=0.74),
-    "avx512": Tuning(vector_bytes=64, tile_rows=8, has_quick_masks=True),
+    "avx512": Tuning(
+        vector_bytes=64, tile_rows=6, tile_vectors=4, has_quick_masks=True, sparse_share=0.58, costs=_AVX512_COSTS
+    ),
     "neon": Tuning(vector_bytes=16, tile_rows=8, sparse_share=0.4),
 }
 

@@ -148,7 +148,8 @@ def test_only_what_gains_is_taken(calls, module, size, is_taken):
         (nn.Conv2d(64, 64, 3, 2), False, False),
         (nn.Conv2d(64, 64, 3, 2), True, True),
         (nn.Conv2d(64, 64, 3, groups=64), True, False),
-        (nn.Conv2d(64, 64, 7, groups=64), False, True),
+        (nn.Conv2d(64, 64, 5, groups=64), False, False),
+        (nn.Conv2d(64, 64, 5, groups=64), True, True),
     ],
     ids=str,
 )
