@@ -4,6 +4,7 @@ import copy
 import timeit
 from functools import partial
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -175,6 +176,35 @@ def unets():
 
 def classifiers():
     return _races(CLASSIFIERS)
+
+
+MODULES = [
+    (nn.Conv2d(32, 32, 3, padding=1), (1, 32, 16, 16)),
+    (nn.Conv2d(64, 64, 3, padding=1), (1, 64, 56, 56)),
+    (nn.Conv2d(512, 512, 3, padding=1), (8, 512, 7, 7)),
+    (nn.Conv2d(1152, 1152, 5, padding=2, groups=1152), (1, 1152, 7, 7)),
+    (nn.Conv2d(144, 144, 5, padding=2, groups=144), (8, 144, 56, 56)),
+    (nn.Conv2d(3, 3, 5, padding=2, groups=3), (1, 3, 512, 512)),
+    (nn.ConvTranspose2d(64, 32, 3, 2, 1), (4, 64, 32, 32)),
+    (nn.MaxPool2d(3, 2, 1), (1, 64, 112, 112)),
+    (nn.AvgPool2d(2), (1, 256, 14, 14)),
+    (nn.UpsamplingBilinear2d(scale_factor=2), (1, 64, 56, 56)),
+]
+
+
+def modules():
+    """Inference on both sides of the rules that leave a call to PyTorch."""
+    for module, shape in MODULES:
+        x, ours, peers = torch.randn(shape), {}, {}
+        for order, memory_format in (("first", torch.contiguous_format), ("last", torch.channels_last)):
+            plain, given = copy.deepcopy(module).to(memory_format=memory_format), x.to(memory_format=memory_format)
+            ours[f"channels_{order}"] = _inference(nbconv.nn.convert(copy.deepcopy(plain)), given)
+            peers[f"torch {order}"] = _inference(plain, given)
+        kernel = getattr(module, "kernel_size", None)
+        name = f"{type(module).__name__} {'x'.join(map(str, shape))}"
+        name += f" k{np.max(kernel)}" if kernel else ""
+        name += " depthwise" * (getattr(module, "groups", 1) > 1)
+        yield Race(name, (_multiplications(module, x), x.nbytes), ours, peers, same_layout=True)
 
 
 def eager_overheads(calls=2000):

@@ -211,7 +211,8 @@ GROUPS = {
         "Oct-ResNet-50 against our ResNet-50", network_saving, 1.55, 1.55, False, ["Channels last"]
     ),
     "converted": Group("`nn.convert` on U-Nets", frameworks.unets, 1.5, 1.5),
-    "converted-other": Group("`nn.convert` on ResNet-50 and MobileNetV2", frameworks.classifiers, 1, 1),
+    "converted-other": Group("`nn.convert` on classifiers", frameworks.classifiers, 1, 1),
+    "converted-modules": Group("`nn.convert` on single modules", frameworks.modules, 1, 1),
     "data": Group("Awkward data against clean data", conditions.awkward_data, 1 / 3, 1 / 3, False, ["nbconv"]),
     "cliffs": Group("Calls far from a network's layers", calls.cliffs, 1, 0.5, columns=["nbconv"]),
     "any-call": Group(

@@ -1,47 +1,103 @@
-"""Where nbconv is worth calling in PyTorch's place. The rule follows the ratios in docs/performance.md."""
+"""Where nbconv is worth calling in PyTorch's place.
+
+Each rule gives the least work from which nbconv wins, as a power of two. Below that, its greater fixed cost outweighs
+what its kernel saves. `make bench ARGS=converted-modules` times typical modules.
+"""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from nbconv.nn._outline import Outline
 
-# Below these, a call's fixed cost outweighs what its kernel saves.
-_LEAST_MULTIPLICATIONS = 1 << 20
-_LEAST_ELEMENTS = 1 << 15
-_LEAST_DEPTHWISE_ELEMENTS = 1 << 21
-_FEW_CHANNELS = 8
+_NEVER = 1000
+_LEAST_MULTIPLICATIONS, _LEAST_ELEMENTS = 1 << 20, 1 << 15  # No rule asks for less.
+_FEW_CHANNELS = 8  # Fewer do not fill one of PyTorch's vectors.
+_FEW_POSITIONS = 256  # With fewer, packing the weights anew for each call takes too much of its time.
 
 
-def _gains_on_depthwise(x: Outline, taps: int, is_strided: bool, is_training: bool) -> bool:
-    is_strided_last = is_strided and x.strides[1] == 1
-    if is_training and taps > 9:  # PyTorch has a quick weight gradient only up to 3x3.
-        return not is_strided or x.size >= _LEAST_DEPTHWISE_ELEMENTS // 8
-    if x.shape[1] < _FEW_CHANNELS and not is_strided_last:  # PyTorch pads these to a whole vector.
-        return True
-    return x.size >= _LEAST_DEPTHWISE_ELEMENTS and not is_strided_last
+def _suits_vectors(x: Outline) -> bool:
+    """Whether PyTorch can take the channels a vector at a time, as they lie."""
+    return x.strides[1] == 1 and x.shape[1] >= _FEW_CHANNELS
 
 
-def _is_pytorch_as_fast(x: Outline, w: Outline, taps: int, is_strided: bool) -> bool:
-    """Its 2-D float32 kernels are tuned for the layers of picture classifiers."""
-    if len(x.shape) != 4 or x.dtype != torch.float32:
-        return False
-    is_training = w.requires_grad and torch.is_grad_enabled()
-    if w.shape[1] == 1 < x.shape[1]:
-        return not _gains_on_depthwise(x, taps, is_strided, is_training)
-    return is_strided and not is_training
+def _least_for_depthwise(x: Outline, taps: int, is_training: bool) -> int:
+    rank = len(x.shape) - 2
+    if is_training and (rank != 2 or taps > 9):  # PyTorch has a quick weight gradient only up to 3x3.
+        return 22
+    if rank == 1:
+        return 20 if taps > 7 else _NEVER
+    return 21 if x.size >= 1 << 21 and not _suits_vectors(x) else _NEVER
+
+
+def _is_mostly_border(x: Outline, w: Outline, dilations: Sequence[int]) -> bool:
+    """PyTorch skips the taps that lie in the padding, and those are many if a window spans much of the input."""
+    axes = zip(w.shape[2:], dilations, x.shape[2:], strict=True)
+    return any(5 * (size - 1) * dilation > length for size, dilation, length in axes)
+
+
+def _least_for_convolution(operator: str, x: Outline, w: Outline, options: dict[str, Any], is_training: bool) -> int:
+    """In multiplications."""
+    rank, groups, dilations = len(x.shape) - 2, options["groups"], options["dilation"]
+    taps, phases = math.prod(w.shape[2:]), math.prod(options["stride"])
+    if taps <= phases:  # No windows overlap, as in a 1x1 layer, so both libraries run a plain matrix product.
+        return _NEVER
+    if x.dtype is torch.float64:  # PyTorch has no tuned kernel, and loops over groups.
+        return 20 if groups > 1 else 22
+    fewer, more = sorted((w.shape[0] // groups, w.shape[1]))  # of a group's channels and filters
+    has_tuned_dilation = max(dilations) == 1 or (rank == 2 and not is_training)
+    if operator == "conv" and w.shape[1] == 1 and groups >= _FEW_CHANNELS and has_tuned_dilation:
+        return _least_for_depthwise(x, taps, is_training)
+    if more < _FEW_CHANNELS:
+        return 21
+    if fewer < _FEW_CHANNELS:
+        is_first_layer = rank == 2 and w.shape[1] == fewer and (x.strides[1] == 1 or phases > 1)
+        return _NEVER if is_first_layer and not is_training else 23
+    positions = x.shape[0] * math.prod(x.shape[2:]) // (phases if operator == "conv" else 1)
+    if positions < _FEW_POSITIONS or (_is_mostly_border(x, w, dilations) and taps * max(dilations) > 3**rank):
+        return _NEVER
+    if operator == "conv_transpose":
+        return 27 if is_training else 24
+    if phases > 1:
+        return 28 if is_training or rank != 2 else _NEVER
+    return 26 if is_training or _suits_vectors(x) else 25
+
+
+def _least_for_resampling(operator: str, x: Outline, options: dict[str, Any], is_training: bool) -> int:
+    """In elements of the input."""
+    rank = len(x.shape) - 2
+    # PyTorch has vector kernels for channels last, but not for the means of volumes.
+    if _suits_vectors(x) and not (operator == "avg_pool" and rank == 3):
+        return _NEVER
+    if operator == "interpolate" and options["mode"].startswith("nearest"):
+        return 17 if rank > 1 and not is_training else _NEVER
+    if operator == "interpolate":
+        return 17 if rank == 1 else 15
+    if operator == "avg_pool":
+        overlaps = math.prod(options["kernel_size"]) > 2 * math.prod(options["stride"])
+        return 16 if overlaps else 18 if max(options["kernel_size"]) <= 4 else _NEVER
+    if operator == "max_pool" and is_training:
+        return {1: 17, 2: 19, 3: _NEVER}[rank]
+    if operator == "max_pool":
+        return _NEVER if rank == 1 else 17  # In 1-D, PyTorch has a quick kernel that finds no indices.
+    return 18 if operator == "adaptive_max_pool" and x.strides[-1] == 1 and not is_training else _NEVER
+
+
+def is_hopeless(x: torch.Tensor, w: torch.Tensor | None = None, _bias: Any = None) -> bool:
+    """A first look at an eager call, which spares small calls and 1x1 layers the time that the rules take."""
+    if w is None:
+        return bool(x.numel() < _LEAST_ELEMENTS)
+    shape = w.shape
+    return bool(w.numel() == shape[0] * shape[1] or x.numel() * w.numel() < _LEAST_MULTIPLICATIONS * min(shape[:2]))
 
 
 def gains(operator: str, x: Outline, w: Outline | None, options: dict[str, Any]) -> bool:
-    if w is not None:
-        phases, taps = math.prod(options["stride"]), math.prod(w.shape[2:])
-        multiplications = x.size // max(x.shape[1], 1) * w.size
-        # Where no windows overlap, as in a 1x1 layer, both libraries run a plain matrix product.
-        if operator == "conv_transpose":
-            return bool(taps > phases and multiplications >= _LEAST_MULTIPLICATIONS)
-        is_worth_a_call = bool(taps > 1 and multiplications >= _LEAST_MULTIPLICATIONS * phases)
-        return is_worth_a_call and not _is_pytorch_as_fast(x, w, taps, phases > 1)
-    if operator == "adaptive_avg_pool" and math.prod(options["output_size"]) == 1:
-        return False  # PyTorch takes a plain mean.
-    return x.size >= _LEAST_ELEMENTS
+    is_training = (x if w is None else w).requires_grad and torch.is_grad_enabled()
+    if w is None:
+        return x.size >= 1 << _least_for_resampling(operator, x, options, is_training)
+    multiplications = (
+        x.size // max(x.shape[1], 1) * w.size // (math.prod(options["stride"]) if operator == "conv" else 1)
+    )
+    return multiplications >= 1 << _least_for_convolution(operator, x, w, options, is_training)

@@ -9,6 +9,7 @@ import torch
 from nbconv.dispatch.routes import DIFFERENTIABLE
 from nbconv.dispatch.torch_internals import is_stand_in
 from nbconv.interop import pytorch
+from nbconv.nn._gain import is_hopeless
 from nbconv.nn._onnx import is_exporting_to_onnx
 from nbconv.nn._subclasses import PLAIN, Answering, holds_its_own_memory, untagged
 from nbconv.nn._translate import TRANSLATIONS, Translation
@@ -53,13 +54,16 @@ def _on_nbconv(module: Any, more: dict[str, Any], x: Any, w: Any = None, bias: A
 def _run(module: Any, on_pytorch: Any, more: dict[str, Any], *tensors: Any) -> Any:
     """`tensors` are the input, and any weights and bias. `on_pytorch(*tensors)` is what the original module does."""
     # Whoever makes TorchScript or ONNX wants a model that runs without Python.
-    if torch.jit.is_tracing() or (torch.compiler.is_compiling() and is_exporting_to_onnx()):
+    is_compiling = torch.compiler.is_compiling()
+    if torch.jit.is_tracing() or (is_compiling and is_exporting_to_onnx()):
+        return on_pytorch(*tensors)
+    if not is_compiling and type(tensors[0]) is torch.Tensor and is_hopeless(*tensors):
         return on_pytorch(*tensors)
     others = [tensor for tensor in tensors if not (tensor is None or type(tensor) in PLAIN or is_stand_in(tensor))]
     if tensors[0] is not None and not others:
         y = _on_nbconv(module, more, *tensors)
         return on_pytorch(*tensors) if y is None else y
-    if tensors[0] is None or torch.compiler.is_compiling():
+    if tensors[0] is None or is_compiling:
         return on_pytorch(*tensors)
     are_tags = all(isinstance(tensor, torch.Tensor) and holds_its_own_memory(tensor) for tensor in others)
     if not are_tags or _decision(module, more, *map(untagged, tensors))[0] == ON_PYTORCH:

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 import nbconv
 import nbconv.nn
 from nbconv.interop.pytorch import kernel
-from nbconv.nn import OctaveConv, _verdict, convert
+from nbconv.nn import OctaveConv, _modules, _verdict, convert
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
 
@@ -30,6 +30,7 @@ def calls(monkeypatch):
 @pytest.fixture
 def at_any_size(monkeypatch):
     monkeypatch.setattr(_verdict, "gains", lambda *_: True)
+    monkeypatch.setattr(_modules, "is_hopeless", lambda *_: False)
 
 
 def data(rank, channels=4):
@@ -131,7 +132,7 @@ def test_nearest_upsampling_picks_pytorchs_elements(mode):
         (nn.Conv2d(16, 16, 3), 4, False),
         (nn.Conv2d(16, 64, 1), 48, False),
         (nn.ConvTranspose2d(16, 16, 2, 2), 48, False),
-        (nn.MaxPool2d(2), 48, True),
+        (nn.MaxPool2d(2), 96, True),
         (nn.MaxPool2d(2), 4, False),
         (nn.AdaptiveAvgPool2d(1), 48, False),
     ],
@@ -143,19 +144,22 @@ def test_only_what_gains_is_taken(calls, module, size, is_taken):
 
 
 @pytest.mark.parametrize(
-    ("module", "is_training", "is_taken"),
+    ("module", "shape", "is_training", "is_taken"),
     [
-        (nn.Conv2d(64, 64, 3, 2), False, False),
-        (nn.Conv2d(64, 64, 3, 2), True, True),
-        (nn.Conv2d(64, 64, 3, groups=64), True, False),
-        (nn.Conv2d(64, 64, 5, groups=64), False, False),
-        (nn.Conv2d(64, 64, 5, groups=64), True, True),
+        (nn.Conv2d(64, 64, 3), (1, 64, 48, 48), False, True),
+        (nn.Conv2d(64, 64, 3), (1, 64, 16, 16), False, False),
+        (nn.Conv2d(64, 128, 3, 2), (8, 64, 48, 48), False, False),
+        (nn.Conv2d(64, 128, 3, 2), (8, 64, 48, 48), True, True),
+        (nn.Conv2d(64, 64, 3, groups=64), (2, 64, 48, 48), True, False),
+        (nn.Conv2d(64, 64, 5, groups=64), (2, 64, 48, 48), True, True),
+        (nn.Conv2d(1152, 1152, 5, padding=2, groups=1152), (1, 1152, 7, 7), False, False),
+        (nn.Conv2d(3, 3, 5, groups=3), (1, 3, 256, 256), False, True),
     ],
     ids=str,
 )
-def test_what_pytorch_is_tuned_for_is_left_to_it(calls, module, is_training, is_taken):
+def test_what_pytorch_is_tuned_for_is_left_to_it(calls, module, shape, is_training, is_taken):
     with torch.set_grad_enabled(is_training):
-        convert(copy.deepcopy(module))(torch.ones(1, 64, 48, 48))
+        convert(copy.deepcopy(module))(torch.ones(shape))
     assert calls.called == is_taken
 
 

@@ -45,7 +45,7 @@ def test_results_have_pytorchs_strides(calls, rank, module, dtype):
 
 
 def test_a_picture_with_a_new_batch_axis_can_be_viewed(calls):
-    x = torch.rand(105, 105, 3).permute(2, 0, 1)[None]
+    x = torch.rand(305, 305, 3).permute(2, 0, 1)[None]
     assert torch.equal(convert(nn.MaxPool2d(2))(x).view(1, -1), nn.MaxPool2d(2)(x).view(1, -1))
     assert calls.called
 
@@ -62,7 +62,7 @@ def network():
 
 
 @pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.parametrize("size", [32, 96])
+@pytest.mark.parametrize("size", [32, 256])
 def test_an_exported_program_takes_any_size(calls, size, strict):
     original = network()
     dims = {0: Dim("batch"), 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
@@ -71,13 +71,13 @@ def test_an_exported_program_takes_any_size(calls, size, strict):
     for shape in ((2, 3, 10, 13), (9, 3, 120, 101)):
         x = torch.randn(shape)
         assert_close(program.module()(x), original(x))
-    assert calls.call_count == 2 * {32: 1, 96: 5}[size]  # The traced size decides which modules gain.
+    assert calls.call_count == 2 * {32: 0, 256: 5}[size]  # The traced size decides which modules gain.
 
 
 def test_sizes_on_both_sides_of_a_threshold_compile_once(calls):
     original = network()
     compiled = torch.compile(convert(copy.deepcopy(original)), fullgraph=True, dynamic=True, backend="aot_eager")
-    for size, stance in ((96, "default"), (12, "fail_on_recompile"), (200, "fail_on_recompile")):
+    for size, stance in ((256, "default"), (12, "fail_on_recompile"), (300, "fail_on_recompile")):
         x = torch.randn(2, 3, size, size + 2)
         with torch.compiler.set_stance(stance), torch.no_grad():
             assert_close(compiled(x), original(x))
@@ -168,7 +168,7 @@ quiet_exporter = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::De
 
 @quiet_exporter
 def test_a_converted_model_gives_standard_onnx():
-    model, x = convert(network()), torch.randn(2, 3, 96, 98)
+    model, x = convert(network()), torch.randn(2, 3, 256, 258)
     assert_close(through_onnx(model, x)[0], model(x), atol=1e-5, rtol=1e-4)
 
 
