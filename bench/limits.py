@@ -15,7 +15,7 @@ from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.transfer import clear
 
 ROWS, DEPTH, REPEATS = 24, 96, 2000
-SCRATCH = 8192
+SCRATCH = ROWS * DEPTH + (DEPTH + ROWS) * panel_of(np.dtype(np.float32))  # both operands, and the product
 
 
 class Job(Record):
