@@ -26,12 +26,12 @@ def labelled(variable: Any, coords: Any, name: Hashable) -> Any:
     return result
 
 
-def in_order(name: str, value: Any, dims: Sequence[Hashable], whose: str) -> Any:
+def in_order(name: str, value: Any, dims: Sequence[Hashable], described: str) -> Any:
     """A view of a `DataArray` with its dimensions in the order `dims`. Any other array is taken as it is."""
     if not is_data_array(value):
         return value
     if set(value.dims) != set(dims):
-        raise ValueError(f"{name} must have the dimensions {whose}, {tuple(dims)}; got {value.dims}")
+        raise ValueError(f"{name} must have {described}, {tuple(dims)}; got {value.dims}")
     return value if value.dims == tuple(dims) else value.transpose(*dims)
 
 
@@ -56,9 +56,9 @@ def matched(arguments: dict[str, Any], axes: Shape | None = None) -> dict[str, A
     for name in arguments.keys() & _LIKE_DATA:
         arguments[name] = _sharing_order(arguments[name], dims, range(len(dims)))
     if axes is not None:
-        arguments["out"] = in_order("out", arguments["out"], dims, "of x")
+        arguments["out"] = in_order("out", arguments["out"], dims, "the dimensions of x")
     if axes is not None and "w" in arguments:
-        arguments["w"] = in_order("w", arguments["w"], [dims[axis] for axis in axes], "in axes")
+        arguments["w"] = in_order("w", arguments["w"], [dims[axis] for axis in axes], "the dimensions in axes")
     elif is_data_array(arguments.get("w")):
         spatial = layout_named(arguments["layout"]).shape_in(tuple(range(len(dims))))[2:]
         arguments["w"] = _sharing_order(arguments["w"], dims, spatial)

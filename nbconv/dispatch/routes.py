@@ -27,13 +27,14 @@ FIELD_OPTIONS = {
     "axes": (
         None,
         int | str | Sequence[int | str] | None,
-        "`axes` are the spatial axes, in order, by number or by a DataArray's names. Every other is a batch axis,\n"
+        "`axes` are the spatial axes, in order, by number or by xarray's names. Every other is a batch axis,\n"
         'and any kernel is bare, as in `layout="spatial"`.',
     ),
     "nan_policy": (
         "propagate",
         str,
-        '`nan_policy="omit"` leaves out NaN and masked values. A window with none left gives NaN. It has no gradient.',
+        '`nan_policy="omit"` leaves out NaN, masked values and the fill values of a DataArray. A window with none\n'
+        "left gives NaN. It has no gradient.",
     ),
 }
 _FIELDS = "nbconv.interop.fields"

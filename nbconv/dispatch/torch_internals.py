@@ -59,7 +59,7 @@ def has_function_mode() -> bool:
 
 
 def is_stand_in(value: Any) -> bool:
-    """Whether `torch.export` or `make_fx` put this in a plain tensor's place."""
+    """Whether `torch.export` put this in a plain tensor's place."""
     return type(value).__module__ in ("torch._subclasses.fake_tensor", "torch._subclasses.functional_tensor")
 
 

@@ -49,7 +49,8 @@ def maximum_filter(
     A `footprint` may stand in for `size` if it is true throughout. The rest is as in `uniform_filter`.
     """
     image = Image(input, nan_policy)
-    return _box("maximum", image, _size(image, size, footprint, axes), output, mode, cval, origin, axes)
+    listed = image.axes(axes)
+    return _box("maximum", image, _size(image, size, footprint, listed), output, mode, cval, origin, listed)
 
 
 @takes_datasets
@@ -70,7 +71,8 @@ def minimum_filter(
     A `footprint` may stand in for `size` if it is true throughout. The rest is as in `uniform_filter`.
     """
     image = Image(input, nan_policy)
-    return _box("minimum", image, _size(image, size, footprint, axes), output, mode, cval, origin, axes)
+    listed = image.axes(axes)
+    return _box("minimum", image, _size(image, size, footprint, listed), output, mode, cval, origin, listed)
 
 
 @takes_datasets
@@ -124,12 +126,12 @@ def minimum_filter1d(
     return _box("minimum", image, size, output, mode, cval, origin, image.axis(axis))
 
 
-def _size(image: Image, size: Any, footprint: Array | None, axes: Any) -> Any:
+def _size(image: Image, size: Any, footprint: Array | None, axes: list[int]) -> Any:
     if (size is None) == (footprint is None):
         raise ValueError("give either size or footprint")
     if footprint is None:
         return size
-    box = image.window("footprint", footprint, image.axes(axes))
+    box = image.window("footprint", footprint, axes)
     if not (box.size and box.all()):
         raise ValueError("footprint must be a box, true throughout; other shapes are not supported")
     return box.shape

@@ -1,7 +1,7 @@
 """Lets a filter take an xarray `Dataset`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -25,7 +25,9 @@ def takes_datasets(function: Filter) -> Filter:
         if not is_type(call.arguments["output"]):
             raise TypeError("output must be a dtype, as input is a Dataset")
         axes = call.arguments.get("axes", call.arguments.get("axis"))
-        filtered = datasets.map_variables(input, axes, lambda field: function(field, *args, **kwargs).variable)
-        return datasets.assembled(input, filtered, input.coords)
+        if isinstance(axes, Iterable) and not isinstance(axes, str):  # An iterator would serve only one variable.
+            axes = call.arguments["axes" if "axes" in call.arguments else "axis"] = list(axes)
+        filtered = datasets.map_variables(input, axes, lambda field: function(field, *call.args[1:], **call.kwargs))
+        return datasets.assembled(input, {name: each.variable for name, each in filtered.items()}, input.coords)
 
     return cast(Filter, public)

@@ -57,7 +57,7 @@ class Image:
     def window(self, name: str, values: Array, axes: list[int]) -> np.ndarray:
         """Weights or a footprint along `axes`. Their values decide the plan, so they are fetched from a GPU."""
         if self.dims:
-            values = named.in_order(name, values, [self.dims[axis] for axis in axes], "that are filtered")
+            values = named.in_order(name, values, [self.dims[axis] for axis in axes], "the filtered dimensions")
         values = values.data if is_data_array(values) else values
         return host_copy(name, values) if isinstance(self._x, DeviceArray) else intake(name, values)
 
@@ -76,7 +76,7 @@ class Image:
             return self._with_labels(self._new_result(plain, result_type(output, self.dtype, is_complex)))
         if self._is_lazy:
             raise TypeError("output must be a dtype, as input is a Dask array; use dask.array.store to write a result")
-        target = named.in_order("output", output, self.dims, "of input") if self.dims else output
+        target = named.in_order("output", output, self.dims, "the dimensions of input") if self.dims else output
         target = target.data if is_data_array(target) else target
         if isinstance(self._x, DeviceArray):
             from nbconv.ndimage import _gpu  # Imported late, and CUDA with it.

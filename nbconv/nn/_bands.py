@@ -30,6 +30,7 @@ class EachBand(torch.nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> from torch import nn
     >>> from nbconv.nn import EachBand, OctaveConv
     >>> model = nn.Sequential(

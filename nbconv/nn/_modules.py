@@ -59,8 +59,8 @@ def _run(module: Any, on_pytorch: Any, more: dict[str, Any], *tensors: Any) -> A
         return on_pytorch(*tensors)
     if not is_compiling and type(tensors[0]) is torch.Tensor and is_hopeless(*tensors):
         return on_pytorch(*tensors)
-    others = [tensor for tensor in tensors if not (tensor is None or type(tensor) in PLAIN or is_stand_in(tensor))]
-    if tensors[0] is not None and not others:
+    others = [tensor for tensor in tensors if tensor is not None and type(tensor) not in PLAIN]
+    if tensors[0] is not None and (not others or (is_compiling and all(map(is_stand_in, others)))):
         y = _on_nbconv(module, more, *tensors)
         return on_pytorch(*tensors) if y is None else y
     if tensors[0] is None or is_compiling:

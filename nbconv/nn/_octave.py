@@ -53,6 +53,7 @@ class OctaveConv(torch.nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> from nbconv.nn import OctaveConv
     >>> model = torch.nn.Sequential(OctaveConv(3, 16, 3, alpha_in=0), OctaveConv(16, 16, 3, groups=16))
     >>> y_h, y_l = model(torch.ones(2, 3, 32, 32))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import nbconv
+from nbconv.dispatch.arrays import real_type
 from tests.helpers import assert_close, inner, normal
 from tests.operators import FORMS, OPERATORS, SHAPE, each_array, leaves, read_only
 
@@ -288,3 +289,9 @@ def test_bad_arrays(rng, operator):
         operator.forward(arrays, **{name: None})
     with pytest.raises(ValueError, match=r"dy\w* must have the result's shape"):
         operator.backward(each_array(lambda y: y[:1], y), arrays)
+
+
+def test_a_long_double_of_eight_bytes_is_computed_in_double_precision():
+    """Where it is longer, as on x86-64 Linux, intake refuses it. So only the rule can be asked here."""
+    for dtype in (np.longdouble, np.clongdouble):
+        assert real_type(np.dtype(dtype)) == np.float64

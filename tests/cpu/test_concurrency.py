@@ -196,12 +196,13 @@ def test_openmp_that_is_loaded_after_a_fork_keeps_its_threads(method, in_parent,
     pytest.importorskip("torch")
     script = tmp_path / "script.py"
     script.write_text(f"""
-import multiprocessing, os
+import multiprocessing, os, signal
 
 def threads():
-    import torch, nbconv
+    signal.alarm(200)
+    import numpy, torch, nbconv
     from nbconv.cpu.runtime.threads import pool
-    nbconv.max_pool(torch.ones(4, 32, 40, 40), 2)
+    nbconv.max_pool(numpy.ones((4, 32, 40, 40), "f4"), 2)
     return pool.thread_count(), pool.claim()
 
 if __name__ == "__main__":
@@ -209,7 +210,7 @@ if __name__ == "__main__":
         import torch
         torch.ones(1000, 1000).sum()
     with multiprocessing.get_context("{method}").Pool(1) as processes:
-        count, may_share = processes.apply(threads)
+        count, may_share = processes.apply_async(threads).get(200)
     print(count if may_share else 1, min(len(os.sched_getaffinity(0)), 2))
 """)
     threads, cores = words(script, NUMBA_THREADING_LAYER="omp", NUMBA_NUM_THREADS=2, PYTHONPATH=ROOT)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import strategies as st
 
 import nbconv
+from nbconv.cpu.microkernels.dense import panel_of
 from tests import reference, strategies
 from tests.backends import sampled
 from tests.cpu.forcing import DIRECT_KERNELS, cut_fft_blocks, prefer
@@ -171,7 +172,7 @@ def test_pointwise_layers_on_any_view(rng, layout, dtype, direct_kernel, channel
 def test_pointwise_layers_along_planes(rng, dtype, monkeypatch, activation, groups, channels, filters):
     """They get the bits that the plain kernel gives, which takes their place where the arrays do not suit."""
     w, bias = normal(rng, (groups * filters, channels, 1), dtype), normal(rng, groups * filters, dtype)
-    for length in (32, 33, 40, 47, 61, 1031):
+    for length in (panel_of(np.dtype(np.float32)) + extra for extra in (0, 1, 8, 15, 29, 999)):
         x, residual = (normal(rng, (2, groups * count, length), dtype) for count in (channels, filters))
         results = []
         for kernel in ("planar", "panels"):

@@ -35,6 +35,7 @@ CALLS = [
     lambda x: nbconv.interpolate(x, (9, 3), axes=PLANE),
     lambda x: ndimage.gaussian_filter(x, (1, 2), axes=PLANE),
     lambda x: ndimage.maximum_filter1d(input=x, size=3, axis="lat"),
+    lambda x: ndimage.minimum_filter(x, footprint=np.ones((3, 2)), axes=iter(PLANE)),
     lambda x: ndimage.sobel(x, "lon"),
 ]
 
