@@ -13,7 +13,6 @@ import torch
 from nbconv.nn._outline import Outline
 
 _NEVER = 1000
-_LEAST_MULTIPLICATIONS, _LEAST_ELEMENTS = 1 << 20, 1 << 15  # No rule asks for less.
 _FEW_CHANNELS = 8  # Fewer do not fill one of PyTorch's vectors.
 _FEW_POSITIONS = 256  # With fewer, packing the weights anew for each call takes too much of its time.
 
@@ -83,14 +82,6 @@ def _least_for_resampling(operator: str, x: Outline, options: dict[str, Any], is
     if operator == "max_pool":
         return _NEVER if rank == 1 else 17  # In 1-D, PyTorch has a quick kernel that finds no indices.
     return 18 if operator == "adaptive_max_pool" and x.strides[-1] == 1 and not is_training else _NEVER
-
-
-def is_hopeless(x: torch.Tensor, w: torch.Tensor | None = None, _bias: Any = None) -> bool:
-    """A first look at an eager call, which spares small calls and 1x1 layers the time that the rules take."""
-    if w is None:
-        return bool(x.numel() < _LEAST_ELEMENTS)
-    shape = w.shape
-    return bool(w.numel() == shape[0] * shape[1] or x.numel() * w.numel() < _LEAST_MULTIPLICATIONS * min(shape[:2]))
 
 
 def gains(operator: str, x: Outline, w: Outline | None, options: dict[str, Any]) -> bool:

@@ -1,19 +1,22 @@
-"""The subclasses that converted modules become. Each call decides afresh whether nbconv or PyTorch runs it."""
+"""The subclasses that converted modules become. Each call is run by nbconv or by PyTorch, whichever is faster."""
 
 from functools import partial
+from itertools import islice
 from types import FunctionType
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from nbconv.dispatch.routes import DIFFERENTIABLE
 from nbconv.dispatch.torch_internals import is_stand_in
 from nbconv.interop import pytorch
-from nbconv.nn._gain import is_hopeless
 from nbconv.nn._onnx import is_exporting_to_onnx
 from nbconv.nn._subclasses import PLAIN, Answering, holds_its_own_memory, untagged
 from nbconv.nn._translate import TRANSLATIONS, Translation
 from nbconv.nn._verdict import CHANNELS_LAST, ON_PYTORCH, verdict
+
+_MOST_REMEMBERED = 32
 
 
 def _is_dense(tensor: torch.Tensor, dtypes: tuple[torch.dtype, ...]) -> bool:
@@ -32,7 +35,7 @@ def _decision(module: Any, more: dict[str, Any], x: Any, w: Any = None, bias: An
     if options is None:
         return ON_PYTORCH, None
     options = options | more
-    if torch.compiler.is_dynamo_compiling():
+    if is_dynamo_compiling():
         from nbconv.nn import _compiling
 
         return _compiling.verdict_node(operator, x, w, options).shape[0], options
@@ -53,15 +56,27 @@ def _on_nbconv(module: Any, more: dict[str, Any], x: Any, w: Any = None, bias: A
 
 def _run(module: Any, on_pytorch: Any, more: dict[str, Any], *tensors: Any) -> Any:
     """`tensors` are the input, and any weights and bias. `on_pytorch(*tensors)` is what the original module does."""
+    x = tensors[0]
+    if is_dynamo_compiling() or type(x) is not torch.Tensor or x.layout is not torch.strided:
+        return _run_anew(module, on_pytorch, more, tensors)
+    # Python that runs between two kernels finds the caches cold, and deciding anew would cost a small network a tenth
+    # of its time. Remembering is safe whatever changes later, because PyTorch's result is always right.
+    kind_of_call = x.shape, x.stride(), x.dtype, x.requires_grad, torch.is_grad_enabled()
+    if kind_of_call in module._declined:
+        return on_pytorch(*tensors)
+    return _run_anew(module, on_pytorch, more, tensors, kind_of_call)
+
+
+def _run_anew(module: Any, on_pytorch: Any, more: dict[str, Any], tensors: Any, kind_of_call: Any = None) -> Any:
     # Whoever makes TorchScript or ONNX wants a model that runs without Python.
     is_compiling = torch.compiler.is_compiling()
     if torch.jit.is_tracing() or (is_compiling and is_exporting_to_onnx()):
         return on_pytorch(*tensors)
-    if not is_compiling and type(tensors[0]) is torch.Tensor and is_hopeless(*tensors):
-        return on_pytorch(*tensors)
     others = [tensor for tensor in tensors if tensor is not None and type(tensor) not in PLAIN]
     if tensors[0] is not None and (not others or (is_compiling and all(map(is_stand_in, others)))):
         y = _on_nbconv(module, more, *tensors)
+        if y is None and kind_of_call and tensors[0].is_cpu and not torch.is_autocast_enabled("cpu"):
+            module._declined = {kind_of_call, *islice(module._declined, _MOST_REMEMBERED)}
         return on_pytorch(*tensors) if y is None else y
     if tensors[0] is None or is_compiling:
         return on_pytorch(*tensors)
@@ -76,6 +91,11 @@ def _run(module: Any, on_pytorch: Any, more: dict[str, Any], *tensors: Any) -> A
 
 class Converted(torch.nn.Module):
     """TorchScript compiles only the lines that call `_on_pytorch`, which is the original class' method."""
+
+    _declined = ()  # the kinds of call that were left to PyTorch
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_declined"}
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, backend=nbconv"

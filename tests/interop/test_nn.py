@@ -14,7 +14,7 @@ from torch.testing import assert_close
 import nbconv
 import nbconv.nn
 from nbconv.interop.pytorch import kernel
-from nbconv.nn import OctaveConv, _modules, _verdict, convert
+from nbconv.nn import OctaveConv, _verdict, convert
 
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
 
@@ -30,7 +30,6 @@ def calls(monkeypatch):
 @pytest.fixture
 def at_any_size(monkeypatch):
     monkeypatch.setattr(_verdict, "gains", lambda *_: True)
-    monkeypatch.setattr(_modules, "is_hopeless", lambda *_: False)
 
 
 def data(rank, channels=4):
@@ -161,6 +160,18 @@ def test_what_pytorch_is_tuned_for_is_left_to_it(calls, module, shape, is_traini
     with torch.set_grad_enabled(is_training):
         convert(copy.deepcopy(module))(torch.ones(shape))
     assert calls.called == is_taken
+
+
+def test_a_call_that_was_left_to_pytorch_keeps_no_other_there(calls):
+    pool, x = convert(nn.MaxPool2d(2)), torch.randn(1, 16, 96, 96)
+    stored = pickle.dumps(pool)
+    for other in (last(x), x[..., :4], x.to("meta"), x.to_mkldnn(), x.bfloat16()):
+        for _ in range(2):
+            pool(other)
+    assert not calls.called
+    assert pickle.dumps(pool) == stored
+    assert torch.equal(torch.jit.script(pool)(x), pool(x))
+    assert calls.called
 
 
 @pytest.mark.usefixtures("at_any_size")
