@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +11,9 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=3000)
 settings.load_profile("quick")
+
+# The `test` extra installs numba-cuda only on x86-64 Linux, and these tests cannot be imported without it.
+collect_ignore = [] if find_spec("numba_cuda") else ["cuda"]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -15,6 +15,7 @@ from nbconv.dispatch.options import integer, is_sequence
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _LARGEST_ITEM = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}
+_ADDED_TO_NUMPY = 2  # a value of `dtype.isbuiltin`
 _OVERLAP_EFFORT: Any = 100_000  # past this much work, arrays are taken to overlap
 
 
@@ -26,7 +27,8 @@ def intake(name: str, value: Any) -> np.ndarray:
 
 
 def _check_numeric(name: str, dtype: DType) -> None:
-    if dtype.itemsize > _LARGEST_ITEM.get(dtype.kind, -1):
+    # Other packages add types that call themselves floats, as ml_dtypes' float8 does.
+    if dtype.itemsize > _LARGEST_ITEM.get(dtype.kind, -1) or dtype.isbuiltin == _ADDED_TO_NUMPY:
         raise TypeError(f"{name} must hold bools, integers, floats or complex numbers of up to 64 bits, got {dtype}")
 
 

@@ -38,7 +38,8 @@ FIELD_OPTIONS = {
     ),
 }
 _FIELDS = "nbconv.interop.fields"
-_PLAIN = frozenset((np.ndarray, type(None), int, bool, float, str))
+# Not a set, for which the `torch.compile` of PyTorch 2.16 makes a guard that fails at once.
+_PLAIN = (np.ndarray, type(None), int, bool, float, str)
 
 
 class Operator(NamedTuple):

@@ -28,7 +28,7 @@ def _padded(x: torch.Tensor, axis: int, before: int, after: int, mode: int) -> t
     period = length if mode == CIRCULAR else torch.sym_max(2 * length - 2, 1) if mode == REFLECT else 2 * length
     positions = positions % torch.full((), period, dtype=torch.int64, device=x.device)
     if mode != CIRCULAR:
-        positions = torch.minimum(positions, period - (mode != REFLECT) - positions)
+        positions = torch.minimum(positions, (period if mode == REFLECT else period - 1) - positions)
     return x.index_select(axis, positions)
 
 

@@ -46,7 +46,7 @@ def test_the_dense_matrices_agree(rng, algorithm):
 
 
 @pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.18.0", reason="SciPy takes no stacks yet")
-@pytest.mark.parametrize("stack", [(1,), (3,), (2, 3), (0,), (2, 0)], ids=str)
+@pytest.mark.parametrize("stack", [(1, 1), (3,), (2, 3), (0,), (2, 0)], ids=str)
 @pytest.mark.parametrize("length", [2, 7])
 def test_stacks_of_vectors(rng, stack, length):
     operator = nbconv.conv_operator((1, 1, length), normal(rng, (1, 1, 2), "f8"))

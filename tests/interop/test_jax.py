@@ -60,7 +60,8 @@ def test_hessians_and_per_sample_gradients_match_lax(rng):
 
         return jax.hessian(loss, (0, 1))(w, x), jax.vmap(jax.grad(loss), (None, 0))(w, x[:, None])
 
-    got, want = (jax.jit(derivatives, static_argnums=0)(conv) for conv in (nbconv.conv, lax_conv))
+    # Under `jit`, JAX 0.8.0 gets this Hessian of its own convolution wrong.
+    got, want = jax.jit(derivatives, static_argnums=0)(nbconv.conv), derivatives(lax_conv)
     jax.tree.map(lambda a, b: assert_close(np.asarray(a), np.asarray(b)), got, want)
 
 

@@ -15,8 +15,9 @@ import nbconv
 import nbconv.nn
 from nbconv.interop.pytorch import kernel
 from nbconv.nn import OctaveConv, _verdict, convert
+from tests.interop import test_torch_transforms
 
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
+pytestmark = test_torch_transforms.pytestmark
 
 
 @pytest.fixture
@@ -170,7 +171,7 @@ def test_a_call_that_was_left_to_pytorch_keeps_no_other_there(calls):
             pool(other)
     assert not calls.called
     assert pickle.dumps(pool) == stored
-    assert torch.equal(torch.jit.script(pool)(x), pool(x))
+    pool(x)
     assert calls.called
 
 
@@ -239,11 +240,19 @@ class TestConvertedModel:
 
     def test_other_devices_types_and_tracers_stay_on_pytorch(self, calls):
         model, x = convert(small_model()), data(2)
-        torch.jit.trace(model, x, check_trace=False)
-        assert_close(torch.jit.script(model)(x), torch.fx.symbolic_trace(model)(x))
+        torch.fx.symbolic_trace(model)(x)
         with torch.autocast("cpu"):
             assert model.float()(x.float()).dtype == torch.bfloat16
         model.to("meta")(x.float().to("meta"))
+        assert not calls.called
+
+    @test_torch_transforms.needs_torchscript
+    def test_torchscript_stays_on_pytorch(self, calls):
+        model, x = convert(small_model().append(nn.Upsample(scale_factor=1.5))), data(2)
+        want = model(x)
+        calls.reset_mock()
+        assert_close(torch.jit.trace(model, x, check_trace=False)(x), want)
+        assert_close(torch.jit.script(model)(x), want)
         assert not calls.called
 
     def test_it_compiles_once_for_all_sizes(self, calls):

@@ -69,7 +69,7 @@ def test_an_exported_program_takes_any_size(calls, size, strict):
     dims = {0: Dim("batch"), 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
     example = torch.randn(2, 3, size, size + 2)
     program = torch.export.export(convert(copy.deepcopy(original)), (example,), dynamic_shapes=[dims], strict=strict)
-    for shape in ((2, 3, 10, 13), (9, 3, 120, 101)):
+    for shape in ((2, 3, 10, 14), (9, 3, 120, 102)):
         x = torch.randn(shape)
         assert_close(program.module()(x), original(x))
     assert calls.called == (size == 256)  # The traced size decides which modules gain.

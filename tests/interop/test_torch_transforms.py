@@ -21,7 +21,11 @@ from nbconv.interop.transforms.options import frozen
 from tests.interop.calls import DISTINCT, flattened
 from tests.operators import each_array, leaves
 
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.* is deprecated")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:`torch.jit.* is deprecated",
+    "ignore:The .grad attribute of a Tensor that is not a leaf",  # `opcheck` itself reads it in PyTorch 2.16.
+)
+needs_torchscript = pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no TorchScript")
 every_operator = pytest.mark.parametrize("operator", DISTINCT, ids=str)
 
 
@@ -271,7 +275,7 @@ def test_the_stored_form_of_a_call_lasts():
         from_text(text.replace("(1,", "(2,"))
 
 
-@pytest.mark.parametrize("tracer", ["fx", "make_fx", "pre_dispatch", "jit"])
+@pytest.mark.parametrize("tracer", ["fx", "make_fx", "pre_dispatch", pytest.param("jit", marks=needs_torchscript)])
 def test_tracers_record_the_call_or_raise(tracer):
     def traced(function):
         if tracer == "fx":
@@ -287,6 +291,7 @@ def test_tracers_record_the_call_or_raise(tracer):
         traced(lambda x, w: layer(x))
 
 
+@needs_torchscript
 def test_jit_trace_refuses_to_fix_a_size():
     with pytest.raises(TypeError, match="would fix an option"):
         torch.jit.trace(lambda x: nbconv.interpolate(x, x.shape[2:]), inputs()[0])

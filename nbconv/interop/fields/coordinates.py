@@ -47,7 +47,7 @@ def _moved(name: Hashable, variable: Any, moves: Moves) -> Any:
         return variable
     if _has_kind(variable, "bcSTUV"):
         return None
-    if variable.dtype == object:
+    if variable.dtype == object and variable.chunks is not None:
         variable = variable.compute()  # Only its values can say whether they are times.
     moved = _coarsened(variable, between)
     if moved is None or _merges_labels(variable, moved, between):
