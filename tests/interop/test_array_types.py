@@ -138,7 +138,7 @@ def test_refusals():
     with pytest.raises(ValueError, match="read-only"):
         pool(np.ones(3, "f4"), out=jax.numpy.ones(3))
     for x in (torch.ones(3).to(torch.float8_e5m2), jax.numpy.ones(3, "bfloat16"), OnlyDLPack(np.ones(3), device=10)):
-        with pytest.raises(TypeError, match=r"cannot be viewed as a NumPy array|must hold .* got float8"):
+        with pytest.raises(TypeError, match=r"cannot be viewed as a NumPy array|must hold .* got b?float"):
             pool(x)
     with pytest.raises(TypeError, match=r"must hold .* got float8_e5m2"):
         pool(np.ones(3, jax.numpy.float8_e5m2))

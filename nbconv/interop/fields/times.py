@@ -28,15 +28,20 @@ def times_at(places: Places, may_refine: bool, times: np.ndarray) -> Any:
     return anchors + np.rint(offsets).astype(f"m8[{unit}]")
 
 
+def _objects(variable: Any) -> np.ndarray:
+    """Through an index, because `values` may drop a time zone."""
+    return np.asarray(variable.to_index() if variable.ndim == 1 else variable.values, object)
+
+
 def has_calendar(variable: Any) -> bool:
     """Whether it holds cftime's dates."""
-    return bool(variable.dtype == object and variable.size and hasattr(variable.values.flat[0], "calendar"))
+    return bool(variable.dtype == object and variable.size and hasattr(_objects(variable).flat[0], "calendar"))
 
 
 def as_numpy_times(variable: Any) -> tuple[np.ndarray, Callable[[np.ndarray], Any]] | None:
     """The times that a variable holds as objects or in a type of pandas, and the way back. None if it holds others."""
     pandas = sys.modules["pandas"]  # xarray has imported it.
-    objects = np.asarray(variable.to_index() if variable.ndim == 1 else variable.values, object)
+    objects = _objects(variable)
     sample = next(iter(objects[~pandas.isna(objects)]), None)
     if hasattr(sample, "calendar"):
         return (objects - sample).astype("m8[us]"), lambda spans: sample + spans.astype("m8[us]").astype(object)
