@@ -28,36 +28,38 @@ def times_at(places: Places, may_refine: bool, times: np.ndarray) -> Any:
     return anchors + np.rint(offsets).astype(f"m8[{unit}]")
 
 
-def _objects(variable: Any) -> np.ndarray:
-    """Through an index, because `values` may drop a time zone."""
-    return np.asarray(variable.to_index() if variable.ndim == 1 else variable.values, object)
+def _elements(variable: Any) -> Any:
+    """Flat, as an index of pandas where possible: `values` may drop a time zone, or make an object of each time."""
+    return variable.to_index() if variable.ndim == 1 else np.ravel(variable.values)
 
 
 def has_calendar(variable: Any) -> bool:
     """Whether it holds cftime's dates."""
-    return bool(variable.dtype == object and variable.size and hasattr(_objects(variable).flat[0], "calendar"))
+    return bool(variable.dtype == object and variable.size and hasattr(_elements(variable)[0], "calendar"))
 
 
 def as_numpy_times(variable: Any) -> tuple[np.ndarray, Callable[[np.ndarray], Any]] | None:
     """The times that a variable holds as objects or in a type of pandas, and the way back. None if it holds others."""
-    pandas = sys.modules["pandas"]  # xarray has imported it.
-    objects = _objects(variable)
-    sample = next(iter(objects[~pandas.isna(objects)]), None)
-    if hasattr(sample, "calendar"):
-        return (objects - sample).astype("m8[us]"), lambda spans: sample + spans.astype("m8[us]").astype(object)
-    if not isinstance(sample, datetime.date | datetime.timedelta | pandas.Period):
+    pandas, elements = sys.modules["pandas"], _elements(variable)  # xarray has imported pandas.
+    if isinstance(elements, pandas.MultiIndex):
         return None
-    zone = getattr(sample, "tzinfo", None)
+    sample = next(iter(elements[~pandas.isna(elements)][:1]), None)
+    if hasattr(sample, "calendar"):
+        spans = (np.asarray(elements, object) - sample).astype("m8[us]").reshape(variable.shape)
+        return spans, lambda moved: sample + moved.astype("m8[us]").astype(object)
     if isinstance(sample, pandas.Period):  # A mean of periods is no period, so each stands for its middle.
-        periods = pandas.PeriodIndex(objects.ravel())
+        periods = pandas.PeriodIndex(elements)
         index = periods.start_time + ((periods + 1).start_time - periods.start_time) / 2
     elif isinstance(sample, datetime.timedelta):
-        index = pandas.to_timedelta(objects.ravel())
+        index = pandas.to_timedelta(elements)
+    elif isinstance(sample, datetime.date):
+        index = pandas.to_datetime(elements, utc=True, cache=False).tz_localize(None)
     else:
-        index = pandas.to_datetime(objects.ravel(), utc=True).tz_localize(None)
+        return None
+    zone = getattr(sample, "tzinfo", None)
 
     def in_zone(times: np.ndarray) -> Any:
         zoned = pandas.DatetimeIndex(times.ravel(), tz="UTC").tz_convert(zone)
         return zoned if times.ndim == 1 else np.asarray(zoned, object).reshape(times.shape)
 
-    return index.to_numpy().reshape(objects.shape), np.asarray if zone is None else in_zone
+    return index.to_numpy().reshape(variable.shape), np.asarray if zone is None else in_zone
