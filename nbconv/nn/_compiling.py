@@ -6,11 +6,13 @@ a node that Dynamo runs but does not trace. Such a node must return a tensor, an
 
 from typing import Any
 
+import numpy as np
 import torch
 
-from nbconv.dispatch.routes import DIFFERENTIABLE
-from nbconv.interop import pytorch
 from nbconv.interop.pytorch.compiling import fixed
+from nbconv.interop.transforms.arguments import as_call
+from nbconv.interop.transforms.call import Zeros
+from nbconv.interop.transforms.shapes import results_of
 from nbconv.nn._outline import outline_of
 from nbconv.nn._verdict import ON_PYTORCH, verdict
 
@@ -18,9 +20,10 @@ from nbconv.nn._verdict import ON_PYTORCH, verdict
 def _is_refused(operator: str, x: torch.Tensor, w: torch.Tensor | None, options: dict[str, Any]) -> bool:
     """Found out now, because an error that comes while Dynamo traces cannot be caught."""
     outlines = {name: outline_of(tensor) for name, tensor in (("x", x), ("w", w)) if tensor is not None}
-    operands = {name: torch.empty(each.shape, dtype=each.dtype) for name, each in outlines.items() if each}
+    dtype = np.dtype(np.float32 if x.dtype is torch.float32 else np.float64)
+    operands = {name: Zeros(each.shape, dtype) for name, each in outlines.items() if each}
     try:
-        pytorch.run(DIFFERENTIABLE[operator], operands | options)
+        results_of(as_call(operator, operands, options, False)[0], operands)
     except (TypeError, ValueError):
         return True
     return False

@@ -72,7 +72,7 @@ def test_an_exported_program_takes_any_size(calls, size, strict):
     for shape in ((2, 3, 10, 14), (9, 3, 120, 102)):
         x = torch.randn(shape)
         assert_close(program.module()(x), original(x))
-    assert calls.called == (size == 256)  # The traced size decides which modules gain.
+    assert calls.call_count == 2 * {32: 0, 256: 3}[size]  # The traced size decides which modules gain.
 
 
 def test_sizes_on_both_sides_of_a_threshold_compile_once(calls):
@@ -82,7 +82,7 @@ def test_sizes_on_both_sides_of_a_threshold_compile_once(calls):
         x = torch.randn(2, 3, size, size + 2)
         with torch.compiler.set_stance(stance), torch.no_grad():
             assert_close(compiled(x), original(x))
-    assert calls.call_count >= 3 * 3
+    assert calls.call_count == 3 * 5
 
 
 @pytest.mark.usefixtures("at_any_size")
