@@ -214,7 +214,10 @@ def test_each_toolkit_has_cubins_of_its_own(tmp_path, monkeypatch):
         assert cubins.cached("key", lambda made=made: (made, "entry"))[0] == loaded
 
 
-def test_a_capture_is_refused_before_any_work(cupy):
+def test_a_capture_is_refused_before_any_work(cupy, monkeypatch):
+    # Freeing the tables of other tests' plans would count as waiting.
+    monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
+    gc.collect()
     x, w, stream = on(cupy, 0, X), on(cupy, 0, W), cupy.cuda.Stream(non_blocking=True)
     nbconv.conv(x, w)
     calls = (
@@ -229,7 +232,7 @@ def test_a_capture_is_refused_before_any_work(cupy):
         for call in calls:
             with counted() as counts, pytest.raises(RuntimeError, match="cannot be captured in a CUDA graph"):
                 call()
-            assert counts["launches"] == counts["copies"] == counts["waits"] == 0
+            assert (counts["launches"], counts["copies"], counts["waits"]) == (0, 0, 0)
         driver.api.cuStreamEndCapture(stream.ptr)
         assert_close(nbconv.conv(x, w).get(), Y)
 
