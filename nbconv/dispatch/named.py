@@ -8,6 +8,7 @@ import numpy as np
 
 from nbconv.core.program import Array
 from nbconv.core.shapes import Shape
+from nbconv.dispatch.arrays import floating
 from nbconv.dispatch.libraries import is_dask, is_data_array, is_on_gpu
 from nbconv.dispatch.options import layout_named
 
@@ -87,7 +88,7 @@ def _masked(chunk: Array, fill_values: np.ndarray) -> Array:
     for value in fill_values[1:]:
         mask |= chunk == value
     if is_on_gpu(chunk):  # CuPy has no masked arrays.
-        return np.where(mask, np.result_type(chunk.dtype, np.float32).type(np.nan), chunk)
+        return np.where(mask, floating(chunk.dtype).type(np.nan), chunk)
     return np.ma.masked_array(chunk, mask)
 
 

@@ -26,7 +26,7 @@ _TRACING_KEYS = ("Tracer", "PreDispatch")
 
 @cache
 def _bits_of(keys: tuple[str, ...]) -> int:
-    require("torch")
+    require("torch")  # `nbconv.ndimage` takes no route, so this is where it first meets PyTorch.
     native, bits = sys.modules["torch"]._C, 0
     for key in keys:
         bits |= native.DispatchKeySet(native._dispatch_key_parse(key)).raw_repr()
@@ -69,7 +69,7 @@ def is_lazy_zero(tensor: Any) -> bool:
 
 
 def dlpack_capsule(tensor: Any) -> Any:
-    """The public `__dlpack__` refuses a tensor that requires grad, and takes several times as long."""
+    """The public `__dlpack__` refuses a tensor that requires grad."""
     return sys.modules["torch"]._C._to_dlpack_versioned(tensor)
 
 

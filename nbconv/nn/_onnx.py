@@ -18,7 +18,7 @@ def is_exporting_to_onnx() -> bool:
 
 
 def _padded(x: torch.Tensor, axis: int, before: int, after: int, mode: int) -> torch.Tensor:
-    """By gathering, which serves every mode and width. The last mode left is "symmetric"."""
+    """Pad one axis. Every mode but zeros picks its elements by index, which ONNX allows at any width."""
     if mode == ZEROS:
         return functional.pad(x, [0, 0] * (x.dim() - 1 - axis) + [before, after])
     length = x.shape[axis]

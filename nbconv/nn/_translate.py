@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from nbconv.ops.interpolate import NEAREST_MODES
+
 Options = dict[str, Any] | None
 
 _SMOOTH_MODES = {1: ("linear",), 2: ("bilinear", "bicubic"), 3: ("trilinear",)}
@@ -81,7 +83,7 @@ def _upsample(module: Any, x: torch.Tensor) -> Options:
     options = {"scale_factor" if module.size is None else "size": asked, "mode": module.mode}
     if module.mode in _SMOOTH_MODES[len(lengths)]:
         return options | {"align_corners": bool(module.align_corners)}
-    return options if module.mode in ("nearest", "nearest-exact") and module.align_corners is None else None
+    return options if module.mode in NEAREST_MODES and module.align_corners is None else None
 
 
 class Translation(NamedTuple):

@@ -7,6 +7,7 @@ import torch
 from nbconv.nn._gain import gains
 from nbconv.nn._memory import gives_channels_last
 from nbconv.nn._outline import outline_of
+from nbconv.ops.interpolate import NEAREST_MODES
 
 ON_PYTORCH, CHANNELS_FIRST, CHANNELS_LAST = range(3)
 
@@ -19,7 +20,7 @@ def _is_symbolic(option: Any) -> bool:
 
 
 def _picks_other_elements(x: torch.Tensor, options: dict[str, Any]) -> bool:
-    """For a nearest mode. With symbolic lengths, it may."""
+    """Whether PyTorch's nearest mode may copy other elements than nbconv's. Symbolic lengths cannot rule that out."""
     if "scale_factor" in options:
         return any(factor not in _EXACT_NEAREST_FACTORS for factor in options["scale_factor"])
     lengths = tuple(x.shape[2:])
@@ -37,6 +38,6 @@ def verdict(operator: str, x: torch.Tensor, w: torch.Tensor | None, options: dic
         return ON_PYTORCH
     if (w is not None and type(w.numel()) is not int) or not gains(operator, data, weights, options):
         return ON_PYTORCH
-    if options.get("mode") in ("nearest", "nearest-exact") and _picks_other_elements(x, options):
+    if options.get("mode") in NEAREST_MODES and _picks_other_elements(x, options):
         return ON_PYTORCH
     return CHANNELS_LAST if gives_channels_last(operator, data, weights, options) else CHANNELS_FIRST

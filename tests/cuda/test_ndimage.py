@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.ndimage
 
+import nbconv
 from nbconv import ndimage
 from tests.backends import backend_named
 from tests.cuda.spying import counted
@@ -248,3 +249,11 @@ def test_xarray_over_cupy(cupy, rng):
     smooth = ndimage.gaussian_filter(sst, 1, axes="lon", nan_policy="omit")
     assert (type(smooth.data), smooth.name, list(smooth.lat)) == (cupy.ndarray, "sst", list(latitudes))
     assert_same(smooth.data.get(), omitting("gaussian_filter", x, sigma=1, axes=1))
+
+
+@pytest.mark.parametrize("dtype", ["i2", "f2", "f4"])
+def test_fill_values_of_xarray_over_cupy(cupy, dtype):
+    values, xarray = np.array([100, 100, 100, -999], dtype), pytest.importorskip("xarray")
+    fields = (xarray.DataArray(x, attrs={"_FillValue": -999}) for x in (cupy.asarray(values), values))
+    on_gpu, on_host = (nbconv.avg_pool(field, 4, axes=0, nan_policy="omit") for field in fields)
+    assert (on_gpu.data.get().tolist(), on_gpu.dtype) == ([100], on_host.dtype)

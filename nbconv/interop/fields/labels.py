@@ -37,7 +37,8 @@ def run(name: str, unlabelled: Unlabelled, omits: bool, axes: Axes, arguments: d
         results = _on_dataset(x, axes, on_field)
     elif is_data_array(x):
         variables, moves = on_field(x)
-        results = [named.labelled(each, moved_coordinates(x.coords, moves), x.name) for each in variables]
+        coords = moved_coordinates(x.coords, moves)
+        results = [named.labelled(each, coords, x.name) for each in variables]
     else:
         result = unlabelled(axes, _bare(arguments))
         results = list(result) if isinstance(result, tuple) else [result]

@@ -1,6 +1,6 @@
 """Where along an axis of its input an operator takes each output from.
 
-Each place is told from an anchor, which is an element of the input near it. The label of an output is
+Each output has an anchor: an element of the input that lies near it. Its label is the anchor's plus an offset,
 `labels[anchors] + rises(labels) / divisors`. `rises` is exact for whole numbers, which keeps times exact.
 """
 
