@@ -1,10 +1,12 @@
 """Races of the separable filters in `nbconv.ndimage`, and of `nan_policy="omit"`."""
 
+import itertools
 from functools import partial
 
 import cv2
 import numpy as np
 import scipy.ndimage
+import scipy.signal
 
 import nbconv
 from bench.races import Contender, Race
@@ -68,3 +70,64 @@ def missing_values():
         label = f"{name} {'x'.join(map(str, VOLUME))} float32 {width}x{width} omit"
         work = clean.size * taps, clean.nbytes * (2 if name == "conv" else 1)
         yield Race(label, work, ours, plain, False, target=1 / 2.5)
+
+
+SMALL_CALLS = [
+    ("laplace", ()),
+    ("sobel", ()),
+    ("gaussian_filter", (SIGMA,)),
+    ("gaussian_gradient_magnitude", (1,)),
+    ("uniform_filter", (5,)),
+    ("maximum_filter", (5,)),
+    ("minimum_filter", (3,)),
+    ("correlate", (np.arange(9.0).reshape(3, 3),)),
+]
+
+
+def _over(function, images, *arguments):
+    return Contender(
+        lambda: [function(x, *arguments) for x in images], lambda ys: [np.float64(ys[0]), np.float64(ys[-1])]
+    )
+
+
+def _repeated(label, name, images, *arguments):
+    ours, scipys = (_over(getattr(module, name), images, *arguments) for module in (nbconv.ndimage, scipy.ndimage))
+    work = 0, 2 * sum(x.nbytes for x in images)
+    return Race(f"{name} {label} {images[0].dtype}", work, {"spatial": ours}, {"scipy.ndimage": scipys})
+
+
+def small_images():
+    """A hundred calls on about a thousand elements."""
+    for name, arguments in SMALL_CALLS:
+        yield _repeated("32x32", name, [_data((32, 32))] * 100, *arguments)
+    for name, arguments in SMALL_CALLS[1:3]:
+        yield _repeated("32x32", name, [np.float64(_data((32, 32)))] * 100, *arguments)
+    yield _repeated("32x32", "maximum_filter", [_data((32, 32), np.uint16)] * 100, 5)
+    yield _repeated("10x10x10", "gaussian_filter", [_data((10, 10, 10))] * 100, 1)
+    yield _repeated("1000", "gaussian_filter", [_data((1000,))] * 100, SIGMA)
+
+
+def _upsampling(traces, length, taps, stride):
+    x, w, lengths = _data((traces, length)), _data((taps,)), itertools.cycle(range(length - 400, length))
+
+    def ours():
+        """Each call has a length whose plan the cache does not hold."""
+        return nbconv.conv_transpose(x[:, None, : next(lengths)], w[None, None], stride=stride)[:, 0]
+
+    def compared(y):
+        return [np.float64(y[:, : 100 * stride])]
+
+    peer = Contender(partial(scipy.signal.upfirdn, w, x[:, :-400], stride), compared)
+    label, work = f"conv_transpose {traces}x{length}, {taps} taps, stride {stride}", (x.size * taps, x.nbytes * stride)
+    return Race(label, work, {"spatial": Contender(ours, compared)}, {"scipy.signal.upfirdn": peer})
+
+
+def fresh_shapes():
+    """Every call is planned: there are more shapes than the cache holds plans."""
+    image, rng = _data((80, 80)), np.random.default_rng(1)
+    shapes = rng.permutation(list(itertools.product(range(16, 81), repeat=2)))[:2000]
+    crops = [image[:height, :width] for height, width in shapes]
+    for name, arguments in (SMALL_CALLS[2], SMALL_CALLS[1], SMALL_CALLS[5]):
+        yield _repeated("2,000 crops", name, crops, *arguments)
+    yield _upsampling(8, 29_400, 3201, 160)
+    yield _upsampling(3, 5_000, 2001, 100)

@@ -200,6 +200,10 @@ GROUPS = {
     ),
     "gaussian": Group("`ndimage.gaussian_filter`", filters.gaussians, 1, 1, columns=["nbconv"]),
     "boxes": Group("`ndimage.uniform_filter` and `maximum_filter`", filters.boxes, 4, 4, columns=["nbconv"]),
+    "small": Group("Filters on about 1,000 elements", filters.small_images, 1.5, 0.7, columns=["nbconv"]),
+    "fresh": Group(
+        "Calls on shapes that are new, planning included", filters.fresh_shapes, 0.25, 0.2, columns=["nbconv"]
+    ),
     "omit": Group('`nan_policy="omit"` against the plain call', filters.missing_values, 0.4, 0.4, False, ["nbconv"]),
     "networks": Group(
         "Whole networks, against PyTorch, ONNX Runtime and OpenVINO", whole_networks, 1, 1, columns=["Channels last"]

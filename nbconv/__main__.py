@@ -29,10 +29,10 @@ def _cache_folder() -> str | None:
     from numba.core.caching import FunctionCache
 
     from nbconv.cpu.microkernels import dense
-    from nbconv.cpu.runtime import tasks
+    from nbconv.cpu.runtime import driver
 
     try:
-        return os.path.commonpath([str(FunctionCache(each).cache_path) for each in (tasks.drive_tasks, dense.multiply)])
+        return os.path.commonpath([str(FunctionCache(each).cache_path) for each in (driver.drive, dense.multiply)])
     except RuntimeError:  # No folder is writable.
         return None
 
@@ -73,13 +73,12 @@ def _info() -> None:
 def _compilations() -> dict[str, Callable[[], object]]:
     """All CPU code is a worker, for either precision, or the driver that calls one. So no operator need be run."""
     from nbconv.cpu.jit import compiler
-    from nbconv.cpu.runtime import tasks
+    from nbconv.cpu.runtime import driver
 
-    for module in ("program", "missing", "ordered_sums"):  # and through them, every worker
-        import_module(f"nbconv.cpu.{module}")
+    import_module("nbconv.cpu.program")  # and through it, every worker
     jobs: dict[str, Callable[[], object]] = {
-        "serial driver": partial(compiler.compile_driver, tasks.drive_tasks, False),
-        "parallel driver": partial(compiler.compile_driver, tasks.drive_tasks, True),
+        "serial driver": partial(compiler.compile_driver, driver.drive, False),
+        "parallel driver": partial(compiler.compile_driver, driver.drive, True),
     }
     for real in map(np.dtype, ("float32", "float64")):
         jobs |= {f"{real} {worker.name}": partial(worker.address, real) for worker in compiler.WORKERS}

@@ -1,8 +1,11 @@
 import math
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 
 import nbconv
+from nbconv.cpu.tuning import TUNING
 
 # norm(result - reference) / norm(reference), by bytes in a real number
 TOLERANCE = {2: 1e-3, 4: 5e-6, 8: 1e-13}
@@ -48,3 +51,14 @@ def inner(first, second):
     if isinstance(first, tuple | list):
         return sum(inner(a, b) for a, b in zip(first, second, strict=True) if a is not None)
     return np.vdot(first, second).real
+
+
+@contextmanager
+def filter_tiles_of(elements):
+    """Make the CPU's filters cut their work into tiles whose planes have about so many elements."""
+    with (
+        mock.patch("nbconv.cpu.filters.plan._LARGEST_PLANES", 4 * elements),
+        mock.patch("nbconv.cpu.filters.plan.TUNING", TUNING._replace(parallel_cycles=0)),
+        mock.patch("nbconv.dispatch.calls._programs", {}),
+    ):
+        yield

@@ -24,6 +24,11 @@ def _end_windows(axis: Axis) -> int:
     return ceil_div(2 * (_border(axis) + axis.window), axis.stride) + 2
 
 
+def ends_length(axis: Axis) -> int:
+    """About how many inputs the two ends have together."""
+    return 2 * _end_windows(axis) * axis.stride
+
+
 def _row_windows(axis: Axis) -> int:
     """At least two, or else the axis that numbers the rows could be as long as the one that it replaces."""
     return max(_ROW_TAPS // max(axis.kernel, axis.stride), 2)
@@ -59,14 +64,13 @@ def transpose_ends(
     short = axis._replace(
         input_size=axis.input_size - (axis.output_size - 2 * kept) * axis.stride, output_size=2 * kept
     )
-    with program.scope():
-        joined = program.temporary(windows.along(place, slice(2 * kept)).shape, windows.is_complex)
-        result = program.temporary(out.along(place, slice(short.input_size)).shape, out.is_complex)
-        for end in (slice(kept), slice(-kept, None)):
-            program.combine(joined.along(place, end), [(1, windows.along(place, end))])
-        transpose(_with(axes, number, short), joined, result)
-        for end in (slice(border), slice(-border, None)):
-            program.combine(out.along(place, end), [(1, result.along(place, end))])
+    joined = program.temporary(windows.along(place, slice(2 * kept)).shape, windows.is_complex)
+    result = program.temporary(out.along(place, slice(short.input_size)).shape, out.is_complex)
+    for end in (slice(kept), slice(-kept, None)):
+        program.combine(joined.along(place, end), [(1, windows.along(place, end))])
+    transpose(_with(axes, number, short), joined, result)
+    for end in (slice(border), slice(-border, None)):
+        program.combine(out.along(place, end), [(1, result.along(place, end))])
     middle = axis._replace(input_size=axis.input_size - 2 * border, before=axis.before + border, mode=ZEROS)
     return _with(axes, number, middle), slice(border, -border)
 

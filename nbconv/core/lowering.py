@@ -4,22 +4,22 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
-from operator import itemgetter
 from typing import cast
 
 import numpy as np
 
-from nbconv.core import long_windows, tables
+from nbconv.core import long_windows, tables, tiling, upsampling
 from nbconv.core.phases import Phase, Phases, phase_count, positions
-from nbconv.core.program import NO_EPILOGUE, Addend, Epilogue, Filter, Move, Program
+from nbconv.core.program import NO_EPILOGUE, Addend, ConvWeights, Epilogue, Move, Program
 from nbconv.core.shapes import Axis, ConvGeometry, ceil_div
 from nbconv.core.tables import Taps
+from nbconv.core.tiling import ALIKE
 from nbconv.core.views import View
 from nbconv.core.windows import Windows
 
 _SLAB_BYTES = 8 << 20
 _MOST_PHASES = 32
-_CHUNK_ELEMENTS = 1 << 20
+_LONGEST_FOLD = 1 << 19  # elements of an axis whose border is folded by one table
 _ALL = slice(None)
 
 
@@ -32,40 +32,39 @@ def resampled(program: Program, x: View, taps: Sequence[Taps], channels_last: bo
 
 def finish(program: Program, terms: Sequence[View], epilogue: Epilogue, out: View) -> None:
     """Add up the terms and apply an epilogue, where no kernel does so in passing."""
-    with program.scope():
-        if epilogue.addend:
-            terms = [*terms, resampled(program, *epilogue.addend, out.has_channels_innermost)]
-        if epilogue.residual:
-            terms = [*terms, epilogue.residual]
-        if epilogue.bias:
-            terms = [*terms, epilogue.bias[(_ALL, *[None] * (out.ndim - 2))]]
-        program.combine(out, [(1, term) for term in terms], epilogue.activation)
+    if epilogue.addend:
+        terms = [*terms, resampled(program, *epilogue.addend, out.has_channels_innermost)]
+    if epilogue.residual:
+        terms = [*terms, epilogue.residual]
+    if epilogue.bias:
+        terms = [*terms, epilogue.bias[(_ALL, *[None] * (out.ndim - 2))]]
+    program.combine(out, [(1, term) for term in terms], epilogue.activation)
 
 
-def phase_filter(w: Filter, combination: Sequence[Phase]) -> Filter:
+def phase_filter(w: ConvWeights, combination: Sequence[Phase]) -> ConvWeights:
     taps = (slice(phase.taps.start, None, phase.taps.step) for phase in combination)
     key = w.key and (w.key, *(phase.taps for phase in combination))
-    return Filter(w.weights.moveaxis(1, 2)[(_ALL, _ALL, _ALL, *taps)], key)
+    return ConvWeights(w.weights.moveaxis(1, 2)[(_ALL, _ALL, _ALL, *taps)], key)
 
 
 def input_gradient(
-    program: Program, geometry: ConvGeometry, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    program: Program, geometry: ConvGeometry, dy: View, w: ConvWeights, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
     """One dense convolution for each phase of the stride. An addend is supported only at stride 1."""
     number = long_windows.long_axis([axis if axis.reads_border else Axis(1, 1) for axis in geometry.axes])
     if number is not None and not (epilogue.addend or epilogue.residual):
-
-        def transpose(axes: tuple[Axis, ...], dy: View, out: View) -> None:
-            input_gradient(program, geometry._replace(axes=axes), dy, w, out, epilogue, algorithm)
-
-        axes, middle = long_windows.transpose_ends(program, geometry.axes, number, dy, out, transpose)
-        transpose(axes, dy, out.along(2 + number, middle))
-        return
+        ends = (dy.shape[1] + out.shape[1]) * long_windows.ends_length(geometry.axes[number]) * program.real.itemsize
+        ends *= math.prod(out.shape[2:]) // out.shape[2 + number]
+        # If even the ends are large, it is better to table the axis, unless that is longer still.
+        if ends <= _SLAB_BYTES or out.shape[2 + number] > _LONGEST_FOLD:
+            _fold_ends(program, geometry, number, dy, w, out, epilogue, algorithm, max(_SLAB_BYTES // ends, 1))
+            return
     if any(axis.reads_border for axis in geometry.axes):
         _fold_border(program, geometry, dy, w, out, epilogue, algorithm)
         return
     if algorithm in ("auto", "direct") and _has_too_many_phases(geometry):
-        _add_up_columns(program, geometry, dy, w, out, epilogue)
+        is_upsampling = upsampling.suits(geometry, dy, out)
+        (upsampling.upsample if is_upsampling else _add_up_columns)(program, geometry, dy, w, out, epilogue)
         return
     phases = Phases.of(geometry)
     if phases.leave_gaps and epilogue.residual:  # Filling all of `out` first could overwrite it.
@@ -83,6 +82,27 @@ def input_gradient(
                 program.conv(line.dense(each), dy, phase_filter(w, each), made(out), epilogue.viewed(made), algorithm)
 
 
+def _fold_ends(
+    program: Program,
+    geometry: ConvGeometry,
+    number: int,
+    dy: View,
+    w: ConvWeights,
+    out: View,
+    epilogue: Epilogue,
+    algorithm: str,
+    samples: int,
+) -> None:
+    """For a long axis with a border: its two ends, so many samples at a time, and then its middle."""
+
+    def transpose(axes: tuple[Axis, ...], dy: View, out: View) -> None:
+        input_gradient(program, geometry._replace(batch=dy.shape[0], axes=axes), dy, w, out, epilogue, algorithm)
+
+    for shares, target in tiling.slabs(program, (samples,), dy, out):
+        axes, middle = long_windows.transpose_ends(program, geometry.axes, number, shares, target, transpose)
+    transpose(axes, dy, out.along(2 + number, middle))
+
+
 def _has_too_many_phases(geometry: ConvGeometry) -> bool:
     """Each phase reads all of `dy`. That is repaid only if it makes enough channels."""
     phases = phase_count(geometry)
@@ -90,7 +110,7 @@ def _has_too_many_phases(geometry: ConvGeometry) -> bool:
 
 
 def _add_up_columns(
-    program: Program, geometry: ConvGeometry, dy: View, w: Filter, out: View, epilogue: Epilogue
+    program: Program, geometry: ConvGeometry, dy: View, w: ConvWeights, out: View, epilogue: Epilogue
 ) -> None:
     """The input gradient as one product, which makes every window's share, and a col2im, a slab at a time."""
     _, groups, channels, filters, (first, *others), _ = geometry
@@ -99,14 +119,19 @@ def _add_up_columns(
         copy = program.temporary(w.weights.shape)
         program.combine(copy, [(1, w.weights)])
         weights = cast(View, copy.flattened(2))
-    w = Filter(weights.moveaxis(1, 2)[(_ALL, _ALL, _ALL, *[None] * len(geometry.axes))], w.key and (w.key, "columns"))
+    w = ConvWeights(
+        weights.moveaxis(1, 2)[(_ALL, _ALL, _ALL, *[None] * len(geometry.axes))], w.key and (w.key, "columns")
+    )
     row = groups * height * math.prod(axis.output_size for axis in others) * program.real.itemsize
     windows = max(_SLAB_BYTES // row, 2 * ceil_div(first.window, first.stride))
-    samples, rows = max(1, windows // first.output_size), windows * first.stride
-    for sample, start in itertools.product(range(0, geometry.batch, samples), range(0, out.shape[2], rows)):
-        batch, slab = slice(sample, sample + samples), slice(start, min(start + rows, out.shape[2]))
-        read = Windows.sliding(first)._replace(is_transposed=True).stretch(slab)
-        source, target = dy[batch, _ALL, read], out[batch, _ALL, slab]
+    extents = (max(1, windows // first.output_size), out.shape[1], windows * first.stride)
+    last_window = (first.output_size - 1) * first.stride - first.before
+    inner = tiling.Pattern(first.window - first.before, last_window, first.stride, 1)
+    for box, (shares,), (target, residual) in tiling.tiles(
+        program, tiling.whole(out.shape[:3]), extents, [ALIKE, ALIKE, inner], [dy], [out, epilogue.residual]
+    ):
+        read, start = Windows.sliding(first)._replace(is_transposed=True).stretch(box[2]), box[2].start
+        source, target = shares[box[0], _ALL, read], target[box]
         shift = start - read.start * first.stride
         axes = (
             first._replace(input_size=target.shape[2], output_size=source.shape[2], before=first.before + shift),
@@ -114,52 +139,60 @@ def _add_up_columns(
         )
         pixels = tuple(Axis(size, size) for size in source.shape[2:])
         product = ConvGeometry(source.shape[0], groups, filters, height, pixels, channels_last=True)
-        with program.scope():
-            columns = program.temporary(product.output_shape, channels_last=True)
-            program.conv(product, source, w, columns, NO_EPILOGUE, "direct")
-            sums = target
-            if epilogue != NO_EPILOGUE:
-                sums = program.temporary(target.shape, out.is_complex, out.has_channels_innermost)
-            shares = columns.split(1, (out.shape[1], parts, *(axis.kernel for axis in axes)))
-            for imaginary in range(parts):
-                long_windows.col2im(program, axes, shares[:, None, :, imaginary], sums.part(bool(imaginary))[:, None])
-            if sums is not target:
-                finish(program, [sums], epilogue.viewed(itemgetter((batch, _ALL, slab))), target)
+        columns = program.temporary(product.output_shape, channels_last=True)
+        program.conv(product, source, w, columns, NO_EPILOGUE, "direct")
+        sums = target
+        if epilogue != NO_EPILOGUE:
+            sums = program.temporary(target.shape, out.is_complex, out.has_channels_innermost)
+        shares = columns.split(1, (out.shape[1], parts, *(axis.kernel for axis in axes)))
+        for imaginary in range(parts):
+            long_windows.col2im(program, axes, shares[:, None, :, imaginary], sums.part(bool(imaginary))[:, None])
+        if sums is not target:
+            finish(program, [sums], epilogue._replace(residual=residual and residual[box]), target)
 
 
 def _fold_border(
-    program: Program, geometry: ConvGeometry, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    program: Program, geometry: ConvGeometry, dy: View, w: ConvWeights, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
     """Find the gradient of the padded input, a slab at a time, and add its border to the elements it copies."""
-    first, *others = (axis.unpadded if axis.reads_border else axis for axis in geometry.axes)
-    first_fold, *other_folds = map(_folding, geometry.axes)
-    channels_last, padded_sizes = out.has_channels_innermost, [axis.input_size for axis in others]
-    rows = max(1, _SLAB_BYTES // (out.shape[1] * math.prod(padded_sizes) * program.real.itemsize))
-    samples = max(1, rows // first.input_size)
-    for sample, start in itertools.product(range(0, geometry.batch, samples), range(0, out.shape[2], rows)):
-        batch, slab = slice(sample, sample + samples), slice(start, min(start + rows, out.shape[2]))
-        target = out[batch, _ALL, slab]
+    (first, first_fold), *others = map(_unfolded, geometry.axes)
+    channels_last, padded_sizes = out.has_channels_innermost, [axis.input_size for axis, _ in others]
+    # The padding can be many times as long as the axis, and then each row has that many copies.
+    row = out.shape[1] * math.prod(padded_sizes) * ceil_div(first.input_size, out.shape[2]) * program.real.itemsize
+    rows, margin = max(1, _SLAB_BYTES // row), geometry.axes[0].window + abs(geometry.axes[0].before) + first.stride
+    inner = tiling.Pattern(margin, min(out.shape[2], geometry.axes[0].span) - 2 * margin, first.stride, 1)
+    patterns = [ALIKE, ALIKE, tiling.NO_PATTERN if epilogue.addend else inner]
+    extents, addend = (max(1, rows // out.shape[2]), out.shape[1], rows), epilogue.addend
+    for box, (shares, added), (target, residual) in tiling.tiles(
+        program, tiling.whole(out.shape[:3]), extents, patterns, [dy, addend and addend.view], [out, epilogue.residual]
+    ):
+        (batch, _, slab), target = box, target[box]
         fold, runs = _runs_read(first_fold, slab)
-        with program.scope():
-            padded = program.temporary(
-                (*target.shape[:2], fold.input_size, *padded_sizes), out.is_complex, channels_last
-            )
-            for run, position in runs:
-                window = first._replace(input_size=run.stop - run.start, before=first.before + position)
-                part = geometry._replace(batch=target.shape[0], axes=(window, *others))
-                input_gradient(program, part, dy[batch], w, padded[_ALL, _ALL, run], NO_EPILOGUE, algorithm)
-            if epilogue == NO_EPILOGUE:
-                program.resample(padded, [fold, *other_folds], target)
-                continue
-            addend = epilogue.addend
-            if addend:
-                addend = Addend(addend.view[batch], [addend.taps[0].section(slab), *addend.taps[1:]])
-            folded = resampled(program, padded, [fold, *other_folds], channels_last)
-            finish(program, [folded], epilogue.viewed(itemgetter((batch, _ALL, slab)))._replace(addend=addend), target)
+        padded = program.temporary((*target.shape[:2], fold.input_size, *padded_sizes), out.is_complex, channels_last)
+        for run, position in runs:
+            count = run.stop - run.start
+            read = Windows.sliding(first)._replace(is_transposed=True).stretch(slice(position, position + count))
+            before = first.before + position - read.start * first.stride
+            window = first._replace(input_size=count, output_size=read.stop - read.start, before=before)
+            part = geometry._replace(batch=target.shape[0], axes=(window, *(axis for axis, _ in others)))
+            input_gradient(program, part, shares[batch, _ALL, read], w, padded[_ALL, _ALL, run], NO_EPILOGUE, algorithm)
+        folds = [fold, *(each for _, each in others)]
+        if epilogue == NO_EPILOGUE:
+            program.resample(padded, folds, target)
+            continue
+        own = addend and Addend(added[batch], [addend.taps[0].section(slab), *addend.taps[1:]])
+        folded = resampled(program, padded, folds, channels_last)
+        finish(program, [folded], epilogue._replace(addend=own, residual=residual and residual[box]), target)
 
 
-def _folding(axis: Axis) -> Taps:
-    return tables.padding(axis).transposed if axis.reads_border else tables.identity(axis.input_size)
+def _unfolded(axis: Axis) -> tuple[Axis, Taps]:
+    """The same windows on an input that holds its padding, and the map from that input's gradient to the axis'."""
+    if not axis.reads_border:
+        return axis, tables.identity(axis.input_size)
+    # Where the taps of a dilated kernel read stretches that do not touch, the gaps are left out.
+    closed = axis._replace(dilation=min(axis.dilation, (axis.output_size - 1) * axis.stride + 1)).unpadded
+    taps, steps = np.divmod(np.arange(closed.input_size), closed.dilation)
+    return closed, tables.copying(taps * axis.dilation + steps - axis.before, axis).transposed
 
 
 def _runs_read(fold: Taps, slab: slice) -> tuple[Taps, list[tuple[slice, int]]]:
@@ -181,15 +214,6 @@ def bias_gradient(program: Program, dy: View, out: View) -> None:
             program.combine(out.part(imaginary), [])
 
 
-def plane_chunks(view: View) -> list[tuple[slice, slice]]:
-    """Whole channels, few enough at a time that their temporaries stay small."""
-    batch, channels = view.shape[:2]
-    planes = max(1, _CHUNK_ELEMENTS // math.prod(view.shape[2:]))
-    samples = max(1, planes // channels)
-    starts = itertools.product(range(0, batch, samples), range(0, channels, planes))
-    return [(slice(sample, sample + samples), slice(channel, channel + planes)) for sample, channel in starts]
-
-
 def found_maxima(program: Program, x: View, windows: Sequence[Taps]) -> View:
     """Their indices, in a temporary."""
     shape = (*x.shape[:2], *(axis.output_size for axis in windows))
@@ -209,8 +233,7 @@ def maxima(program: Program, x: View, windows: Sequence[Taps], out: View) -> Non
     if len(x.exact_parts()) == 1:
         program.resample(x, windows, out, take_max=True)
         return
-    for part in plane_chunks(out):
-        with program.scope():
-            indices = found_maxima(program, x[part], windows)
-            for source, target in zip(x[part].exact_parts(), out[part].exact_parts(), strict=True):
-                program.move_indexed(Move.TAKE, target, indices, source)
+    for made, read in tiling.planes(program, out, x):
+        indices = found_maxima(program, read, windows)
+        for source, target in zip(read.exact_parts(), made.exact_parts(), strict=True):
+            program.move_indexed(Move.TAKE, target, indices, source)

@@ -12,10 +12,15 @@ alternating; its weights and bias are real.
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
 
 from nbconv.core.activation import NO_ACTIVATION, Activation
+from nbconv.core.filters import Filter
+from nbconv.core.formulas import Formula
 from nbconv.core.phases import Phases
+from nbconv.core.reaches import Reach
 from nbconv.core.shapes import Axis, ConvGeometry, Shape
 from nbconv.core.tables import Taps
 from nbconv.core.views import DType, View
@@ -25,7 +30,7 @@ Array: TypeAlias = Any
 Kept: TypeAlias = dict[Hashable, Array]
 
 
-class Filter(NamedTuple):
+class ConvWeights(NamedTuple):
     """Weights `(groups, filters, channels, *kernel)`. With a `key` they never change, so a packed form may be kept."""
 
     weights: View
@@ -76,6 +81,7 @@ class Program(Protocol):
 
     real: DType  # the type to compute in
     memory: int  # the bytes that it holds between runs
+    tile_elements: int  # that a chain of steps had best work on at a time
 
     def result(self, shape: Shape, dtype: DType) -> View:
         """A C-ordered array that each run allocates."""
@@ -83,24 +89,46 @@ class Program(Protocol):
     def temporary(
         self, shape: Shape, is_complex: bool = False, channels_last: bool = False, dtype: DType | None = None
     ) -> View:
-        """Space, by default in working precision, which lasts until the enclosing `scope` ends."""
+        """Space, by default in working precision. It keeps its values from the first step that uses it to the last."""
 
-    def scope(self) -> AbstractContextManager[None]: ...
+    def constant(self, values: np.ndarray) -> View:
+        """An array that the program holds."""
+
+    def computing_in(self, real: DType) -> AbstractContextManager[None]:
+        """Steps and temporaries that are added in this block have this working precision."""
+
+    def repeated(
+        self, rounds: int, views: Sequence[View | None], strides: Sequence[int]
+    ) -> AbstractContextManager[list[View | None]]:
+        """Steps that are added in this block run so many times. It gives the views, which move on in each round.
+
+        Each moves by its stride, in bytes. `core.tiling` is built on this.
+        """
+
+    def with_fallback(
+        self, quick: Callable[[Self], None], careful: Callable[[Self], None], views: Sequence[View | None]
+    ) -> None:
+        """Run the steps that `quick` adds; and if one raises the alarm, those that `careful` adds on these views."""
+
+    def unkept(self, plan: Callable[[Self, int], None], numbers: range, views: Sequence[View | None]) -> None:
+        """The steps that `plan` adds on these views, for each number. They are too large to keep between runs."""
 
     def conv(
-        self, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+        self, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue, algorithm: str
     ) -> None: ...
 
     def conv_and_halve(
-        self, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+        self, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue, algorithm: str
     ) -> View | None:
         """As `conv` on real views, and return a temporary: `x` under `tables.halving`. Or decline, and add no step."""
 
-    def conv_phases(self, phases: Phases, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str) -> bool:
+    def conv_phases(
+        self, phases: Phases, dy: View, w: ConvWeights, out: View, epilogue: Epilogue, algorithm: str
+    ) -> bool:
         """Do several phases of an input gradient in one pass. Or decline, and add no step."""
 
     def conv_weight_gradient(self, geometry: ConvGeometry, x: View, dy: View, out: View, algorithm: str) -> None:
-        """`out` is shaped as a `Filter`'s weights are."""
+        """`out` is shaped as the weights of `ConvWeights` are."""
 
     def channel_sums(self, x: View, out: View) -> None:
         """Sum over all axes but the channels into `out`, `(C,)`."""
@@ -113,6 +141,30 @@ class Program(Protocol):
 
     def argmax(self, x: View, windows: Sequence[Taps], indices: View) -> None:
         """The flat index of each window's first maximum, into native int64."""
+
+    def maxima_gradient(self, x: View, windows: Sequence[Taps], dy: View, dx: View) -> bool:
+        """Give each window's gradient to its first maximum, for the whole batch. Or decline, and add no step."""
+
+    def filter(self, rule: Filter, x: View, mask: View | None, out: View, corner: Shape) -> None:
+        """Into a real, non-empty `out`, which gets the outputs from `corner` on. The views may have any rank."""
+
+    def separate(
+        self,
+        x: View,
+        twin: int,
+        mask: View | None,
+        reaches: Sequence[Reach],
+        neutral: float,
+        faint: float,
+        values: View,
+        presence: View,
+    ) -> None:
+        """Copy a reach along each axis of a real `x` to `values`, and write ones to `presence`.
+
+        What is missing gives `neutral` and zero. An element is missing too if the one `twin` bytes on is NaN. A value
+        that is smaller than `faint`, other than zero, raises the alarm. `values` and `presence` are contiguous and in
+        working precision, with their axes in the same order.
+        """
 
     def check_indices(self, indices: View, count: int) -> None:
         """Raise `ValueError` unless all are in `range(count)`."""
@@ -137,7 +189,13 @@ class Program(Protocol):
         """`factor * x`, summed over the axes along which `out` broadcasts to it."""
 
     def combine(self, out: View, terms: Sequence[tuple[complex, View]], activation: Activation = NO_ACTIVATION) -> None:
-        """`out = sum(factor * term)`, broadcast, for views of any rank; `out` may be a term. For small or rare work."""
+        """`out = sum(factor * term)`, broadcast, for views of any rank; `out` may be a term."""
+
+    def evaluate(self, out: View, formula: Formula, arrays: Sequence[View]) -> None:
+        """Element by element, on real views that broadcast to `out`, which may be one of them.
+
+        A result that goes into integers must be whole. It wraps round, except that it stops at the largest of 64 bits.
+        """
 
     def softmax(self, x: View, out: View) -> None:
         """Over all axes but the batch, into a C-ordered `out`."""

@@ -1,4 +1,4 @@
-"""What the two back ends' steps for missing values share: the positions that a tile reads, and tables of strides."""
+"""What the two back ends' steps for missing values share: the positions that a tile reads."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -33,10 +33,6 @@ class Reach(NamedTuple):
     def part(self, positions: slice) -> "Reach":
         return self._replace(size=positions.stop - positions.start, first=self.first + positions.start)
 
-    @property
-    def all_count(self) -> bool:
-        return self.low <= self.first and self.first + self.size <= self.high
-
 
 def _innermost_first(view: View) -> list[int]:
     return sorted(range(view.ndim), key=lambda axis: (view.shape[axis] == 1, abs(view.strides[axis])))
@@ -45,16 +41,4 @@ def _innermost_first(view: View) -> list[int]:
 def reading_table(x: View, mask: View | None, reaches: Sequence[Reach], tile: View) -> np.ndarray:
     """A row for each axis, in the order of the contiguous `tile`'s memory, innermost first. Strides are in bytes."""
     rows = [(*reaches[axis], x.strides[axis], mask.strides[axis] if mask else 0) for axis in _innermost_first(tile)]
-    return np.array(rows, np.int64)
-
-
-def stride_table(*views: View) -> np.ndarray:
-    """For real views of one shape: rows of a size and each one's stride in elements, innermost in the first first."""
-    rows: list[list[int]] = []
-    for axis in _innermost_first(views[0]):
-        size, strides = views[0].shape[axis], [view.strides[axis] // view.dtype.itemsize for view in views]
-        if rows and strides == [stride * rows[-1][0] for stride in rows[-1][1:]]:
-            rows[-1][0] *= size
-        elif size > 1 or not rows:
-            rows.append([size, *strides])
     return np.array(rows, np.int64)

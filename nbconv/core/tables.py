@@ -12,6 +12,7 @@ from nbconv.core.windows import Ranges, Windows
 
 # So many whole numbers below 2^16 have an exact sum in float32.
 EXACT_TAPS = 256
+LONGEST_SHARE = 1 << 16  # inputs that are tabled at a time, where one output reads far more
 
 
 class Taps:
@@ -24,6 +25,7 @@ class Taps:
     """
 
     windows: Windows | None = None  # the same map by arithmetic, if it is one of pooling's
+    _whole_weight = 1  # of a mean whose weights are whole numbers, times a power of two
 
     def __init__(
         self,
@@ -35,6 +37,11 @@ class Taps:
     ) -> None:
         self.input_size, self.output_size = length, len(starts) - 1
         self.starts, self.sources, self.weights, self.divisors = starts, sources, weights, divisors
+
+    @property
+    def exact_count(self) -> int:
+        """A mean's sum is exact if that of so many copies of its largest value is. It is 1 for any other map."""
+        return self.windows.longest if self.windows else self._whole_weight
 
     @classmethod
     def from_entries(cls, length: int, size: int, outputs: Any, sources: Any, weights: Any) -> "Taps":
@@ -114,14 +121,27 @@ class Rule(Taps):
     def section(self, outputs: slice) -> Taps:
         return self.table(np.arange(*outputs.indices(self.output_size)))
 
+    def readers(self, inputs: slice) -> slice:
+        """Holds all the outputs that read any of these inputs."""
+        start = max((inputs.start - self.reach) * self.output_size // self.input_size, 0)
+        stop = ceil_div((inputs.stop - 1 + self.reach) * self.output_size, self.input_size) + 1
+        return slice(start, min(stop, self.output_size))
+
+    def share(self, outputs: slice, inputs: slice) -> Taps:
+        """The part that some inputs have in some outputs, as a map between just those."""
+        part = self.section(outputs)
+        weights = part.divided_weights * ((inputs.start <= part.sources) & (part.sources < inputs.stop))
+        entries = part.owners, part.sources - inputs.start, weights
+        return Taps.from_entries(inputs.stop - inputs.start, part.output_size, *entries)
+
     @cached_property
     def transposed(self) -> Taps:
         def table(inputs: np.ndarray) -> Taps:
-            first, last = int(inputs[0]), int(inputs[-1])
-            start = max((first - self.reach) * self.output_size // self.input_size, 0)
-            near = self.section(slice(start, ceil_div((last + self.reach) * self.output_size, self.input_size) + 1))
-            weights = near.divided_weights * ((first <= near.sources) & (near.sources <= last))
-            return Taps.from_entries(self.output_size, len(inputs), near.sources - first, start + near.owners, weights)
+            read = slice(int(inputs[0]), int(inputs[-1]) + 1)
+            near = self.share(outputs := self.readers(read), read)
+            return Taps.from_entries(
+                self.output_size, len(inputs), near.sources, outputs.start + near.owners, near.weights
+            )
 
         return Rule(self.output_size, self.input_size, table, self.margin // 2, self.period[::-1])
 
@@ -203,10 +223,11 @@ def border_source(position: int, length: int, mode: int) -> int:
 
 def padding(axis: Axis) -> Taps:
     """From the input to the `axis.span` positions that the windows pass over."""
-    return _copying(np.arange(axis.span) - axis.before, axis)
+    return copying(np.arange(axis.span) - axis.before, axis)
 
 
-def _copying(positions: np.ndarray, axis: Axis) -> Taps:
+def copying(positions: np.ndarray, axis: Axis) -> Taps:
+    """From an axis' input to some of its padded positions."""
     sources, outside = positions.copy(), (positions < 0) | (positions >= axis.input_size)
     sources[outside] = [border_source(position, axis.input_size, axis.mode) for position in positions[outside].tolist()]
     return _by_column(axis.input_size, sources, sources >= 0)
@@ -285,7 +306,7 @@ def adaptive_means(length: int, size: int) -> Taps:
 def unrolling(axis: Axis) -> Taps:
     """Copies the element under each tap of each window to output `tap * axis.output_size + window`."""
     positions = np.add.outer(np.arange(axis.kernel) * axis.dilation, np.arange(axis.output_size) * axis.stride)
-    return _copying(positions.ravel() - axis.before, axis)
+    return copying(positions.ravel() - axis.before, axis)
 
 
 def nearest(length: int, size: int, centred: bool) -> Taps:
@@ -324,36 +345,87 @@ def interpolating(length: int, size: int, cubic: bool, align_corners: bool, padd
     return _scaling(length, size, table, align_corners, border)
 
 
-def antialiasing(length: int, size: int, cubic: bool, padded: bool = False) -> Taps:
+class Antialiasing(Rule):
     """The filter widens with the reduction. Unless `padded`, it is cut off and rescaled at the borders."""
-    radius = ceil_div(length, size) * (1 + cubic)
-    border = radius * padded
 
-    def table(outputs: np.ndarray) -> Taps:
-        centres = (2 * outputs + 1) * length
-        sources = centres // (2 * size) + np.arange(-radius, radius + 1)[:, None]
-        distances = np.abs((2 * sources + 1) * size - centres) / (2 * max(length, size))
-        is_inside = (sources >= -border) & (sources < length + border)
-        weights = (_keys(distances, -0.5) if cubic else _triangle(distances)) * is_inside
-        return _by_column(length + 2 * border, sources + border, weights / weights.sum(axis=0))
+    def __init__(self, length: int, size: int, cubic: bool, padded: bool = False) -> None:
+        self._length, self._is_cubic, self._radius = length, cubic, ceil_div(length, size) * (1 + cubic)
+        self._border = self._radius * padded
+        self._totals: dict[int, float] = {}
+        model = _scaling(length, size, self._table, border=self._border)
+        super().__init__(model.input_size, size, self._table, model.reach, model.period)
 
-    return _scaling(length, size, table, border=border)
+    def _unscaled(self, outputs: np.ndarray, inputs: slice) -> tuple[np.ndarray, np.ndarray]:
+        """A column for each output, of its sources among these inputs; and their weights."""
+        length, size, centres = self._length, self.output_size, (2 * outputs + 1) * self._length
+        firsts = np.maximum(centres // (2 * size) - self._radius + self._border, inputs.start)
+        sources = firsts + np.arange(min(2 * self._radius + 1, inputs.stop - inputs.start))[:, None]
+        distances = np.abs((2 * (sources - self._border) + 1) * size - centres) / (2 * max(length, size))
+        return sources, (_keys(distances, -0.5) if self._is_cubic else _triangle(distances)) * (sources < inputs.stop)
+
+    def _table(self, outputs: np.ndarray) -> Taps:
+        sources, weights = self._unscaled(outputs, slice(0, self.input_size))
+        return _by_column(self.input_size, sources, weights / weights.sum(axis=0))
+
+    def _total(self, output: int) -> float:
+        if output not in self._totals:
+            middle = output * self.input_size // self.output_size
+            starts = range(max(middle - self.reach, 0), min(middle + self.reach, self.input_size), LONGEST_SHARE)
+            parts = (slice(start, min(start + LONGEST_SHARE, self.input_size)) for start in starts)
+            self._totals[output] = sum(self._unscaled(np.array([output]), part)[1].sum() for part in parts)
+        return self._totals[output]
+
+    def share(self, outputs: slice, inputs: slice) -> Taps:
+        if self._radius < LONGEST_SHARE // 16:
+            return super().share(outputs, inputs)
+        numbers = np.arange(*outputs.indices(self.output_size))
+        sources, weights = self._unscaled(numbers, inputs)
+        totals = list(map(self._total, numbers.tolist()))
+        return _by_column(inputs.stop - inputs.start, sources - inputs.start, weights / totals)
 
 
 def overlap_means(length: int, size: int) -> Taps:
     """Inputs and outputs are cells that tile the same line. Each input weighs as much as it overlaps the output."""
     if length % size == 0:
         return adaptive_means(length, size)
-    # In these units every overlap is a whole number, so only the last division rounds.
-    output_width, input_width = (count // math.gcd(length, size) for count in (length, size))
-    scale = 2.0 ** -output_width.bit_length()
+    return Overlaps(length, size)
 
-    def table(outputs: np.ndarray) -> Taps:
-        starts = outputs * output_width
-        sources = starts // input_width + np.arange(ceil_div(length, size) + 1)[:, None]
-        ends = np.minimum((sources + 1) * input_width, starts + output_width)
-        taps = _by_column(length, sources, np.maximum(ends - np.maximum(sources * input_width, starts), 0) * scale)
-        taps.divisors = np.full(len(outputs), output_width * scale)
-        return taps
 
-    return _scaling(length, size, table)
+class Overlaps(Rule):
+    """As `overlap_means`; or with `divides_by_input`, the transpose of that map from `size` to `length`."""
+
+    def __init__(self, length: int, size: int, divides_by_input: bool = False) -> None:
+        # In these units every overlap is a whole number, so only the last division rounds.
+        output_width, input_width = (count // math.gcd(length, size) for count in (length, size))
+        self._whole_weight = input_width if divides_by_input else output_width
+        scale = 2.0 ** -self._whole_weight.bit_length()
+
+        def table(outputs: np.ndarray) -> Taps:
+            starts = outputs * output_width
+            sources = starts // input_width + np.arange(ceil_div(length, size) + 1)[:, None]
+            ends = np.minimum((sources + 1) * input_width, starts + output_width)
+            taps = _by_column(length, sources, np.maximum(ends - np.maximum(sources * input_width, starts), 0) * scale)
+            taps.divisors = np.full(len(outputs), self._whole_weight * scale)
+            return taps
+
+        model = _scaling(length, size, table)
+        super().__init__(length, size, table, model.reach, model.period)
+        self._divides_by_input = divides_by_input
+
+    @cached_property
+    def transposed(self) -> Taps:
+        return Overlaps(self.output_size, self.input_size, not self._divides_by_input)
+
+    def in_two_stages(self) -> tuple[Taps, Taps, Taps]:
+        """For cells too wide to table: two maps whose results are laid end to end, and the map that joins those.
+
+        The first picks the input in which each output starts. The second adds up the inputs that lie wholly inside it.
+        """
+        length, size, outputs = self.input_size, self.output_size, np.arange(self.output_size)
+        scale = 1 << ceil_div(length, size).bit_length()  # rounds nothing, and keeps sums from overflowing
+        insides = Pooling(Windows(length, size, Ranges(length, size, length, size), divisor=scale))
+        weights = size - outputs * length % size, (outputs + 1) * length % size, np.full(size, size * scale)
+        sources = np.stack([outputs, outputs + 1, outputs + size])
+        joining = _by_column(2 * size, sources, np.stack(weights) / 2.0 ** length.bit_length())
+        joining.divisors = np.full(size, length / 2.0 ** length.bit_length())
+        return nearest(length, size, centred=False), insides, joining

@@ -126,3 +126,18 @@ class View:
 
 def any_complex(*views: View | None) -> bool:
     return any(view is not None and view.is_complex for view in views)
+
+
+def stride_table(*views: View) -> np.ndarray:
+    """How to walk over views of one shape: a row for each axis, of its size and then each view's stride.
+
+    The rows follow the first view's memory, innermost first. Axes that are evenly spaced in all views share a row.
+    """
+    rows: list[list[int]] = []
+    axes = zip(views[0].shape, *(view.strides for view in views), strict=True)
+    for size, *strides in sorted(axes, key=lambda axis: abs(axis[1])):
+        if rows and strides == [stride * rows[-1][0] for stride in rows[-1][1:]]:
+            rows[-1][0] *= size
+        elif size > 1:
+            rows.append([size, *strides])
+    return np.array(rows or [[1] + [0] * len(views)], np.int64)

@@ -1,4 +1,4 @@
-"""The steps on either side of an operator that omits missing values. `dispatch.missing` says what they do."""
+"""Separates a tile's values from their presence, for an operator that omits missing values."""
 
 import math
 from collections.abc import Sequence
@@ -21,22 +21,19 @@ from nbconv.core.reaches import (
     STRIDE,
     Reach,
     reading_table,
-    stride_table,
 )
 from nbconv.core.shapes import ceil_div
 from nbconv.core.views import View
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
-from nbconv.cpu.jit.records import Ints, Reals, Record, as_item, item_size, pointer_at
+from nbconv.cpu.jit.records import Ints, Place, Reals, Record, as_item, item_size, pointer_at
+from nbconv.cpu.runtime.driver import raise_alarm
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.boxes import border_position
-from nbconv.cpu.staging.operands import Operand, Place, address_in, operand, place, read_element, reals_in
-
-TILE_ELEMENTS = 1 << 18  # with their weights and their sums, they stay in the caches
+from nbconv.cpu.staging.operands import Operand, address_in, operand, place, read_element, reals_in
 
 _TASK_ELEMENTS = 1 << 14
 _ZERO, _ABSENT = -1, -2  # in place of an element's position
-_OUT, _SUMS, _SCALE, _BIAS, _STRIDE_COLUMNS = 1, 2, 3, 4, 5
 
 
 class Separation(Record):
@@ -48,6 +45,7 @@ class Separation(Record):
     rank: int
     elements: int
     neutral: Reals
+    faint: Reals
     values: Place
     presence: Place
 
@@ -130,6 +128,12 @@ def _separate(job: Separation, thread: Thread, task: int) -> None:
                 _copy(job, start, mask_start, count, values + at, presence + at)
             at, column = at + count, column + count
         row, column = row + 1, 0
+    if job.faint[0]:
+        faint, count = job.faint[0], 0
+        for i in range(task * _TASK_ELEMENTS, stop):
+            count |= (abs(values[i]) < faint) & (values[i] != 0)
+        if count:
+            raise_alarm(thread)
 
 
 def separate(
@@ -139,6 +143,7 @@ def separate(
     mask: View | None,
     reaches: Sequence[Reach],
     neutral: float,
+    faint: float,
     values: View,
     presence: View,
 ) -> None:
@@ -151,82 +156,9 @@ def separate(
         rank=x.ndim,
         elements=values.size,
         neutral=np.array([neutral], steps.real),
+        faint=np.array([faint], steps.real),
         values=place(values),
         presence=place(presence),
     )
-    steps.launch(_separate, job, _workload(values))
-
-
-class Division(Record):
-    axes: Ints
-    rank: int
-    elements: int
-    out: Place
-    sums: Place
-    weights: Place
-    scale: Place
-    has_scale: bool
-    bias: Place
-    has_bias: bool
-    factor: Reals
-
-
-@inlined
-def _quotient(total: Any, weight: Any, scale: Any, bias: Any, nothing: Any) -> Any:
-    result = total / weight * scale + bias
-    return result if weight > 0 else nothing
-
-
-@Worker
-def _divide(job: Division, thread: Thread, task: int) -> None:
-    inner, factor = job.axes, job.factor[0]
-    # Adding a negative zero changes no number, not even a zero's sign.
-    nothing, no_bias = as_item(math.nan, thread.reals), as_item(-0.0, thread.reals)
-    is_uniform = (inner[_SCALE] == 0 or not job.has_scale) and (inner[_BIAS] == 0 or not job.has_bias)
-    at, stop = task * _TASK_ELEMENTS, min((task + 1) * _TASK_ELEMENTS, job.elements)
-    while at < stop:
-        out, sums, weights = reals_in(thread, job.out), reals_in(thread, job.sums), reals_in(thread, job.weights)
-        scales, biases = reals_in(thread, job.scale), reals_in(thread, job.bias)
-        rest, count = at, min(inner[0] - at % inner[0], stop - at)
-        for number in range(job.rank):
-            axis = job.axes + number * _STRIDE_COLUMNS
-            outer = 0 if rest < axis[0] else rest // axis[0]
-            position, rest = rest - outer * axis[0], outer
-            out, sums = out + position * axis[_OUT], sums + position * axis[_SUMS]
-            weights = weights + position * axis[_SUMS]
-            scales, biases = scales + position * axis[_SCALE], biases + position * axis[_BIAS]
-        if is_uniform and inner[_OUT] == 1 and inner[_SUMS] == 1:
-            scale, bias = scales[0] * factor if job.has_scale else factor, biases[0] if job.has_bias else no_bias
-            for i in range(count):
-                out[i] = _quotient(sums[i], weights[i], scale, bias, nothing)
-        else:
-            for i in range(count):
-                scale = scales[i * inner[_SCALE]] * factor if job.has_scale else factor
-                bias = biases[i * inner[_BIAS]] if job.has_bias else no_bias
-                total, weight = sums[i * inner[_SUMS]], weights[i * inner[_SUMS]]
-                out[i * inner[_OUT]] = _quotient(total, weight, scale, bias, nothing)
-        at += count
-
-
-def divide(
-    steps: Steps, sums: View, weights: View, factor: float, scale: View | None, bias: View | None, out: View
-) -> None:
-    axes = stride_table(out, sums, scale or sums, bias or sums)
-    job = Division(
-        axes=axes,
-        rank=len(axes),
-        elements=out.size,
-        out=place(out),
-        sums=place(sums),
-        weights=place(weights),
-        scale=place(scale or sums),
-        has_scale=scale is not None,
-        bias=place(bias or sums),
-        has_bias=bias is not None,
-        factor=np.array([factor], steps.real),
-    )
-    steps.launch(_divide, job, _workload(out))
-
-
-def _workload(made: View) -> Workload:
-    return Workload(ceil_div(made.size, _TASK_ELEMENTS), min(made.size, _TASK_ELEMENTS), 0, 0)
+    tasks = ceil_div(values.size, _TASK_ELEMENTS)
+    steps.launch(_separate, job, Workload(tasks, values.size / tasks, 0, 0))

@@ -2,16 +2,22 @@
 
 from nbconv.cpu.conv.bias_gradient import channel_sums
 from nbconv.cpu.conv.passes import conv, conv_and_halve, conv_phases, conv_weight_gradient
-from nbconv.cpu.elementwise import combine, reduce, softmax
-from nbconv.cpu.gemm.blocked import gemm, integer_gemm
+from nbconv.cpu.elementwise import combine, evaluate
+from nbconv.cpu.filters.plan import apply_filter
+from nbconv.cpu.gemm.blocked import gemm
+from nbconv.cpu.gemm.integers import integer_gemm
 from nbconv.cpu.lrn import lrn
+from nbconv.cpu.missing import separate
+from nbconv.cpu.reductions import check_indices, reduce, softmax
 from nbconv.cpu.resample.columns import col2im, im2col
-from nbconv.cpu.resample.indexed import check_indices, move_indexed
+from nbconv.cpu.resample.indexed import move_indexed
 from nbconv.cpu.resample.wide import argmax, resample
 from nbconv.cpu.runtime.steps import Steps
 
 
 class CpuProgram(Steps):
+    tile_elements = 1 << 18
+
     conv = conv
     conv_and_halve = conv_and_halve
     conv_phases = conv_phases
@@ -19,6 +25,8 @@ class CpuProgram(Steps):
     channel_sums = channel_sums
     resample = resample
     argmax = argmax
+    filter = apply_filter
+    separate = separate
     check_indices = check_indices
     move_indexed = move_indexed
     lrn = lrn
@@ -28,4 +36,9 @@ class CpuProgram(Steps):
     integer_gemm = integer_gemm
     reduce = reduce
     combine = combine
+    evaluate = evaluate
     softmax = softmax
+
+    def maxima_gradient(self, *_: object) -> bool:
+        """A few channels at a time stay in the cache, so that is no slower."""
+        return False

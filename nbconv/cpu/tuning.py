@@ -180,7 +180,8 @@ COSTS = TUNING.costs
 VECTOR_BYTES, TILE_ROWS, TILE_VECTORS = TUNING.vector_bytes, TUNING.tile_rows, TUNING.tile_vectors
 HAS_QUICK_MASKS = TUNING.has_quick_masks
 # The machine's, however many of them are in use: how sums are cut decides their rounding.
-CORES = os.cpu_count() or 1
+# A job may get only two cores of a large node, so work is never cut finer than two cores can bear.
+CORES = min(os.cpu_count() or 1, int(os.environ.get("CAP", 8)))
 WANTED_TASKS = 4 * CORES
 
 # Between float16 and float32. Elsewhere LLVM would call a library function that a JIT may not find.

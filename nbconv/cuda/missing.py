@@ -1,8 +1,8 @@
-"""The steps on either side of an operator that omits missing values. `dispatch.missing` says what they do."""
+"""Separates a tile's values from their presence, for an operator that omits missing values."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,11 @@ from nbconv.core.reaches import (
     STRIDE,
     Reach,
     reading_table,
-    stride_table,
 )
 from nbconv.core.views import View
+from nbconv.cuda.conversions import converters, type_code
 from nbconv.cuda.runtime.driver import THREADS
-from nbconv.cuda.runtime.intrinsics import device_function, typed
+from nbconv.cuda.runtime.intrinsics import device_function
 from nbconv.cuda.runtime.kernels import (
     FLOATS,
     Bytes,
@@ -38,10 +38,6 @@ from nbconv.cuda.runtime.kernels import (
 from nbconv.cuda.runtime.steps import Steps
 from nbconv.cuda.runtime.toolkit import cuda
 
-TILE_ELEMENTS = 1 << 30  # as many as memory allows, since each tile costs three launches
-
-_OUT, _SUMS, _SCALE, _BIAS, _STRIDE_COLUMNS = 1, 2, 3, 4, 5
-
 _border_source = device_function(tables.border_source)
 
 
@@ -53,20 +49,14 @@ class Separation(NamedTuple):
     rank: Index
     elements: Index
     twin: Index
-    item_size: Unsigned
+    x_type: Unsigned
     neutral: Element
 
 
 def _build_separation(variant: Variant) -> Callable[[Separation], None]:
     element, index, _ = variant
 
-    @device_function
-    def read(job: Separation, offset: Any) -> Any:
-        if job.item_size == 4:
-            return element(typed(job.x, offset, np.float32)[0])
-        if job.item_size == 2:
-            return element(np.float32(typed(job.x, offset, np.float16)[0]))
-        return element(typed(job.x, offset, np.float64)[0])
+    read = converters(element)[0]
 
     def separate(job: Separation) -> None:
         at = index(cuda.blockIdx.x * index(THREADS) + cuda.threadIdx.x)
@@ -83,8 +73,10 @@ def _build_separation(variant: Variant) -> Callable[[Separation], None]:
             offset += source * job.axes[row + STRIDE]
         value = element(0)
         if is_present and not is_zero:
-            value = read(job, offset)
-            is_present = not (math.isnan(value) or (job.twin != 0 and math.isnan(read(job, offset + job.twin))))
+            value = read(job.x, offset, job.x_type)
+            is_present = not (
+                math.isnan(value) or (job.twin != 0 and math.isnan(read(job.x, offset + job.twin, job.x_type)))
+            )
         job.values[at] = value if is_present else job.neutral
         job.presence[at] = element(1) if is_present else element(0)
 
@@ -101,10 +93,11 @@ def separate(
     mask: View | None,
     reaches: Sequence[Reach],
     neutral: float,
+    faint: float,
     values: View,
     presence: View,
 ) -> None:
-    """No library has masked arrays on a GPU."""
+    """No library has masked arrays on a GPU, and no step here raises an alarm."""
     if not (x.aligned and x.dtype.isnative):
         raise TypeError('on a GPU, nan_policy="omit" needs x to be aligned and in the native byte order; pass a copy')
     job = Separation(
@@ -115,69 +108,7 @@ def separate(
         rank=x.ndim,
         elements=values.size,
         twin=twin,
-        item_size=x.dtype.itemsize,
+        x_type=type_code(x),
         neutral=neutral,
     )
     steps.launch_threads(SEPARATION, steps.real.type, job, values.size)
-
-
-class Division(NamedTuple):
-    out: Elements
-    sums: Elements
-    weights: Elements
-    scale: Elements
-    bias: Elements
-    axes: Longs
-    rank: Index
-    elements: Index
-    has_scale: Unsigned
-    has_bias: Unsigned
-    factor: Element
-
-
-def _build_division(variant: Variant) -> Callable[[Division], None]:
-    element, index, _ = variant
-
-    def divide(job: Division) -> None:
-        rest = index(cuda.blockIdx.x * index(THREADS) + cuda.threadIdx.x)
-        if rest >= job.elements:
-            return
-        out = sums = scale = bias = np.int64(0)
-        for row in range(0, job.rank * _STRIDE_COLUMNS, _STRIDE_COLUMNS):
-            size = index(job.axes[row])
-            outer = index(0) if rest < size else index(rest // size)
-            position, rest = rest - outer * size, outer
-            out += position * job.axes[row + _OUT]
-            sums += position * job.axes[row + _SUMS]
-            scale += position * job.axes[row + _SCALE]
-            bias += position * job.axes[row + _BIAS]
-        weight = job.weights[sums]
-        result = job.sums[sums] / weight * (job.factor * job.scale[scale] if job.has_scale else job.factor)
-        if job.has_bias:
-            result += job.bias[bias]
-        job.out[out] = result if weight > 0 else element(math.nan)
-
-    return divide
-
-
-DIVISION = Kernel(_build_division, variants(FLOATS))
-
-
-def divide(
-    steps: Steps, sums: View, weights: View, factor: float, scale: View | None, bias: View | None, out: View
-) -> None:
-    axes = stride_table(out, sums, scale or sums, bias or sums)
-    job = Division(
-        out=out,
-        sums=sums,
-        weights=weights,
-        scale=scale or sums,
-        bias=bias or sums,
-        axes=axes,
-        rank=len(axes),
-        elements=out.size,
-        has_scale=scale is not None,
-        has_bias=bias is not None,
-        factor=factor,
-    )
-    steps.launch_threads(DIVISION, steps.real.type, job, out.size)

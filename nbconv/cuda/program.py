@@ -3,15 +3,19 @@
 from nbconv.cuda.contraction.conv import conv, conv_phases, conv_weight_gradient
 from nbconv.cuda.contraction.products import channel_sums, gemm, integer_gemm, reduce
 from nbconv.cuda.elementwise import combine
+from nbconv.cuda.filters import apply_filter
+from nbconv.cuda.formulas import evaluate
 from nbconv.cuda.lrn import lrn
+from nbconv.cuda.missing import separate
 from nbconv.cuda.resample.indexed import check_indices, move_indexed
-from nbconv.cuda.resample.rounding import round_into
 from nbconv.cuda.resample.separable import argmax, col2im, im2col, maxima_gradient, resample
 from nbconv.cuda.runtime.steps import Steps
 from nbconv.cuda.softmax import softmax
 
 
 class CudaProgram(Steps):
+    tile_elements = 1 << 30  # as many as memory allows, since each tile costs launches
+
     conv = conv
     conv_phases = conv_phases
     conv_weight_gradient = conv_weight_gradient
@@ -19,7 +23,8 @@ class CudaProgram(Steps):
     resample = resample
     argmax = argmax
     maxima_gradient = maxima_gradient
-    round_into = round_into
+    filter = apply_filter
+    separate = separate
     check_indices = check_indices
     move_indexed = move_indexed
     lrn = lrn
@@ -29,6 +34,7 @@ class CudaProgram(Steps):
     integer_gemm = integer_gemm
     reduce = reduce
     combine = combine
+    evaluate = evaluate
     softmax = softmax
 
     def conv_and_halve(self, *_: object) -> None:

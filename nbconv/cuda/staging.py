@@ -52,7 +52,7 @@ def _suits(steps: Steps, view: View, dtype: DType | None, flat: bool) -> bool:
 
 
 def readable(steps: Steps, view: View, dtype: DType | None = None, flat: bool = False) -> View:
-    """The view, or a copy that lasts until the scope ends. The type is by default the working precision."""
+    """The view, or a copy of it. The type is by default the working precision."""
     if _suits(steps, view, dtype, flat):
         return view
     core = view if flat else view[tuple(slice(None) if stride else slice(1) for stride in view.strides)]
@@ -63,12 +63,11 @@ def readable(steps: Steps, view: View, dtype: DType | None = None, flat: bool = 
 
 @contextmanager
 def writable(steps: Steps, view: View, dtype: DType | None = None, flat: bool = False) -> Iterator[View]:
-    """The view, or a temporary that is copied into it at the end. This is a scope too."""
-    with steps.scope():
-        target = view if _suits(steps, view, dtype, flat) else _stand_in(steps, view, dtype, flat)
-        yield target
-        if target is not view:
-            combine(steps, view, [(1, target)])
+    """The view, or a temporary that is copied into it at the end."""
+    target = view if _suits(steps, view, dtype, flat) else _stand_in(steps, view, dtype, flat)
+    yield target
+    if target is not view:
+        combine(steps, view, [(1, target)])
 
 
 def slabs(steps: Steps, *views: View, extra: int = 0) -> list[slice]:

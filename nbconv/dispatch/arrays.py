@@ -225,6 +225,11 @@ def check_out(out: View, shape: Shape, dtype: DType) -> None:
         raise ValueError(f"out has elements that share memory (strides {out.strides}); pass an ordinary array")
 
 
+def outline(array: Any) -> Any:
+    """What NumPy needs to tell whether two arrays overlap."""
+    return array.outline() if isinstance(array, DeviceArray) else array
+
+
 def check_no_overlap(written: str, arrays: dict[str, Array | None]) -> None:
     """Check that the array of that name can be written without changing the others."""
     out: Array = arrays[written]
@@ -233,3 +238,21 @@ def check_no_overlap(written: str, arrays: dict[str, Array | None]) -> None:
     for name, array in arrays.items():
         if name != written and array is not None and np.may_share_memory(out, array, max_work=_OVERLAP_EFFORT):
             raise ValueError(f"{written} overlaps {name}; pass a separate array")
+
+
+def intake_masked(name: str, value: Any) -> tuple[np.ndarray | DeviceArray, np.ndarray | None]:
+    """The array, and its mask if it has one, which is true where a value is missing. Neither is copied."""
+    is_at_hand = isinstance(value, DeviceArray) or libraries.is_on_gpu(value) or libraries.is_foreign(value)
+    if is_at_hand or type(value) is np.ndarray or not hasattr(value, "__array__"):
+        return intake_anywhere(name, value), None
+    array = np.asanyarray(value)
+    masks = (getattr(holder, "mask", None) for holder in (array, value))
+    mask = next((mask for mask in masks if isinstance(mask, np.ndarray | np.bool_)), None)
+    if mask is None:
+        return intake(name, value if hasattr(value, "mask") else array), None  # It refuses other kinds of mask.
+    data = intake(name, np.asarray(array))
+    if mask.dtype != bool or mask.shape not in ((), data.shape):
+        raise TypeError(f"the mask of {name} must be bools of shape {data.shape}, got {mask.dtype} {mask.shape}")
+    if not (mask.ndim or mask) and data.dtype.kind in "fc":
+        return data, None
+    return data, np.broadcast_to(mask, data.shape)

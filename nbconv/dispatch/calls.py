@@ -10,19 +10,19 @@ from typing import Any, cast
 import numpy as np
 
 from nbconv.core.activation import Activation
-from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array, Backend, Kept, Program
 from nbconv.core.views import View
 from nbconv.dispatch import libraries
-from nbconv.dispatch.arrays import OUTS, StandIn, check_no_overlap, intake, intake_out, real_type
+from nbconv.dispatch.arrays import OUTS, StandIn, check_no_overlap, intake, intake_out, outline, real_type
 from nbconv.dispatch.placement import PLAIN_GPU_TYPES, on_one_gpu, views_on_gpu
 
-# `planner(program, *a view or None for each array, *options)` checks all of that, and returns its results' views.
+# `planner(program, *a view or None for each array, **options)` checks all of that, and returns its results' views.
 Planner = Callable[..., Sequence[View | None]]
 
 _MOST_PROGRAMS, _MOST_BYTES = 256, 48 << 20
 _programs: dict[Hashable, tuple[Program, list[int | None]]] = {}
 _PLAIN = {int, str, type(None), FunctionType, Activation}
+Options = dict[str, Any]
 _unrun: ContextVar[list[Program] | None] = ContextVar("unrun", default=None)
 
 
@@ -37,15 +37,23 @@ def planning_only() -> Iterator[list[Program]]:
         _unrun.reset(token)
 
 
+def is_explained() -> bool:
+    return _unrun.get() is not None
+
+
 def _run(
-    program: Program, slots: Sequence[int | None], arguments: Sequence[Any], arrays: dict[str, Array], kept: Kept | None
+    program: Program,
+    slots: Sequence[int | None],
+    arguments: Sequence[Any],
+    arrays: dict[str, Array],
+    kept: Kept | None,
+    is_written: bool = True,
 ) -> list[Array]:
     """`arguments` are the caller's `arrays`, as the back end takes them."""
-    written = [name for name in OUTS if arrays.get(name) is not None]
+    written = [name for name in OUTS if arrays.get(name) is not None] if is_written else ()
     for name in written:
         libraries.check_can_be_written(name, arrays[name])
-        outlines = [array.outline() if isinstance(array, DeviceArray) else array for array in arguments]
-        check_no_overlap(name, dict(zip(arrays, outlines, strict=True)))
+        check_no_overlap(name, dict(zip(arrays, map(outline, arguments), strict=True)))
     if (unrun := _unrun.get()) is not None:
         unrun.append(program)
         return [None] * len(slots)
@@ -70,38 +78,41 @@ def _gpu_backend() -> Backend:
     return CudaProgram
 
 
-def _frozen(value: Any) -> Hashable:
-    """A key for an option. Equality alone would let 1.0 and True pass for 1."""
-    if type(value) in _PLAIN:
-        return cast(Hashable, value)
-    if isinstance(value, np.ndarray | np.generic):
-        return type(value).__name__, value.dtype.str, _frozen(value.tolist())
-    if type(value) in (list, tuple, range):
-        return "sequence", *map(_frozen, value)
-    return (type(value), value) if type(value) in (bool, float, complex) else object()
+def _frozen(value: Any) -> Any:
+    """A key for an option. Equality alone would let 1.0 and True pass for 1, and would never find a NaN again."""
+    kind = type(value)
+    if kind is float:
+        return float, value.hex()
+    if kind is tuple or kind is list or kind is range:
+        return "sequence", *[entry if type(entry) in _PLAIN else _frozen(entry) for entry in value]
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        return kind, value.dtype.str, value.shape, value.tobytes()
+    if kind is bool or kind is complex:
+        return kind, repr(value)
+    return (np.dtype, value.str) if isinstance(value, np.dtype) else object()  # which is never found again
 
 
-def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None = None) -> list[Array]:
+def call(planner: Planner, arrays: dict[str, Array], options: Options, kept: Kept | None = None) -> list[Array]:
     """Precision and array type follow the first of `arrays`. Any other may be None. `OUTS` are written."""
     arguments: list[Array] = []
-    key: list[Hashable] = [planner]
-    converted = False
+    key: list[Hashable] = [planner, *options]
+    key += [option if type(option) in _PLAIN else _frozen(option) for option in options.values()]
+    converted = is_written = False
     for name, value in arrays.items():
         if value is None and arguments:
             key.append(None)
         else:
             if type(value) is not np.ndarray:
                 if type(value) in PLAIN_GPU_TYPES or libraries.is_on_gpu(value):
-                    return _call_on_gpu(planner, arrays, options, kept)
+                    return _call_on_gpu(planner, arrays, options, key[: 1 + 2 * len(options)], kept)
                 value, converted = intake_out(value) if name in OUTS else intake(name, value), True
             key.append((value.shape, value.strides, value.dtype, value.flags.aligned))
+            is_written = is_written or name in OUTS
         arguments.append(value)
-    key += [option if type(option) in _PLAIN else _frozen(option) for option in options]
-
     program, slots = _programs.get(tuple(key)) or _plan(
         tuple(key), _host_backend(), planner, views_of(dict(zip(arrays, arguments, strict=True))), options
     )
-    results = _run(program, slots, arguments, arrays, kept)
+    results = _run(program, slots, arguments, arrays, kept, is_written)
     if not converted:
         return results
     model = next((array for array in arrays.values() if not isinstance(array, StandIn | None)), None)
@@ -111,9 +122,11 @@ def call(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kep
     ]
 
 
-def _call_on_gpu(planner: Planner, arrays: dict[str, Array], options: Sequence[Any], kept: Kept | None) -> list[Array]:
+def _call_on_gpu(
+    planner: Planner, arrays: dict[str, Array], options: Options, known: list[Hashable], kept: Kept | None
+) -> list[Array]:
     placed, layouts = on_one_gpu(arrays, kept)
-    key = "cuda", planner, *layouts, *[option if type(option) in _PLAIN else _frozen(option) for option in options]
+    key = "cuda", *known, *layouts
     program, slots = _programs.get(key) or _plan(key, _gpu_backend(), planner, views_on_gpu(arrays, placed), options)
     return _run(program, slots, placed, arrays, kept)
 
@@ -127,15 +140,17 @@ def views_of(arrays: dict[str, Array | None]) -> list[View | None]:
 
 
 def _plan(
-    key: Hashable, backend: Backend, planner: Planner, views: Sequence[View | None], options: Sequence[Any]
+    key: Hashable, backend: Backend, planner: Planner, views: Sequence[View | None], options: Options
 ) -> tuple[Program, list[int | None]]:
     program = backend(len(views), real_type(cast(View, views[0]).dtype))
-    planned = program, [None if view is None else view.slot for view in planner(program, *views, *options)]
+    planned = program, [None if view is None else view.slot for view in planner(program, *views, **options)]
     _programs[key] = planned
     # Each of these steps is atomic, so threads need no lock, which a fork could leave taken.
-    memory = 0
-    for age, (older, (program, _)) in enumerate(reversed(_programs.copy().items())):
-        memory += program.memory
-        if age >= _MOST_PROGRAMS or (age and memory > _MOST_BYTES):
-            _programs.pop(older, None)
+    held = _programs.copy()
+    count, memory = len(held), sum([each.memory for each, _ in held.values()])
+    for oldest, (program, _) in held.items():
+        if count == 1 or (count <= _MOST_PROGRAMS and memory <= _MOST_BYTES):
+            break
+        _programs.pop(oldest, None)
+        count, memory = count - 1, memory - program.memory
     return planned

@@ -13,7 +13,11 @@ from nbconv.core.views import View
 
 PerAxis: TypeAlias = int | Sequence[int] | np.integer[Any] | np.ndarray
 Padding: TypeAlias = str | PerAxis | Sequence[int | Sequence[int]]
+Axes: TypeAlias = int | str | Sequence[int | str] | None
 Pads: TypeAlias = tuple[tuple[int, int], ...] | Literal["same", "full"]
+
+# An object of its own, so that a call with `axes` can tell it from a layout that was asked for.
+DEFAULT_LAYOUT = "_".join(["channels", "first"])
 
 # For kernels, strides, dilations and padding: far past any use, and safe to multiply in 64 bits.
 LARGEST_OPTION = 1 << 24

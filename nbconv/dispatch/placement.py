@@ -19,7 +19,7 @@ _WIDEST_REAL = 8  # bytes
 PLAIN_GPU_TYPES: dict[type, Callable[[Array], DeviceArray]] = {}
 
 
-def _place(array: np.ndarray | DeviceArray) -> str:
+def place_of(array: np.ndarray | DeviceArray) -> str:
     if isinstance(array, np.ndarray):
         return "the host"
     return "a GPU" if array.device is None else f"GPU {array.device}"
@@ -51,7 +51,7 @@ def _check_together(given: dict[str, np.ndarray | DeviceArray]) -> None:
     for name, array in given.items():
         if isinstance(array, np.ndarray) or array.device not in (None, model.device):
             raise TypeError(
-                f"{name} is on {_place(array)}, but {leader} is on {_place(model)}; nbconv never moves data, "
+                f"{name} is on {place_of(array)}, but {leader} is on {place_of(model)}; nbconv never moves data, "
                 "so put all arrays on one device"
             )
 

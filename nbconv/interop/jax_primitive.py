@@ -14,11 +14,11 @@ from jax.interpreters.batching import primitive_batchers
 from nbconv.core.program import Array
 from nbconv.dispatch.arrays import intake
 from nbconv.dispatch.libraries import is_on_gpu
-from nbconv.dispatch.routes import DIFFERENTIABLE, Operator
+from nbconv.dispatch.operators import DIFFERENTIABLE, Operator
 from nbconv.interop.transforms import batching, derivatives, shapes
 from nbconv.interop.transforms.arguments import as_call, as_returned, can_be_transformed, split
 from nbconv.interop.transforms.call import FORWARD, Arrays, Call, Zeros, from_text, to_text
-from nbconv.interop.transforms.evaluation import evaluate, parameters_of
+from nbconv.interop.transforms.evaluation import evaluate
 
 # Operands that are zeros are parameters of the primitive, so that XLA does not allocate them.
 NamedZeros = tuple[tuple[str, Zeros], ...]
@@ -89,7 +89,7 @@ def _compiled(*values: Array, text: str, zeros: NamedZeros) -> Any:
     call, names = from_text(text)
     results = _results_of(values, text, zeros)
     declared = [jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(dtype)) for shape, dtype in results]
-    takes_out = call.kind == FORWARD and "out" in parameters_of(DIFFERENTIABLE[call.operator].function)
+    takes_out = call.kind == FORWARD and "out" in DIFFERENTIABLE[call.operator].parameters
     is_in_place = takes_out and len(results) == 1 and results[0].dtype == declared[0].dtype
 
     def callback(_: Any, outputs: Sequence[Any], *inputs: Any) -> None:

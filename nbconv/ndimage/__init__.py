@@ -1,4 +1,4 @@
-"""Filters with the signatures and results of `scipy.ndimage`, for 1 to 5 axes."""
+"""Filters with the signatures and results of `scipy.ndimage`, along up to 5 axes of an array."""
 
 from nbconv.ndimage._boxes import (
     maximum_filter,
@@ -9,8 +9,8 @@ from nbconv.ndimage._boxes import (
     uniform_filter1d,
 )
 from nbconv.ndimage._edges import laplace, prewitt, sobel
-from nbconv.ndimage._filters import convolve, convolve1d, correlate, correlate1d
 from nbconv.ndimage._gaussians import gaussian_filter, gaussian_filter1d, gaussian_gradient_magnitude, gaussian_laplace
+from nbconv.ndimage._weights import convolve, convolve1d, correlate, correlate1d
 
 __all__ = [
     "convolve",

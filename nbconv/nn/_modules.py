@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from nbconv.dispatch.routes import DIFFERENTIABLE
+from nbconv.dispatch.operators import DIFFERENTIABLE
 from nbconv.dispatch.torch_internals import is_stand_in
 from nbconv.interop import pytorch
 from nbconv.nn._onnx import is_exporting_to_onnx

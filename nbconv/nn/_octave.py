@@ -8,8 +8,8 @@ import torch
 
 from nbconv.api import OctaveWeights
 from nbconv.core.shapes import MAX_RANK, Shape
+from nbconv.dispatch.operators import DIFFERENTIABLE
 from nbconv.dispatch.options import flag, integer, layout_named, per_axis
-from nbconv.dispatch.routes import DIFFERENTIABLE
 from nbconv.interop import pytorch
 from nbconv.interop.transforms.options import frozen
 from nbconv.nn import _onnx

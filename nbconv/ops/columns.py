@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from nbconv.core import long_windows
@@ -9,7 +10,8 @@ from nbconv.core.program import Array, Program
 from nbconv.core.shapes import Axis, Shape
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
-from nbconv.dispatch.calls import call
+from nbconv.dispatch.calls import Planner, call
+from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import Layout, Padding, PerAxis, integer, layout_named, per_axis, sizes_argument
 from nbconv.ops.separable import matching_parts, spatial_lengths
 from nbconv.ops.windows import Window
@@ -63,12 +65,12 @@ def _unrolling(
     padding: Any,
     dilation: Any,
     groups: Any,
-    mode: Any,
+    padding_mode: Any,
 ) -> _Unrolling:
     """For an image of this shape."""
     order, groups = layout_named(layout), integer("groups", groups, 1, None)
     lengths, (batch, channels) = spatial_lengths(name, shape, order), order.shape_in(shape)[:2]
-    window = Window.parse(per_axis("kernel_size", kernel_size, len(lengths)), stride, padding, dilation, mode)
+    window = Window.parse(per_axis("kernel_size", kernel_size, len(lengths)), stride, padding, dilation, padding_mode)
     if channels % groups:
         raise ValueError(f"groups must divide the {channels} channels, got {groups}")
     return _Unrolling(
@@ -76,7 +78,7 @@ def _unrolling(
     )
 
 
-def _rolling(cols: View, output_size: Any, kernel_size: Any, layout: Any, *options: Any) -> _Unrolling:
+def _rolling(cols: View, output_size: Any, kernel_size: Any, layout: Any, **options: Any) -> _Unrolling:
     """For the image that these columns came from."""
     order = layout_named(layout)
     rank = len(spatial_lengths("cols, less its first axis," if order.bare else "cols", cols.shape[order.bare :], order))
@@ -85,41 +87,50 @@ def _rolling(cols: View, output_size: Any, kernel_size: Any, layout: Any, *optio
     if height % taps or not height:
         raise ValueError(f"cols must have a multiple of the kernel's {taps} taps in each column, got {height}")
     shape = order.shape_out((batch, height // taps, *sizes_argument("output_size", output_size, rank)))
-    plan = _unrolling("output_size", shape, kernel_size, layout, *options)
+    plan = _unrolling("output_size", shape, kernel_size, layout, **options)
     if plan.columns_shape != cols.shape:
         raise ValueError(f"cols must have shape {plan.columns_shape} for this output_size and kernel, got {cols.shape}")
     return plan
 
 
-def _plan_im2col(program: Program, x: View, out: View | None, *options: Any) -> list[View]:
-    plan = _unrolling("x", x.shape, *options)
+def _plan_im2col(program: Program, x: View, out: View | None, **options: Any) -> list[View]:
+    plan = _unrolling("x", x.shape, **options)
     cols = arrays.result_or_out(program, out, plan.columns_shape, arrays.result_type(x))
     plan.unroll(program, x, cols)
     return [cols]
 
 
-def _plan_im2col_backward(program: Program, x: View, dy: View, *options: Any) -> list[View]:
-    plan = _unrolling("x", x.shape, *options)
+def _plan_im2col_backward(program: Program, x: View, dy: View, **options: Any) -> list[View]:
+    plan = _unrolling("x", x.shape, **options)
     dy, dx = arrays.check_gradient("dy", dy, plan.columns_shape, arrays.result_type(x)), arrays.gradient_for(program, x)
     plan.add_up(program, dy, dx)
     return [dx]
 
 
-def _plan_col2im(program: Program, cols: View, out: View | None, *options: Any) -> list[View]:
-    plan = _rolling(cols, *options)
+def _plan_col2im(program: Program, cols: View, out: View | None, **options: Any) -> list[View]:
+    plan = _rolling(cols, **options)
     image = arrays.result_or_out(program, out, plan.image_shape, arrays.result_type(cols))
     plan.add_up(program, cols, image)
     return [image]
 
 
-def _plan_col2im_backward(program: Program, cols: View, dy: View, *options: Any) -> list[View]:
-    plan = _rolling(cols, *options)
+def _plan_col2im_backward(program: Program, cols: View, dy: View, **options: Any) -> list[View]:
+    plan = _rolling(cols, **options)
     dy, dcols = (
         arrays.check_gradient("dy", dy, plan.image_shape, arrays.result_type(cols)),
         arrays.gradient_for(program, cols),
     )
     plan.unroll(program, dy, dcols)
     return [dcols]
+
+
+def _forward(planner: Planner, name: str, out: Array | None, **options: Any) -> Array:
+    """`name` is that of the array that is read."""
+    return call(planner, {name: options.pop(name), "out": out}, options)[0]
+
+
+def _backward(planner: Planner, name: str, dy: Array, **options: Any) -> Array:
+    return call(planner, {name: arrays.array_or_stand_in(name, options.pop(name), dy), "dy": dy}, options)[0]
 
 
 def im2col(
@@ -139,9 +150,7 @@ def im2col(
     Columns are `(N, C * K, *sizes)`, ordered `(C, *kernel)`. Channels last, they are
     `(N, *sizes, K * C)`, ordered `(groups, *kernel, C / groups)`. A bare image gives `(K, *sizes)`.
     """
-    return call(
-        _plan_im2col, {"x": x, "out": out}, (kernel_size, layout, stride, padding, dilation, groups, padding_mode)
-    )[0]
+    return run(_IM2COL, x, kernel_size, stride, padding, dilation, groups, padding_mode, layout, out)
 
 
 def im2col_backward(
@@ -157,10 +166,7 @@ def im2col_backward(
     layout: str = "channels_first",
 ) -> Array:
     """The gradient of `im2col`. `x` may be a shape tuple."""
-    operands = {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy}
-    return call(
-        _plan_im2col_backward, operands, (kernel_size, layout, stride, padding, dilation, groups, padding_mode)
-    )[0]
+    return run(_IM2COL_BACKWARD, dy, x, kernel_size, stride, padding, dilation, groups, padding_mode, layout)
 
 
 def col2im(
@@ -177,8 +183,7 @@ def col2im(
     out: Array | None = None,
 ) -> Array:
     """Add columns back into an image of the spatial size `output_size`: the transpose of `im2col`."""
-    options = (output_size, kernel_size, layout, stride, padding, dilation, groups, padding_mode)
-    return call(_plan_col2im, {"cols": cols, "out": out}, options)[0]
+    return run(_COL2IM, cols, output_size, kernel_size, stride, padding, dilation, groups, padding_mode, layout, out)
 
 
 def col2im_backward(
@@ -195,6 +200,12 @@ def col2im_backward(
     layout: str = "channels_first",
 ) -> Array:
     """The gradient of `col2im`. `cols` may be a shape tuple."""
-    operands = {"cols": arrays.array_or_stand_in("cols", cols, dy), "dy": dy}
-    options = (output_size, kernel_size, layout, stride, padding, dilation, groups, padding_mode)
-    return call(_plan_col2im_backward, operands, options)[0]
+    return run(
+        _COL2IM_BACKWARD, dy, cols, output_size, kernel_size, stride, padding, dilation, groups, padding_mode, layout
+    )
+
+
+_IM2COL_BACKWARD = define(im2col_backward, partial(_backward, _plan_im2col_backward, "x"))
+_IM2COL = define(im2col, partial(_forward, _plan_im2col, "x"), gradient=_IM2COL_BACKWARD)
+_COL2IM_BACKWARD = define(col2im_backward, partial(_backward, _plan_col2im_backward, "cols"))
+_COL2IM = define(col2im, partial(_forward, _plan_col2im, "cols"), gradient=_COL2IM_BACKWARD)

@@ -76,17 +76,16 @@ def _with_small_result(
 def multiply(program: Program, a: View, b: View, out: View, alpha: Any, conjugate: Sequence[bool], adds: bool) -> None:
     """Store `alpha * a @ b` in `out`, or add it. A real `out` gets the real part."""
     a_rows, b_rows, out_rows = _alternating(a) if a.is_complex else a, _alternating(b), _alternating(out)
-    with program.scope():
-        if a_rows and out_rows and b.is_complex and not alpha.imag:
-            if b_rows and not a.is_complex and not conjugate[1]:
-                program.gemm(a, b_rows, out_rows, out_rows, alpha.real, int(adds))
-                return
-            if _is_small(b, a, out):
-                program.gemm(a_rows, _spread(program, a, b, conjugate), out_rows, out_rows, alpha.real, int(adds))
-                return
-        if b_rows and _is_small(out, a, b):
-            _with_small_result(program, a, b, b_rows, out, alpha, conjugate, adds)
+    if a_rows and out_rows and b.is_complex and not alpha.imag:
+        if b_rows and not a.is_complex and not conjugate[1]:
+            program.gemm(a, b_rows, out_rows, out_rows, alpha.real, int(adds))
             return
+        if _is_small(b, a, out):
+            program.gemm(a_rows, _spread(program, a, b, conjugate), out_rows, out_rows, alpha.real, int(adds))
+            return
+    if b_rows and _is_small(out, a, b):
+        _with_small_result(program, a, b, b_rows, out, alpha, conjugate, adds)
+        return
     for out_part in _parts(out):
         target, weights = out.part(out_part), list(_weights(a, b, alpha, conjugate, out_part))
         if not (weights or adds):

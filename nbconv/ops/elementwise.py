@@ -14,11 +14,12 @@ from nbconv.dispatch.calls import call
 
 
 def _plan_copy(
-    program: Program, x: View, plus: View | None, name: str | None, shape: Any, activation: Activation
+    program: Program, x: View, plus: View | None, dtype: DType | None, shape: Any, activation: Activation
 ) -> list[View]:
-    dtype = np.dtype(name or x.dtype).newbyteorder("=")
-    y, program.real = program.result(x.shape if shape is None else shape, dtype), real_type(dtype)
-    program.combine(View.contiguous(y.slot, 0, x.shape, dtype), [(1, term) for term in (x, plus) if term], activation)
+    dtype = (x.dtype if dtype is None else dtype).newbyteorder("=")
+    y, terms = program.result(x.shape if shape is None else shape, dtype), [(1, term) for term in (x, plus) if term]
+    with program.computing_in(real_type(dtype)):
+        program.combine(View.contiguous(y.slot, 0, x.shape, dtype), terms, activation)
     return [y]
 
 
@@ -31,7 +32,7 @@ def copied(
     activation: Activation = NO_ACTIVATION,
 ) -> Array:
     """A C-ordered copy in the library of `x`, with each of the given changes."""
-    return call(_plan_copy, {"x": x, "plus": plus}, (None if dtype is None else dtype.str, shape, activation))[0]
+    return call(_plan_copy, {"x": x, "plus": plus}, {"dtype": dtype, "shape": shape, "activation": activation})[0]
 
 
 def reshaped(x: Array, shape: Shape) -> Array:
@@ -51,4 +52,4 @@ def _plan_softmax(program: Program, x: View) -> list[View]:
 
 def softmax(x: Array) -> Array:
     """Over all but the batch axis of a floating, channels-last array. The result's columns are channels first."""
-    return call(_plan_softmax, {"x": x}, ())[0]
+    return call(_plan_softmax, {"x": x}, {})[0]

@@ -11,6 +11,7 @@ from nbconv.core.shapes import Shape
 from nbconv.core.views import DType, View, any_complex
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
+from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import flag, is_finite, wanted_gradients
 from nbconv.ops import complex_products
 
@@ -98,24 +99,25 @@ def _stacked(view: View, shape: Shape) -> View:
 
 
 def _plan_forward(
-    program: Program, a: View, b: View, c: View | None, out: View | None, in_place: bool, *options: Any
+    program: Program, a: View, b: View, c: View | None, out: View | None, in_place: bool, **options: Any
 ) -> list[View]:
     c = out if in_place else c
-    a, b, alpha, beta, shape, dtype = _checked(a, b, c, *options)
-    y, program.real = arrays.result_or_out(program, out, shape, dtype), arrays.real_type(dtype)
+    a, b, alpha, beta, shape, dtype = _checked(a, b, c, **options)
+    y = arrays.result_or_out(program, out, shape, dtype)
     a, b, c = _stacked(a, shape), _stacked(b, shape), c.broadcast(shape) if c else None
-    if dtype.kind in "fc":
-        _multiply(program, a, b, c, y, alpha, beta)
-    else:
-        program.integer_gemm(a, b, c or y, y, alpha, beta)
+    with program.computing_in(arrays.real_type(dtype)):
+        if dtype.kind in "fc":
+            _multiply(program, a, b, c, y, alpha, beta)
+        else:
+            program.integer_gemm(a, b, c or y, y, alpha, beta)
     return [y]
 
 
 def _plan_backward(
-    program: Program, a: View, b: View, c: View | None, dy: View, wanted: Sequence[str], *options: Any
+    program: Program, a: View, b: View, c: View | None, dy: View, wanted: Sequence[str], **options: Any
 ) -> list[View | None]:
-    left, right, alpha, beta, shape, dtype = _checked(a, b, c, *options)
-    dy, program.real = arrays.check_gradient("dy", dy, shape, dtype), arrays.real_type(dtype)
+    left, right, alpha, beta, shape, dtype = _checked(a, b, c, **options)
+    dy = arrays.check_gradient("dy", dy, shape, dtype)
     left, right = (_stacked(view, shape).moveaxis(-1, -2) for view in (left, right))
 
     def summed_into(target: View, first: View, second: View, factor: Any, conjugate: Sequence[bool]) -> None:
@@ -132,13 +134,28 @@ def _plan_backward(
         arrays.gradient_for(program, view) if view and name in wanted else None
         for name, view in zip("abc", (a, b, c), strict=True)
     )
-    if da:
-        summed_into(_oriented("a", da, options[-2]), dy, right, alpha, (False, True))
-    if db:
-        summed_into(_oriented("b", db, options[-1]), left, dy, alpha, (True, False))
-    if dc:
-        program.reduce(dc, dy, beta.conjugate())
+    with program.computing_in(arrays.real_type(dtype)):
+        if da:
+            summed_into(_oriented("a", da, options["trans_a"]), dy, right, alpha, (False, True))
+        if db:
+            summed_into(_oriented("b", db, options["trans_b"]), left, dy, alpha, (True, False))
+        if dc:
+            program.reduce(dc, dy, beta.conjugate())
     return [da, db, dc]
+
+
+def _forward(a: Array, b: Array, c: Array | None, out: Array | None, **options: Any) -> Array:
+    in_place = arrays.same_elements(c, out)
+    operands = {"a": a, "b": b, "c": None if in_place else c, "out": out}
+    return call(_plan_forward, operands, options | {"in_place": in_place})[0]
+
+
+def _backward(dy: Array, a: Array, b: Array, c: Array | None, wrt: Any, **options: Any) -> GemmGrads:
+    wanted = wanted_gradients(wrt, GemmGrads._fields)
+    arrays.require_values("a", a, "b", wanted)
+    arrays.require_values("b", b, "a", wanted)
+    operands = {name: arrays.array_or_stand_in(name, value, dy) for name, value in zip("abc", (a, b, c), strict=True)}
+    return GemmGrads(*call(_plan_backward, operands | {"dy": dy}, options | {"wanted": wanted}))
 
 
 def gemm(
@@ -157,9 +174,7 @@ def gemm(
     Leading axes broadcast and types promote as in NumPy. `beta` defaults to 1 if `c` is given, and
     `c` is not read if `beta` is 0. `out` may be `c` itself.
     """
-    in_place = arrays.same_elements(c, out)
-    operands = {"a": a, "b": b, "c": None if in_place else c, "out": out}
-    return call(_plan_forward, operands, (in_place, alpha, beta, trans_a, trans_b))[0]
+    return run(_GEMM, a, b, c, alpha, beta, trans_a, trans_b, out)
 
 
 def gemm_backward(
@@ -175,8 +190,9 @@ def gemm_backward(
     wrt: str | Iterable[str] = ("a", "b", "c"),
 ) -> GemmGrads:
     """The gradients of `gemm`, summed over broadcast axes. An argument whose values are not needed may be a shape."""
-    wanted = wanted_gradients(wrt, GemmGrads._fields)
-    arrays.require_values("a", a, "b", wanted)
-    arrays.require_values("b", b, "a", wanted)
-    operands = {name: arrays.array_or_stand_in(name, value, dy) for name, value in zip("abc", (a, b, c), strict=True)}
-    return GemmGrads(*call(_plan_backward, operands | {"dy": dy}, (wanted, alpha, beta, trans_a, trans_b)))
+    result: GemmGrads = run(_GEMM_BACKWARD, dy, a, b, c, alpha, beta, trans_a, trans_b, wrt)
+    return result
+
+
+_GEMM_BACKWARD = define(gemm_backward, _backward)
+_GEMM = define(gemm, _forward, gradient=_GEMM_BACKWARD)

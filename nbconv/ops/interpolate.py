@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -13,9 +14,22 @@ from nbconv.core.tables import Taps
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
-from nbconv.dispatch.options import LARGEST_SIZE, PerAxis, choice, each_axis, flag, real_number, sizes_argument
+from nbconv.dispatch.operators import define, run
+from nbconv.dispatch.options import (
+    DEFAULT_LAYOUT,
+    LARGEST_SIZE,
+    Axes,
+    PerAxis,
+    choice,
+    each_axis,
+    flag,
+    real_number,
+    sizes_argument,
+)
 from nbconv.ops import rounding, separable
 from nbconv.ops.borders import Border, Bordered, Map
+from nbconv.ops.omit.lines import Line
+from nbconv.ops.omit.planner import resampling_omission
 
 NEAREST_MODES = ("nearest", "nearest-exact")
 _FILTERS = ("linear", "bilinear", "trilinear", "cubic", "bicubic")
@@ -46,8 +60,9 @@ def _resizing_axis(length: int, size: int, circular: bool, mode: str, align_corn
         return tables.nearest(length, size, centred=mode == "nearest-exact")
     if mode == "conservative":
         return tables.overlap_means(length, size)
+    taps: Taps
     if antialias:
-        taps = tables.antialiasing(length, size, mode.endswith("cubic"), padded=circular)
+        taps = tables.Antialiasing(length, size, mode.endswith("cubic"), padded=circular)
     else:
         taps = tables.interpolating(length, size, mode.endswith("cubic"), align_corners, padded=circular)
     width = (taps.input_size - length) // 2
@@ -80,11 +95,22 @@ def resizing(
     ]
 
 
-def _plan_nearest(program: Program, x: View, out: View | None, layout: Any, *options: Any) -> list[View]:
+def _plan_nearest(program: Program, x: View, out: View | None, layout: Any, **options: Any) -> list[View]:
     order, taps, shape = separable.fitted(x, layout, resizing, options)
     y = arrays.result_or_out(program, out, shape, x.dtype.newbyteorder("="))
     lowering.copy_picked(program, order.view_in(x), cast(Sequence[Taps], taps), order.view_in(y))
     return [y]
+
+
+def _forward(x: Array, out: Array | None, dtype: Any, **options: Any) -> Array:
+    is_nearest = isinstance(options["mode"], str) and options["mode"] in NEAREST_MODES
+    if is_nearest and (dtype is None or rounding.is_kept(arrays.intake_anywhere("x", x).dtype, dtype)):
+        return call(_plan_nearest, {"x": x, "out": out}, options)[0]
+    return separable.forward(resizing, x, out, dtype, **options)
+
+
+def _lines(lengths: Shape, **options: Any) -> Sequence[Line]:
+    return list(map(Line.of, resizing(lengths, **options)))
 
 
 def interpolate(
@@ -97,8 +123,10 @@ def interpolate(
     antialias: bool = False,
     padding_mode: str | Sequence[str | None] | None = None,
     dtype: Any = None,
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
     out: Array | None = None,
+    axes: Axes = None,
+    nan_policy: str = "propagate",
 ) -> Array:
     """Resize to `size`, or to `floor(L * scale_factor)`. Coordinates come from the two sizes alone.
 
@@ -106,12 +134,23 @@ def interpolate(
     with the output. The nearest modes keep the type of `x`. An integer `dtype` rounds and saturates the result.
     `align_corners` maps the first and last elements onto each other. `antialias` widens the filter when shrinking.
     Along an axis whose `padding_mode` is "circular", the filter wraps around.
+    `axes` and `nan_policy` are as for `conv`.
     """
-    options = (layout, size, scale_factor, mode, align_corners, antialias, padding_mode)
-    is_nearest = isinstance(mode, str) and mode in NEAREST_MODES
-    if is_nearest and (dtype is None or rounding.is_kept(arrays.intake_anywhere("x", x).dtype, dtype)):
-        return call(_plan_nearest, {"x": x, "out": out}, options)[0]
-    return separable.forward(x, out, resizing, *options, dtype=dtype)
+    return run(
+        _INTERPOLATE,
+        x,
+        size,
+        scale_factor,
+        mode,
+        align_corners,
+        antialias,
+        padding_mode,
+        dtype,
+        layout,
+        out,
+        axes,
+        nan_policy,
+    )
 
 
 def interpolate_backward(
@@ -125,8 +164,31 @@ def interpolate_backward(
     antialias: bool = False,
     padding_mode: str | Sequence[str | None] | None = None,
     dtype: Any = None,
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
+    axes: Axes = None,
 ) -> Array:
     """The gradient of `interpolate`. `x` may be a shape tuple."""
-    options = (layout, size, scale_factor, mode, align_corners, antialias, padding_mode)
-    return separable.backward(dy, x, resizing, *options, dtype=dtype)
+    return run(
+        _INTERPOLATE_BACKWARD,
+        dy,
+        x,
+        size,
+        scale_factor,
+        mode,
+        align_corners,
+        antialias,
+        padding_mode,
+        dtype,
+        layout,
+        axes,
+    )
+
+
+_INTERPOLATE_BACKWARD = define(interpolate_backward, partial(separable.backward, resizing))
+_INTERPOLATE = define(
+    interpolate,
+    _forward,
+    gradient=_INTERPOLATE_BACKWARD,
+    omission=partial(resampling_omission, _lines),
+    chunked="resampling:interpolate",
+)

@@ -6,6 +6,7 @@ from nbconv.core.program import Array, Normalisation, Program
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
+from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import Layout, integer, layout_named, real_number
 from nbconv.ops.separable import spatial_lengths
 
@@ -19,18 +20,26 @@ def checked_lrn(x: View, size: Any, alpha: Any, beta: Any, k: Any, layout: Any) 
     ), order
 
 
-def _plan_forward(program: Program, x: View, out: View | None, *options: Any) -> list[View]:
-    rule, order = checked_lrn(x, *options)
+def _plan_forward(program: Program, x: View, out: View | None, **options: Any) -> list[View]:
+    rule, order = checked_lrn(x, **options)
     y = arrays.result_or_out(program, out, x.shape, arrays.result_type(x))
     program.lrn(rule, order.view_in(x), None, order.view_in(y))
     return [y]
 
 
-def _plan_backward(program: Program, x: View, dy: View, *options: Any) -> list[View]:
-    rule, order = checked_lrn(x, *options)
+def _plan_backward(program: Program, x: View, dy: View, **options: Any) -> list[View]:
+    rule, order = checked_lrn(x, **options)
     dy, dx = arrays.check_gradient("dy", dy, x.shape, arrays.result_type(x)), arrays.gradient_for(program, x)
     program.lrn(rule, order.view_in(x), order.view_in(dy), order.view_in(dx))
     return [dx]
+
+
+def _forward(x: Array, out: Array | None, **options: Any) -> Array:
+    return call(_plan_forward, {"x": x, "out": out}, options)[0]
+
+
+def _backward(dy: Array, x: Array, **options: Any) -> Array:
+    return call(_plan_backward, {"x": x, "dy": dy}, options)[0]
 
 
 def lrn(
@@ -44,7 +53,7 @@ def lrn(
     out: Array | None = None,
 ) -> Array:
     """`x * (k + alpha / size * sum(x ** 2)) ** -beta`, over channels `c - size // 2` to `c + (size - 1) // 2`."""
-    return call(_plan_forward, {"x": x, "out": out}, (size, alpha, beta, k, layout))[0]
+    return run(_LRN, x, size, alpha, beta, k, layout, out)
 
 
 def lrn_backward(
@@ -58,4 +67,15 @@ def lrn_backward(
     layout: str = "channels_first",
 ) -> Array:
     """The gradient of `lrn`."""
-    return call(_plan_backward, {"x": x, "dy": dy}, (size, alpha, beta, k, layout))[0]
+    return run(_LRN_BACKWARD, dy, x, size, alpha, beta, k, layout)
+
+
+_LRN_BACKWARD = define(lrn_backward, _backward)
+_LRN = define(
+    lrn,
+    _forward,
+    gradient=_LRN_BACKWARD,
+    chunked="lrn:lrn",
+    tangent="lrn_derivatives:tangent",
+    curvature="lrn_derivatives:Expansion",
+)

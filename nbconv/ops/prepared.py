@@ -75,13 +75,8 @@ class PreparedLayer:
         activation = _plain_activation(activation)
         options = {name: _plain(option) for name, option in options.items()}
         self._arguments = {**weights, "activation": activation, **options}
-        self._activation, self._settings = activation, tuple(options.values())
+        self._options = {"prepared": True, "activation": activation, **options}
         self._kept: Kept = {}
-
-    def _run(self, planner: Planner, x: Array, out: Array | None, residual: Array | None) -> Array:
-        in_place = same_elements(residual, out)
-        arrays = {"x": x, **self._weights, "residual": None if in_place else residual, "out": out}
-        return call(planner, arrays, (True, self._activation, in_place, *self._settings), self._kept)[0]
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format": _PICKLE_FORMAT, "arguments": self._arguments}
@@ -92,3 +87,9 @@ class PreparedLayer:
                 f"this layer was pickled in format {state['format']} by a newer nbconv; upgrade to load it"
             )
         type(self).__init__(self, **state["arguments"])
+
+
+def run_layer(planner: Planner, /, self: PreparedLayer, x: Array, out: Array | None, residual: Array | None) -> Array:
+    in_place = same_elements(residual, out)
+    arrays = {"x": x, **self._weights, "residual": None if in_place else residual, "out": out}
+    return call(planner, arrays, self._options | {"adds_to_out": True} if in_place else self._options, self._kept)[0]

@@ -1,26 +1,19 @@
 """The option `dtype`: which types a result may be given, and how sums become integers."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol, cast, runtime_checkable
+from typing import Any
 
 import numpy as np
 
+from nbconv.core import formulas
 from nbconv.core.program import Program
+from nbconv.core.tables import EXACT_TAPS, Overlaps, Taps
 from nbconv.core.views import DType, View
 from nbconv.dispatch import arrays
 
 _NAMES = frozenset(np.dtype(code).name for code in "?bBhHiIqQefdFD")
-
-
-@runtime_checkable
-class _Rounds(Protocol):
-    def round_into(self, out: View, sums: View) -> None:
-        """As `_round`. `sums` is a whole temporary."""
-
-
-class _RunsNumPy(Protocol):
-    def on_host(self, function: Callable[..., None], *views: View) -> None: ...
 
 
 def dtype_named(value: Any) -> DType:
@@ -51,23 +44,12 @@ def result_type(data: DType, dtype: Any) -> DType:
     return wanted
 
 
-def working_type(data: DType, result: DType) -> DType:
-    """As precise as either asks."""
+def working_type(data: DType, result: DType, maps: Sequence[object] = ()) -> DType:
+    """As precise as either type asks, and enough that the maps' mean of equal whole numbers is exact."""
+    if any(isinstance(along, Overlaps) for along in maps):  # Programs see to that only for plain windows.
+        counts = (along.exact_count for along in maps if isinstance(along, Taps))
+        data = np.dtype(float) if math.prod(counts) > EXACT_TAPS else data
     return np.result_type(arrays.real_type(data), arrays.real_type(result))
-
-
-def _round(out: np.ndarray, sums: np.ndarray) -> None:
-    """To the nearest integer that `out` can hold. A tie goes to the even one, and NaN to zero. It spoils `sums`."""
-    limits = np.iinfo(out.dtype)
-    np.copyto(sums, 0, where=np.isnan(sums))
-    np.rint(sums, out=sums)
-    if out.itemsize < 8:
-        np.clip(sums, limits.min, limits.max, out=out, casting="unsafe")
-        return
-    # As a float, the largest 64-bit integer is rounded up and out of range.
-    is_beyond = sums >= float(limits.max)
-    np.clip(sums, limits.min, np.nextafter(float(limits.max), 0), out=out, casting="unsafe")
-    np.copyto(out, limits.max, where=is_beyond)
 
 
 @contextmanager
@@ -76,10 +58,6 @@ def rounded_into(program: Program, out: View) -> Iterator[View]:
     if not out.is_whole:
         yield out
         return
-    with program.scope():
-        sums = program.temporary(out.shape, channels_last=out.has_channels_innermost)
-        yield sums
-        if isinstance(program, _Rounds):
-            program.round_into(out, sums)
-        else:
-            cast(_RunsNumPy, program).on_host(_round, out, sums)
+    sums = program.temporary(out.shape, channels_last=out.has_channels_innermost)
+    yield sums
+    program.evaluate(out, formulas.rounded(formulas.read(0), out.dtype), [sums])

@@ -1,6 +1,6 @@
 """Plans for operators that are one map along each spatial axis: pools, unpooling and interpolation.
 
-Such an operator is a `build(lengths, *options)` that checks its options and returns the maps.
+Such an operator is a `build(lengths, **options)` that checks its options and returns the maps.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,9 +12,9 @@ from nbconv.core.program import Array, Program
 from nbconv.core.shapes import Shape
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
-from nbconv.dispatch.calls import call
+from nbconv.dispatch.calls import Options, call
 from nbconv.dispatch.options import Layout, layout_named
-from nbconv.ops import rounding, tiles
+from nbconv.ops import rounding, tiles, wide_cells
 from nbconv.ops.borders import Map
 
 Build = Callable[..., Sequence[Map]]
@@ -27,32 +27,26 @@ def spatial_lengths(name: str, shape: tuple[Any, ...], layout: Layout) -> tuple[
     return layout.shape_in(shape)[2:]
 
 
-def fitted(x: View, layout: Any, build: Build, options: Sequence[Any]) -> tuple[Layout, Sequence[Map], Shape]:
+def fitted(x: View, layout: Any, build: Build, options: Options) -> tuple[Layout, Sequence[Map], Shape]:
     """The layout, the maps, and the result's shape in that layout."""
     order = layout_named(layout)
-    taps = build(spatial_lengths("x", x.shape, order), *options)
+    taps = build(spatial_lengths("x", x.shape, order), **options)
     return order, taps, order.shape_out((*order.shape_in(x.shape)[:2], *(axis.output_size for axis in taps)))
 
 
-def _plan_forward(program: Program, x: View, out: View | None, build: Build, layout: Any, *options: Any) -> list[View]:
-    order, taps, shape = fitted(x, layout, build, options)
-    y = arrays.result_or_out(program, out, shape, arrays.result_type(x))
-    tiles.resample(program, order.view_in(x), taps, order.view_in(y))
-    return [y]
-
-
-def _plan_typed(
-    program: Program, _: View, x: View | None, out: View | None, dtype: str, build: Build, layout: Any, *options: Any
+def _plan_forward(
+    program: Program, x: View, out: View | None, dtype: str | None, build: Build, layout: Any, **options: Any
 ) -> list[View]:
-    x = arrays.required("x", x)
     order, taps, shape = fitted(x, layout, build, options)
     y = arrays.result_or_out(program, out, shape, rounding.result_type(x.dtype, dtype))
-    tiles.resample(program, order.view_in(x), taps, order.view_in(y))
+    with program.computing_in(rounding.working_type(x.dtype, y.dtype, taps)):
+        x, taps = wide_cells.shrunk(program, order.view_in(x), list(taps))
+        tiles.resample(program, x, taps, order.view_in(y))
     return [y]
 
 
 def _plan_backward(
-    program: Program, x: View, dy: View, dtype: str | None, build: Build, layout: Any, *options: Any
+    program: Program, x: View, dy: View, dtype: str | None, build: Build, layout: Any, **options: Any
 ) -> list[View]:
     order, taps, shape = fitted(x, layout, build, options)
     if dtype and np.dtype(dtype).kind not in "fc":
@@ -71,16 +65,11 @@ def matching_parts(program: Program, source: View, target: View) -> list[tuple[V
     return [(source.part(imaginary), target.part(imaginary)) for imaginary in (False, True)[: 1 + source.is_complex]]
 
 
-def forward(x: Array, out: Array | None, build: Build, layout: Any, *options: Any, dtype: Any = None) -> Array:
-    if dtype is None:
-        return call(_plan_forward, {"x": x, "out": out}, (build, layout, *options))[0]
-    wanted = rounding.dtype_named(dtype)
-    # A call computes in the precision of its first array.
-    precision = np.empty(0, rounding.working_type(arrays.intake_anywhere("x", x).dtype, wanted)).view(arrays.StandIn)
-    return call(_plan_typed, {"precision": precision, "x": x, "out": out}, (wanted.name, build, layout, *options))[0]
+def forward(build: Build, x: Array, out: Array | None, dtype: Any = None, **options: Any) -> Array:
+    options["build"], options["dtype"] = build, None if dtype is None else rounding.dtype_named(dtype).name
+    return call(_plan_forward, {"x": x, "out": out}, options)[0]
 
 
-def backward(dy: Array, x: Array, build: Build, layout: Any, *options: Any, dtype: Any = None) -> Array:
-    operands = {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy}
-    wanted = None if dtype is None else rounding.dtype_named(dtype).name
-    return call(_plan_backward, operands, (wanted, build, layout, *options))[0]
+def backward(build: Build, dy: Array, x: Array, dtype: Any = None, **options: Any) -> Array:
+    options["build"], options["dtype"] = build, None if dtype is None else rounding.dtype_named(dtype).name
+    return call(_plan_backward, {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy}, options)[0]

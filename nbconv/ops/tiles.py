@@ -11,20 +11,19 @@ from typing import cast
 
 import numpy as np
 
-from nbconv.core import lowering, tables
+from nbconv.core import lowering, tables, tiling
 from nbconv.core.program import Move, Program
+from nbconv.core.shapes import Shape
 from nbconv.core.tables import Pooling, Rule, Taps
+from nbconv.core.tiling import ALIKE, Box, Pattern
 from nbconv.core.views import View
 from nbconv.core.windows import Windows
 from nbconv.ops.borders import Border, Bordered, Map, as_taps, cut_at, inner_of, stretch
 from nbconv.ops.rounding import rounded_into
 
-Box = tuple[slice, ...]
-
 _TILE_BYTES = 8 << 20
 _INDEX_BYTES = 8
-# What may be left of a tile's temporaries when it is halved: first if that is cheap, and then if it is worth while.
-_SHARES_LEFT = (0.55, 0.75)
+_MOST_GROWTH = 1.5  # of the work, when a tile is halved
 _ALL = slice(None)
 
 
@@ -46,33 +45,40 @@ def has_large_planes(pooled: View) -> bool:
     return math.prod(pooled.shape[2:]) * _INDEX_BYTES > _TILE_BYTES
 
 
-def _halved(box: Box, axis: int) -> list[Box]:
-    start, stop = box[axis].start, box[axis].stop
-    halves = slice(start, (start + stop) // 2), slice((start + stop) // 2, stop)
-    return [(*box[:axis], half, *box[axis + 1 :]) for half in halves]
+def _tiles(
+    program: Program,
+    inputs: Sequence[View],
+    outputs: Sequence[View | None],
+    patterns: Sequence[Pattern],
+    middles: Sequence[slice | None],
+    needs: Callable[[Box], int],
+) -> Iterator[tuple[Box, list[View], list[View]]]:
+    """As `tiling.tiles`, with boxes that each need few elements of temporaries.
 
-
-def _split(box: Box, order: Sequence[int], needs: Callable[[Box], int], room: int) -> Iterator[Box]:
-    """A tile that is no longer than its windows stays whole, as its halves would read nearly all of it again."""
-    if (needed := needs(box)) > room:
-        for share, axis in itertools.product(_SHARES_LEFT, order):
-            if _length(box[axis]) > 1 and needs((halves := _halved(box, axis))[0]) <= share * needed:
-                for half in halves:
-                    yield from _split(half, order, needs, room)
-                return
-    yield box
-
-
-def _tiles(program: Program, out: View, middles: Sequence[slice | None], needs: Callable[[Box], int]) -> Iterator[Box]:
-    """Boxes that each need few elements of temporaries. An axis that has a middle is cut at both ends of it."""
-    order = sorted(range(out.ndim), key=lambda axis: -abs(out.strides[axis]))
+    An axis that has a middle is first cut at both ends of it.
+    """
+    out = cast(View, outputs[0])
     room = _TILE_BYTES // (program.real.itemsize * (1 + out.is_complex))
+    innermost = min(range(out.ndim), key=lambda axis: (out.shape[axis] == 1, abs(out.strides[axis])))
+
+    def tile_extents(box: Box) -> Shape:
+        def needed(extents: Shape) -> int:
+            """The tiles at the ends hold the padding."""
+            first = tuple(slice(part.start, part.start + n) for part, n in zip(box, extents, strict=True))
+            last = tuple(slice(part.stop - n, part.stop) for part, n in zip(box, extents, strict=True))
+            return max(needs(first), needs(last))
+
+        def cost(extents: Shape) -> float:
+            return needed(extents) / math.prod(extents) * (1 + 1 / extents[innermost])
+
+        return tiling.halved(tiling.lengths(box), cost, lambda extents: needed(extents) <= room, (), _MOST_GROWTH)
+
     cuts = (
         cut_at(slice(0, size), middle or slice(0, size))
         for size, middle in zip(out.shape, (None, None, *middles), strict=True)
     )
     for box in itertools.product(*cuts) if out.size else ():
-        yield from _split(box, order, needs, room)
+        yield from tiling.tiles(program, box, tile_extents(box), [ALIKE, ALIKE, *patterns], inputs, outputs)
 
 
 def _excerpt(taps: Taps, outputs: slice) -> Taps:
@@ -155,10 +161,13 @@ def resample(program: Program, x: View, maps: Sequence[Map], out: View, take_max
         return is_padded * math.prod(map(_length, (*box[:2], *places))) + passing * math.prod(map(_length, box))
 
     middles = [along.middle() if isinstance(along, Bordered) and along.is_long(channels) else None for along in maps]
-    for box in _tiles(program, out, middles, needs):
-        with program.scope():
-            source = _padded(program, x[box[:2]], maps, list(map(stretch, inners, box[2:])), take_max)
-            _apply(program, source, list(map(_excerpt, inners, box[2:])), out[box], take_max)
+    patterns = [Pattern.of(inner_of(along)) for along in maps]
+    for number, along in enumerate(maps):
+        if isinstance(along, Bordered):
+            patterns[number] = patterns[number].within(along.middle().start, along.middle().stop)
+    for box, (whole,), (target,) in _tiles(program, [x], [out], patterns, middles, needs):
+        source = _padded(program, whole[box[:2]], maps, list(map(stretch, inners, box[2:])), take_max)
+        _apply(program, source, list(map(_excerpt, inners, box[2:])), target[box], take_max)
 
 
 class _Folding:
@@ -173,6 +182,13 @@ class _Folding:
         """Elements of which no copy is made."""
         width = max(self.border.before, self.border.after) + 1
         return slice(width, max(self.border.length - width, width))
+
+    def pattern(self, inner: Taps) -> Pattern:
+        """Of the elements that are far from both ends. `inner` leads from the places to the windows."""
+        start, stop, outputs, inputs = Pattern.of(inner.transposed)
+        # A maximum's search reads a window's length beyond a tile.
+        margin = self.middle().start + cast(Rule, inner).reach
+        return Pattern(start + margin, stop - self.border.before - self.border.after - margin, outputs, inputs)
 
     def places(self, elements: slice) -> slice:
         return slice(elements.start + self.border.before, elements.stop + self.border.before)
@@ -195,11 +211,13 @@ class _Folding:
 def _folded(
     program: Program,
     maps: Sequence[Map],
+    dy: View,
+    x: View | None,
     dx: View,
-    fill: Callable[[Box, View], None],
+    fill: Callable[[Box, View, View, View], None],
     fill_needs: Callable[[Box], int] = lambda _: 0,
 ) -> None:
-    """A gradient, from `fill(box, target)`, which writes that of a box of the padded input."""
+    """A gradient, from `fill(box, dy, x, target)`, which writes that of a box of the padded input."""
     foldings = list(map(_Folding, maps))
 
     def padded_size(box: Box) -> int:
@@ -212,19 +230,18 @@ def _folded(
 
     is_long = [isinstance(along, Bordered) and along.is_long(dx.shape[1]) for along in maps]
     middles = [folding.middle() if cut else None for folding, cut in zip(foldings, is_long, strict=True)]
-    for box in _tiles(program, dx, middles, needs):
+    patterns = [folding.pattern(inner_of(along)) for folding, along in zip(foldings, maps, strict=True)]
+    for box, (shares,), (whole, source) in _tiles(program, [dy], [dx, x], patterns, middles, needs):
         folds, runs = zip(*map(_Folding.fold, foldings, box[2:]), strict=True)
-        with program.scope():
-            padded = target = dx[box]
-            if padded_size(box):
-                shape = (*target.shape[:2], *(fold.input_size for fold in folds))
-                padded = program.temporary(shape, channels_last=dx.has_channels_innermost)
-            for crossing in itertools.product(*runs):
-                places, laid = zip(*crossing, strict=True)
-                with program.scope():
-                    fill((*box[:2], *places), padded[(_ALL, _ALL, *laid)])
-            if padded is not target:
-                program.resample(padded, folds, target)
+        padded = target = whole[box]
+        if padded_size(box):
+            shape = (*target.shape[:2], *(fold.input_size for fold in folds))
+            padded = program.temporary(shape, channels_last=dx.has_channels_innermost)
+        for crossing in itertools.product(*runs):
+            places, laid = zip(*crossing, strict=True)
+            fill((*box[:2], *places), shares, source, padded[(_ALL, _ALL, *laid)])
+        if padded is not target:
+            program.resample(padded, folds, target)
 
 
 def transpose(program: Program, dy: View, maps: Sequence[Map], dx: View) -> None:
@@ -234,11 +251,11 @@ def transpose(program: Program, dy: View, maps: Sequence[Map], dx: View) -> None
         return
     spreadings = [inner_of(along).transposed for along in maps]
 
-    def spread(box: Box, target: View) -> None:
+    def spread(box: Box, dy: View, _: View, target: View) -> None:
         source = dy[(*box[:2], *map(stretch, spreadings, box[2:]))]
         program.resample(source, list(map(_excerpt, spreadings, box[2:])), target)
 
-    _folded(program, maps, dx, spread)
+    _folded(program, maps, dy, None, dx, spread)
 
 
 def _around(windows: Windows, places: slice) -> tuple[slice, slice]:
@@ -258,7 +275,7 @@ def maxima_gradient(program: Program, x: View, maps: Sequence[Map], dy: View, dx
         plane = 2 * math.prod(map(_length, reads)) + _index_room(program) * math.prod(map(_length, numbers))
         return math.prod(map(_length, box[:2])) * plane
 
-    def route(box: Box, target: View) -> None:
+    def route(box: Box, dy: View, x: View, target: View) -> None:
         numbers, reads = zip(*map(_around, windows, box[2:]), strict=True)
         source, shares = _padded(program, x[box[:2]], maps, reads, take_max=True), dy[(*box[:2], *numbers)]
         found = lowering.found_maxima(
@@ -272,4 +289,4 @@ def maxima_gradient(program: Program, x: View, maps: Sequence[Map], dy: View, dx
         own = map(_within, box[2:], reads)
         program.resample(sums[(_ALL, _ALL, *own)], list(map(tables.identity, target.shape[2:])), target)
 
-    _folded(program, maps, dx, route, needs)
+    _folded(program, maps, dy, x, dx, route, needs)

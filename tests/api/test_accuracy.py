@@ -247,3 +247,37 @@ def test_a_tensor_that_is_conjugated_or_negated_lazily_is_refused_as_out():
         ):
             with pytest.raises(ValueError, match="cannot be written"):
                 call()
+
+
+@pytest.mark.parametrize(("data", "weights"), [(1e-42, 1e9), (1e9, 1e-42), (1e-20, 1e-19)])
+def test_winograd_on_numbers_that_are_nearly_too_small(rng, monkeypatch, data, weights):
+    prefer(monkeypatch, [WINOGRAD])
+    x, w = (normal(rng, (2, 16, 14, 17)) * data).astype("f4"), (normal(rng, (24, 16, 3, 3)) * weights).astype("f4")
+    dy = (normal(rng, (2, 24, 12, 15)) * weights).astype("f4")
+    want = reference.conv(x, w), reference.conv_backward(dy, x, w)[1]
+    for got, exact in zip((nbconv.conv(x, w), nbconv.conv_backward(dy, x, w).w), want, strict=True):
+        assert np.abs(got - exact).max() <= 3e-5 * np.abs(exact).max()
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("shape", "size"), [((1000,), 7), ((50_001,), 7), ((37, 300), (5, 101)), ((9, 20_000), (4, 3))]
+)
+def test_a_conservative_mean_of_equal_whole_numbers_is_exact(place, shape, size):
+    y = nbconv.interpolate(place(np.full(shape, 65535, "u2")), size, mode="conservative", layout="spatial")
+    assert np.all(np.asarray(y) == 65535)
+
+
+@pytest.mark.parametrize(
+    "options", [{"mode": "conservative"}, {"antialias": True}, {"mode": "cubic", "antialias": True}]
+)
+def test_shrinking_by_very_much(rng, options):
+    x, dy = normal(rng, (2, 3, 5, 200_003)), normal(rng, (2, 3, 2, 3))
+    y, dx = nbconv.interpolate(x, (2, 3), **options), nbconv.interpolate_backward(dy, x, (2, 3), **options)
+    if options.get("antialias"):
+        mode = "bicubic" if "mode" in options else "bilinear"
+        want = torch.nn.functional.interpolate(torch.from_numpy(x), (2, 3), mode=mode, antialias=True).numpy()
+    else:
+        want = x.repeat(2, 2).repeat(3, 3).reshape(2, 3, 2, 5, 3, -1).mean((3, 5))
+    np.testing.assert_allclose(y, want, atol=1e-13)
+    assert np.vdot(dx, x) == pytest.approx(np.vdot(dy, want), abs=1e-12)

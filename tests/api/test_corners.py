@@ -138,7 +138,7 @@ def test_a_bad_index_leaves_out_untouched():
 @pytest.mark.parametrize("shapes", [((7, 5), (5, 3)), ((4, 1, 7, 5), (2, 5, 3)), ((9, 1, 2), (2, 1))])
 @pytest.mark.parametrize("kind", ["f8", "i8"])
 def test_gemm_in_pieces(rng, monkeypatch, shapes, kind):
-    for name, value in {"_LARGE_MULTIPLICATIONS": 1, "_BLAS_PIECE": 16, "_INTEGER_PIECE": 32}.items():
+    for name, value in {"_LARGE_MULTIPLICATIONS": 1, "_BLAS_PIECE": 16}.items():
         monkeypatch.setattr(f"nbconv.cpu.gemm.blocked.{name}", value)
     monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
     a, b = (rng.integers(-9, 9, shape).astype(kind) for shape in shapes)

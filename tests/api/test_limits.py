@@ -73,8 +73,8 @@ def extra_memory(call):
     call()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("nbconv.dispatch.calls._programs", {})
-        for scratch in ("runtime.tasks._scratch", "runtime.steps._temporaries"):
-            patch.setattr(f"nbconv.cpu.{scratch}.buffer", np.empty(0, np.uint8))
+        for scratch in ("runtime.table._scratch", "runtime.steps._temporaries"):
+            patch.setattr(f"nbconv.cpu.{scratch}.kept", (np.empty(0, np.uint8), 0))
         tracemalloc.start()
         try:
             results = call()
@@ -141,6 +141,29 @@ def test_a_huge_octave_layer_keeps_to_the_budget(shape, options):
         return ys, nbconv.octave_conv_backward(ys, *arguments, **options)
 
     assert extra_memory(both_ways) < SCRATCH_BUDGET
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "arguments", "options"),
+    [
+        (nbconv.ndimage.uniform_filter, (512, 512, 3), [201], {}),
+        (nbconv.ndimage.maximum_filter, (20, 20, 20), [1001], {"mode": "wrap"}),
+        (nbconv.ndimage.uniform_filter, (200, 260, 300), [151], {"nan_policy": "omit"}),
+        (nbconv.ndimage.uniform_filter, (6_000_000,), [1_000_000], {}),
+        (nbconv.interpolate, (10**7,), [3], {"mode": "conservative", "layout": "spatial"}),
+        (nbconv.interpolate, (2 * 10**6,), [3], {"antialias": True, "layout": "spatial"}),
+    ],
+)
+def test_wide_windows_keep_to_the_budget(function, shape, arguments, options):
+    assert extra_memory(partial(function, np.ones(shape, "f4"), *arguments, **options)) < SCRATCH_BUDGET
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 64, 70), (6, 64, 110_000)])
+def test_a_reflected_gradient_at_a_long_dilation_keeps_to_the_budget(shape):
+    dy, w = np.ones((shape[0], 1, *shape[2:]), "f4"), np.ones((1, shape[1], *[3] * (len(shape) - 2)), "f4")
+    options = {"dilation": 4096, "padding": "same", "padding_mode": "reflect", "wrt": "x"}
+    assert nbconv.conv_backward(dy, shape, w, **options).x.sum(dtype=float) == dy.size * w.size
+    assert extra_memory(partial(nbconv.conv_backward, dy, shape, w, **options)) < SCRATCH_BUDGET
 
 
 def test_memory_stays_flat_over_ten_thousand_shapes():

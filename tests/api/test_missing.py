@@ -22,7 +22,7 @@ MODES = ("zeros", "reflect", "symmetric", "replicate", "circular")
 def tiles_of(size):
     """So few bytes that small arrays are cut too."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nbconv.ops.missing.tiles._LARGEST_TILE_BYTES", size)
+        patch.setattr("nbconv.ops.omit.tiles._LARGEST_TILE_BYTES", size)
         patch.setattr("nbconv.dispatch.calls._programs", {})
         yield
 
@@ -220,7 +220,7 @@ def test_an_empty_batch(backend):
 
 
 def test_a_long_signal_keeps_no_tables(rng, monkeypatch):
-    monkeypatch.setattr("nbconv.ops.missing.tiles._LONGEST_KEPT_TABLE", 8)
+    monkeypatch.setattr("nbconv.ops.omit.tiles._LONGEST_KEPT_TABLE", 8)
     x = gappy(rng, (1, 2, 61), "f4")
     with tiles_of(64):
         assert "planned as it is run" in nbconv.explain(nbconv.interpolate, x, 83, **OMIT)

@@ -2,7 +2,6 @@
 
 import pickle
 import tracemalloc
-from unittest import mock
 
 import dask.array
 import numpy as np
@@ -13,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbconv
-from nbconv.ndimage import _stencil, convolve, correlate
-from tests.helpers import assert_close, normal
+from nbconv.ndimage import convolve, correlate
+from tests.helpers import assert_close, filter_tiles_of, normal
 from tests.operators import FORMS
 
 MODES = "reflect", "constant", "nearest", "mirror", "wrap", "grid-mirror", "grid-constant", "grid-wrap"
@@ -46,7 +45,7 @@ def calls(draw):
 
 
 def ours_and_scipys(name, x, w, tile=1 << 18, **options):
-    with mock.patch.object(_stencil, "_TILE_ELEMENTS", tile):
+    with filter_tiles_of(tile):
         got = getattr(nbconv.ndimage, name)(x, w, **options)
     with np.errstate(invalid="ignore"):
         return got, getattr(scipy.ndimage, name)(x, w, **options)
@@ -112,11 +111,8 @@ def test_means_of_integers_truncate_as_scipys_do(call, is_uniform):
     assert_same(name, rng.integers(200, 202, shape, "u1"), w / (w.sum() or 3), tile, **options)
 
 
-def test_other_weights_put_integers_at_most_one_off_and_only_on_a_tie(rng):
-    x, w = rng.integers(256, size=(70, 90), dtype="u1"), np.arange(9).reshape(3, 3)
-    got, want = ours_and_scipys("correlate", x, w / 36)
-    is_tie = scipy.ndimage.correlate(x, w, int) % 36 == 0
-    assert np.all(np.abs(got.astype(int) - want) <= is_tie)
+def test_any_weights_truncate_as_scipys_do(rng):
+    assert_same("correlate", rng.integers(256, size=(70, 90), dtype="u1"), np.arange(9).reshape(3, 3) / 36)
 
 
 def test_integer_images_are_summed_in_float64():
@@ -166,7 +162,7 @@ def test_arrays_as_they_come(rng, form, cval):
 def test_output_may_overlap_input_and_weights(rng, dtype):
     x = (9 * normal(rng, (41, 50), dtype if dtype == "c16" else float)).round().astype(dtype)
     want = scipy.ndimage.convolve(x[1:], x[:3, :4].real)
-    with mock.patch.object(_stencil, "_TILE_ELEMENTS", 200):
+    with filter_tiles_of(200):
         np.testing.assert_array_equal(convolve(x[1:], x[:3, :4].real, x[:-1]), want)
 
 
@@ -211,7 +207,7 @@ def test_no_copy_of_the_whole_input(dtype, cval, most):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"input": np.ones((1,) * 6)}, ValueError, "input must have 1 to 5 axes"),
+        ({"input": np.float64(1), "output": None}, ValueError, "input must have at least one axis"),
         ({"input": np.ma.ones((4, 5))}, TypeError, "input is a masked array"),
         ({"weights": dask.array.ones((3, 2))}, TypeError, "weights is a Dask array"),
         ({"weights": torch.ones(3, 3, requires_grad=True)}, TypeError, "weights requires grad"),
@@ -248,5 +244,5 @@ def test_refusals_write_nothing(name, change, error, message):
 @both_functions
 def test_names_pickle(name):
     function = getattr(nbconv.ndimage, name)
-    assert b"_filters" not in pickle.dumps(function)
+    assert b"_weights" not in pickle.dumps(function)
     assert pickle.loads(pickle.dumps(function)) is function

@@ -4,7 +4,6 @@ import inspect
 import subprocess
 import sys
 import tracemalloc
-from contextlib import contextmanager
 from unittest import mock
 
 import dask.array
@@ -16,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nbconv import ndimage
-from nbconv.ndimage import _filters, _missing, _separable
-from tests.helpers import assert_close, normal
+from nbconv.ops.filters import operator
+from tests.helpers import assert_close, filter_tiles_of, normal
 from tests.operators import FORMS
 
 MODES = st.sampled_from(["reflect", "constant", "nearest", "mirror", "wrap"])
@@ -60,18 +59,9 @@ def calls(draw, names):
     return name, shape, options, draw(st.sampled_from([20, 150, 1 << 20])), rng
 
 
-@contextmanager
-def tiles_of(size):
-    with (
-        mock.patch.multiple(_separable, _TILE_BYTES=4 * size, _CONVERTED_TILE_ELEMENTS=size),
-        mock.patch.object(_missing, "_TILE_ELEMENTS", size),
-    ):
-        yield
-
-
 def ours_and_scipys(call, x, **more):
     name, _, options, tile, _ = call
-    with tiles_of(tile), np.errstate(invalid="ignore"):
+    with filter_tiles_of(tile), np.errstate(invalid="ignore"):
         return [getattr(module, name)(x, **options | more) for module in (ndimage, scipy.ndimage)]
 
 
@@ -148,7 +138,7 @@ def test_missing_values_are_omitted(call, share, is_masked, lacks_fill):
         weight[weight < (1e-12 if "uniform" in name else 1e-300)] = np.nan  # SciPy's running sums leave crumbs.
         want *= scipys(np.ones(shape), 1.0) / weight
     data = np.ma.array(x, mask=is_missing) if is_masked else np.where(is_missing, np.nan, x)
-    with tiles_of(tile):
+    with filter_tiles_of(tile):
         got = getattr(ndimage, name)(data, **options | {"cval": cval}, nan_policy="omit")
     assert type(got) is np.ndarray
     np.testing.assert_allclose(got, np.where(np.isinf(want), np.nan, want), rtol=0, atol=1e-11)
@@ -228,14 +218,14 @@ def test_arrays_as_they_come(rng, name, form):
 def test_output_may_be_the_input(rng):
     x = normal(rng, (40, 51))
     want = scipy.ndimage.gaussian_laplace(x, 1)
-    with tiles_of(200):
+    with filter_tiles_of(200):
         assert ndimage.gaussian_laplace(x, 1, x) is x
     assert_close(x, want)
 
 
 def test_a_stencil_is_checked_once_and_is_never_stale(rng):
     x, w = normal(rng, (8, 9)), normal(rng, (3, 3))
-    with mock.patch.object(_filters, "_stencil", wraps=_filters._stencil) as check:
+    with mock.patch.object(operator, "describe", wraps=operator.describe) as check:
         for change in (7, 0, 1):
             w[0, 0] += change
             assert_close(ndimage.correlate(x, w), scipy.ndimage.correlate(x, w))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nbconv
-from nbconv.cpu.runtime import tasks
+from nbconv.cpu.runtime import table
 from tests.helpers import normal
 from tests.processes import ROOT, finish, start, words
 
@@ -105,13 +105,13 @@ in_a_fork()
 def test_set_num_threads_is_honoured():
     script = """
 import numba
-from nbconv.cpu.runtime import tasks
+from nbconv.cpu.runtime import table
 
-def spy(*arguments, compile_driver=tasks.compile_driver):
+def spy(*arguments, compile_driver=table.compile_driver):
     return lambda *words: (used.add(words[-1]), compile_driver(*arguments)(*words))
 
-tasks.compile_driver = spy
-tasks.pool.pacer.allows_threads = lambda *times: True
+table.compile_driver = spy
+table.pool.pacer.allows_threads = lambda *times: True
 for count in (1, 3, 4):
     used = set()
     numba.set_num_threads(count)
@@ -145,13 +145,16 @@ def test_slices_and_rounds_do_not_change_the_bits(rng, monkeypatch, algorithm, g
     x, w = normal(rng, (37, 16, 181, 130), "f4"), normal(rng, (16, 16 // groups, 3, 3), "f4")
     launches, results = [], []
 
-    def counted(*arguments, compile_driver=tasks.compile_driver):
-        launches[-1] += 1
-        return compile_driver(*arguments)
+    def counted(*arguments, compile_driver=table.compile_driver):
+        def drive(*words):
+            launches[-1] += 1
+            compile_driver(*arguments)(*words)
 
-    monkeypatch.setattr(tasks, "compile_driver", counted)
+        return drive
+
+    monkeypatch.setattr(table, "compile_driver", counted)
     for cycles in (1e12, 1):
-        for module in ("runtime.tasks", "conv.split"):
+        for module in ("runtime.table", "conv.split"):
             monkeypatch.setattr(f"nbconv.cpu.{module}.SLICE_CYCLES", cycles)
         monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
         launches.append(0)

@@ -34,6 +34,15 @@ def guarded_copy(array, side):
     return copy
 
 
+def guarded_scratch(side):
+    def reserve(scratch, size):
+        held[scratch] = guarded((size,), "u1", side)
+        return held[scratch].ctypes.data
+
+    held = {}
+    return reserve
+
+
 def test_the_guard_stops_a_kernel_that_reads_too_far():
     script = """
         import numpy as np, nbconv
@@ -58,9 +67,7 @@ def test_no_access_outside_an_array_and_no_unwritten_element(rng, monkeypatch, o
         for side in ("start", "end"):
             with monkeypatch.context() as patch:
                 patch.setattr("nbconv.cpu.runtime.steps.aligned_empty", lambda *form, side=side: guarded(*form, side))
-                patch.setattr(
-                    "nbconv.cpu.runtime.tasks.Scratch.reserve", lambda _, n, side=side: guarded((n,), "u1", side)
-                )
+                patch.setattr("nbconv.cpu.runtime.tasks.Scratch.reserve", guarded_scratch(side))
                 got = operator.both_ways(
                     each_array(lambda array, side=side: guarded_copy(array, side), arrays), **extra
                 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nbconv
-from nbconv.cpu.runtime import tasks
+from nbconv.cpu.runtime import table, tasks
 from nbconv.cpu.runtime.pacing import Pacer
 from nbconv.cpu.runtime.threads import pool
 from tests.processes import words
@@ -61,16 +61,17 @@ def test_a_long_launch_always_gets_threads():
 def test_threads_that_lose_are_noticed_though_they_beat_the_estimate(monkeypatch):
     now = [0.0]
 
-    def run_on(launch, threads, frame, clock):
+    def timed(self, frame, threads, clock):
         now[0] += (taken := 2e-5 if threads == 1 else 5e-5)
         return taken
 
-    monkeypatch.setattr(tasks.Launch, "_run_on", run_on)
-    monkeypatch.setattr(tasks, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(table.Table, "_timed", timed)
+    monkeypatch.setattr(table, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     monkeypatch.setattr(pool, "pacer", Pacer())
-    launch = tasks.Launch(None, None, tasks.Workload(10, 10_000, 0, 0), np.dtype("f4"))
+    launch = table.Launch(SimpleNamespace(address=lambda real: 0), 0, tasks.Workload(10, 10_000, 0, 0), np.dtype("f4"))
+    steps = table.Table([launch], 0, {}, False)
     for _ in range(100_000):
-        launch.run(None)
+        steps._share(steps._legs[0], None)
     assert now[0] < 100_000 * 2e-5 / 0.85
 
 
@@ -90,7 +91,7 @@ def test_ctrl_c_at_any_step_leaves_the_threads_usable(monkeypatch, place):
         with pytest.raises(KeyboardInterrupt):
             nbconv.max_pool(x, 2)
     monkeypatch.setattr(
-        tasks, "compile_driver", lambda *given, real=tasks.compile_driver: used.append(given[1]) or real(*given)
+        table, "compile_driver", lambda *given, real=table.compile_driver: used.append(given[1]) or real(*given)
     )
     nbconv.max_pool(x, 2)
     assert used == [True]
@@ -125,11 +126,11 @@ def test_compiling_is_announced_once_and_only_to_a_person(tmp_path, listener):
     script = f"""
         import io, sys
         from nbconv.cpu.jit.compiler import compile_driver
-        from nbconv.cpu.runtime.tasks import drive_tasks
+        from nbconv.cpu.runtime.driver import drive
         sys.stderr = type("Stream", (io.StringIO,), dict(isatty=lambda _: {listener == "terminal"}))()
         if {listener == "notebook"}:
             sys.modules["ipykernel"] = sys
-        compile_driver(drive_tasks, False)
+        compile_driver(drive, False)
         print(sys.stderr.getvalue().count("compiling"))
     """
     assert [words("-c", script, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)] == [[str(int(listener != "log"))], ["0"]]

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from nbconv.cpu.jit.records import Ints, Record
-from nbconv.cpu.staging.operands import Place
+from nbconv.cpu.jit.records import Ints, Place, Record
 
 
 class Job(Record):

@@ -5,7 +5,6 @@ import pytest
 from tests.cuda.assembly import ARCHITECTURES, every_kernel, forms, report
 
 KERNELS = every_kernel()
-CONVERTING = ("separate", "round_sums")  # from float64 data, or to 64-bit integers
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -16,7 +15,7 @@ def test_machine_code(name):
         assert row["registers"] > 0, row
         assert row["stack"] == row["spills"] == 0, row
         is_long = row["option"] in ("long sum", "long spread")
-        assert (row["float64"] > 0) == (row["element"] == "float64" or is_long or name in CONVERTING), row
+        assert (row["float64"] > 0) == (row["element"] == "float64" or is_long), row
         assert row["packed"] == row["declared"] > 0, row
         if name == "tiled" and row["element"] == "float32":
             assert row["ffma"] == 8 * row["option"][0], row  # so the loop that was found is the whole step

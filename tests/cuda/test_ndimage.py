@@ -44,7 +44,7 @@ def on_cupy():
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr("nbconv.ndimage._gpu.filters._TILE_BYTES", 512)
+    monkeypatch.setattr("nbconv.cuda.filters._TILE_BYTES", 512)
     monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
 
 
@@ -131,6 +131,7 @@ def test_complex_numbers(on_cupy, rng):
     check(on_cupy, "correlate", x, weights=weights, mode="constant", cval=1 - 2j)
     check(on_cupy, "convolve", x.real, weights=weights)
     check(on_cupy, "gaussian_laplace", x, sigma=1, mode="constant", cval=1 - 2j)
+    check(on_cupy, "gaussian_gradient_magnitude", x, sigma=1)
     promoted = on_cupy.wrap(ndimage.sobel)(x.real, output=np.complex64)  # which SciPy refuses
     assert_same(promoted, scipy.ndimage.sobel(x.real).astype("F"))
 
@@ -229,8 +230,6 @@ def test_refusals_launch_nothing(cupy, launched):
         ndimage.sobel(x, output=cupy.broadcast_to(cupy.empty(SHAPE[1]), SHAPE))
     with pytest.raises(TypeError, match="byte order"):
         ndimage.sobel(x, output=x.dtype.newbyteorder())
-    with pytest.raises(TypeError, match="magnitude must be real"):
-        ndimage.gaussian_gradient_magnitude(cupy.empty(SHAPE, "F"), 1)
     assert not launched
 
 

@@ -59,12 +59,6 @@ def test_gradients_of_cupy_chunks(cupy, chunked, rng):
         assert_close(fetched(cupy, got), want, "f4")
 
 
-MISPLACED_WEIGHTS = pytest.mark.xfail(
-    raises=TypeError, strict=True, reason="chunked.run gives `beside` the first argument with a default, not the data"
-)
-
-
-@MISPLACED_WEIGHTS
 @pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
 def test_a_prepared_layer_brings_its_weights_to_cupy_chunks(cupy, chunked, rng, kind):
     x, w, bias = normal(rng, (2, 3, 9), "f4"), normal(rng, (3, 3, 2), "f8"), normal(rng, (3,), "f8")
@@ -75,7 +69,7 @@ def test_a_prepared_layer_brings_its_weights_to_cupy_chunks(cupy, chunked, rng, 
     assert_close(fetched(cupy, lazy), np.maximum(want + residual, 0), "f4")
 
 
-@pytest.mark.parametrize("alpha_in", [0.5, pytest.param(0, marks=MISPLACED_WEIGHTS)])
+@pytest.mark.parametrize("alpha_in", [0.5, 0])
 def test_a_prepared_octave_layer_on_cupy_chunks(cupy, chunked, rng, alpha_in):
     weights = nbconv.OctaveWeights.split(
         normal(rng, (4, 4, 3), "f4"), normal(rng, (4,), "f4"), alpha_in=alpha_in, alpha_out=0.5

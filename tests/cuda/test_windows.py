@@ -117,7 +117,7 @@ def test_wide_windows_need_no_tables(gpu, rng):
 
 
 def test_the_gradient_of_maxima_takes_two_launches(gpu, rng, launched, layout, monkeypatch):
-    monkeypatch.setattr("nbconv.core.lowering._CHUNK_ELEMENTS", 1)
+    monkeypatch.setattr("nbconv.core.tiling._PLANE_ELEMENTS", 1)
     x, dy = rng.integers(3, size=(3, 2, 9, 8)).astype("f4"), normal(rng, (3, 2, 5, 4), "f4")
     _, indices = reference.max_pool(x, reference.pool_windows(x.shape, (3, 3), (2, 2), [(1, 1)] * 2, (1, 1), False))
     want = np.zeros((6, 72))

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import nbconv
-from nbconv.dispatch import routes
+from nbconv.dispatch import operators
 from tests.helpers import normal
 from tests.operators import OPERATORS, each_array, leaves
 
@@ -96,14 +96,17 @@ def test_a_tensor_stays_resizable():
 def test_numpy_calls_are_routed_without_a_further_call():
     called = []
 
-    def function(x, kernel_size, w=None, *, stride=1, out=None):
+    def public(x, kernel_size, w=None, *, stride=1, out=None, axes=None):
+        return operators.run(operator, x, kernel_size, w, stride, out, axes)
+
+    def compute(**arguments):
         pass
 
-    public, x = routes.routed(function), np.ones(1)
+    operator, x = operators.define(public, compute), np.ones(1)
     sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
     public(x, 2, x, stride=(1, 2), out=x)
     sys.setprofile(None)
-    assert called == ["function", "function"]
+    assert called == ["public", "run", "compute"]
 
 
 def test_malformed_calls_on_tensors():

@@ -37,10 +37,10 @@ def test_operators(client, rng, operator):
 
 
 def _watch_launches(dask_worker):
-    from nbconv.cpu.runtime import tasks
+    from nbconv.cpu.runtime import table
 
-    dask_worker.launches, compile_driver = [], tasks.compile_driver
-    tasks.compile_driver = lambda *args: dask_worker.launches.append(args[1]) or compile_driver(*args)
+    dask_worker.launches, compile_driver = [], table.compile_driver
+    table.compile_driver = lambda *args: dask_worker.launches.append(args[1]) or compile_driver(*args)
 
 
 def _uses_threads(dask_worker):

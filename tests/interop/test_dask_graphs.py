@@ -12,7 +12,7 @@ import pytest
 from dask.core import get_deps
 
 import nbconv
-from nbconv.cpu.runtime import tasks
+from nbconv.cpu.runtime import table
 from tests.helpers import assert_close, normal
 from tests.interop.chunking import assert_same, computed, no_computing, ragged
 from tests.interop.test_dask import SUPPORTED
@@ -117,10 +117,10 @@ def test_a_task_takes_one_thread_and_gives_the_setting_back(rng, monkeypatch):
         normal(rng, (4, 16, 64, 70)),
         normal(rng, (16, 16, 3, 3)),
         [],
-        tasks.compile_driver,
+        table.compile_driver,
     )
-    monkeypatch.setattr(tasks, "compile_driver", lambda *args: parallel.append(args[1]) or compile_driver(*args))
-    monkeypatch.setattr(tasks.pool.pacer, "allows_threads", lambda *times: True)  # whatever else is running
+    monkeypatch.setattr(table, "compile_driver", lambda *args: parallel.append(args[1]) or compile_driver(*args))
+    monkeypatch.setattr(table.pool.pacer, "allows_threads", lambda *times: True)  # whatever else is running
     with ThreadPoolExecutor(1) as pool:
         got = nbconv.conv(da.from_array(x, (2, 16, 64, 70)), w).compute(scheduler="threads", pool=pool)
         assert set(parallel) == {False}

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from nbconv.core.program import Epilogue, Filter
+from nbconv.core.program import ConvWeights, Epilogue
 from nbconv.core.shapes import ConvGeometry
 from nbconv.core.views import DType, View
 from nbconv.cpu.runtime.steps import Steps
@@ -33,9 +33,9 @@ class Algorithm(NamedTuple):
     family: str  # what `algorithm=` calls it
     applies: Callable[[Problem], bool]
     cost: Callable[[Problem], float]  # cycles for one group; infinite if it runs only when asked for
-    forward: Callable[[Steps, ConvGeometry, View, Filter, View, Epilogue], None]
+    forward: Callable[[Steps, ConvGeometry, View, ConvWeights, View, Epilogue], None]
     weight_gradient: Callable[[Steps, ConvGeometry, View, View, View], None]
     fuses_addend: bool = True
     # Optional. The first is `forward` for several phases; the second also halves the input, or declines with None.
     interleaved: Callable[..., None] | None = None
-    forward_and_halve: Callable[[Steps, ConvGeometry, View, Filter, View, Epilogue], View | None] | None = None
+    forward_and_halve: Callable[[Steps, ConvGeometry, View, ConvWeights, View, Epilogue], View | None] | None = None

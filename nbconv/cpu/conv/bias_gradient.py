@@ -1,16 +1,15 @@
 """The sum of each channel: the gradient of a bias."""
 
-import numpy as np
-
 from nbconv.core.shapes import Shape, ceil_div
 from nbconv.core.views import DType, View
 from nbconv.cpu.jit.compiler import Thread, Worker
-from nbconv.cpu.jit.records import Record
+from nbconv.cpu.jit.records import Place, Record
 from nbconv.cpu.jit.simd import lane_count, load, store, zeros
+from nbconv.cpu.reductions import reduce
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.boxes import Footprint, Grid, gather, pixel_boxes, shape_number
-from nbconv.cpu.staging.operands import Operand, Place, operand, place, reals_in
+from nbconv.cpu.staging.operands import Operand, operand, place, reals_in
 
 _SUMMED_PIXELS = 64
 _MOST_TASKS = 4096
@@ -53,14 +52,8 @@ def _plan(shape: Shape, real: DType) -> tuple[Plan, Workload]:
     return Plan(grid=grid, footprints=footprints, channels=shape[1], task_boxes=task_boxes), load
 
 
-def _add_up(partials: np.ndarray, out: np.ndarray) -> None:
-    with np.errstate(all="ignore"):
-        out[...] = partials.sum(axis=0, dtype=np.float64)
-
-
 def channel_sums(steps: Steps, x: View, out: View) -> None:
     plan, load = _plan(x.shape, steps.real)
-    with steps.scope():
-        partials = steps.temporary((load.tasks, plan.footprints[0].pitch))
-        steps.launch(_sum_boxes, Job(plan=plan, array=operand(x, steps.real), partials=place(partials)), load)
-        steps.on_host(_add_up, partials[:, : x.shape[1]], out)
+    partials = steps.temporary((load.tasks, plan.footprints[0].pitch))
+    steps.launch(_sum_boxes, Job(plan=plan, array=operand(x, steps.real), partials=place(partials)), load)
+    reduce(steps, out, partials[:, : x.shape[1]], 1)

@@ -8,18 +8,29 @@ import math
 import numpy as np
 
 from nbconv.core.activation import IDENTITY
-from nbconv.core.program import Epilogue, Filter
+from nbconv.core.program import ConvWeights, Epilogue
 from nbconv.core.shapes import ConvGeometry, Shape, round_up
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv.algorithm import Problem
 from nbconv.cpu.conv.epilogue import Output, finish, output
 from nbconv.cpu.conv.split import Round, partition_count, rounds
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
-from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
+from nbconv.cpu.jit.records import (
+    Ints,
+    Place,
+    Reals,
+    Record,
+    address_value,
+    is_set,
+    item_size,
+    on_the_stack,
+    pointer_at,
+)
 from nbconv.cpu.jit.simd import Vector, lane_count, load, prefetch, store
 from nbconv.cpu.microkernels.activation import activated
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of
 from nbconv.cpu.microkernels.sliding import MOST_TAPS, OUTPUTS, lanewise_tile, tap_runs
+from nbconv.cpu.reductions import reduce
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.boxes import (
@@ -37,7 +48,7 @@ from nbconv.cpu.staging.boxes import (
     shape_number,
 )
 from nbconv.cpu.staging.convert import IN
-from nbconv.cpu.staging.operands import Operand, Place, address_in, operand, place, reals_in
+from nbconv.cpu.staging.operands import Operand, address_in, operand, place, reals_in
 from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import CACHE_LINE, COSTS, TUNING, VECTOR_BYTES, WANTED_TASKS
 
@@ -290,7 +301,7 @@ def _plan(
     return plan, Workload(tiling.grid.boxes, cycles, regions.size, 2 * table_at)
 
 
-def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
+def forward(steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue) -> None:
     """For real arrays, and with no addend."""
     source, target, kernels = operand(x, steps.real), output(out, epilogue, steps.real), w.weights[None, :, 0, 0]
     plan, load = _plan(geometry, steps.real, source, target.array, epilogue.residual is not None)
@@ -316,12 +327,9 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
             plan=plan, x=inputs, dy=gradients, partials=place(partials), partitions=partitions, round=boxes
         )
         steps.launch(_weight_gradient, job, share)
-    columns = np.arange(plan.channels)
-    columns[plan.channels // lanes * lanes :] += -plan.channels % lanes
-
-    def add_up(partials: np.ndarray, out: np.ndarray) -> None:
-        with np.errstate(all="ignore"):
-            total = partials.sum(axis=0, dtype=np.float64)[:, columns]
-            out[...] = total.T.reshape(out.shape)
-
-    steps.on_host(add_up, partials, out)
+    # The last vector of channels overlaps the one before it, so the channels that fill none lie at the end.
+    whole_vectors = plan.channels // lanes * lanes
+    sums = partials.split(1, [axis.kernel for axis in geometry.axes]).moveaxis(-1, 1)
+    kernels = out[:, 0, 0] if out.shape[1] == 1 else out[0, :, 0]
+    for first, stop, shift in ((0, whole_vectors, 0), (whole_vectors, plan.channels, -plan.channels % lanes)):
+        reduce(steps, kernels[first:stop], sums[:, first + shift : stop + shift], 1)

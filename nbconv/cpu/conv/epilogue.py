@@ -7,7 +7,17 @@ from nbconv.core.program import Epilogue
 from nbconv.core.tables import identity
 from nbconv.core.views import DType, View
 from nbconv.cpu.jit.compiler import Thread, inlined, kernel, routine
-from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
+from nbconv.cpu.jit.records import (
+    Ints,
+    Place,
+    Reals,
+    Record,
+    address_value,
+    is_set,
+    item_size,
+    on_the_stack,
+    pointer_at,
+)
 from nbconv.cpu.jit.simd import lane_count, load, load_first, store, store_first, zeros
 from nbconv.cpu.microkernels.activation import activated
 from nbconv.cpu.microkernels.blend import AxisTaps, axis_taps, extend_taps
@@ -15,7 +25,7 @@ from nbconv.cpu.microkernels.dense import lanes_of
 from nbconv.cpu.microkernels.sink import Sink
 from nbconv.cpu.staging.boxes import Footprint, list_pixels, scatter, span_start
 from nbconv.cpu.staging.convert import IN
-from nbconv.cpu.staging.operands import Operand, Place, address_in, channel_offset, operand, place, read_element
+from nbconv.cpu.staging.operands import Operand, address_in, channel_offset, operand, place, read_element
 from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import VECTOR_BYTES
 

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from nbconv.core import long_windows
-from nbconv.core.program import Addend, Epilogue, Filter, Program
+from nbconv.core.program import Addend, ConvWeights, Epilogue, Program
 from nbconv.core.shapes import Axis, ConvGeometry
 from nbconv.core.views import View
 from nbconv.cpu.conv.algorithm import Algorithm
@@ -39,18 +39,17 @@ def _tiles(steps: Steps, geometry: ConvGeometry, x: View) -> Iterator[tuple[Conv
         product = ConvGeometry(
             part.shape[0], groups, depth, geometry.filters, tuple(Axis(size, size) for size in sizes)
         )
-        with steps.scope():
-            columns = steps.temporary((product.batch, groups * depth, *sizes))
-            unrolled = columns.split(1, (x.shape[1], parts, *(axis.kernel for axis in windows)))
-            for imaginary in range(parts):
-                long_windows.im2col(
-                    cast(Program, steps), windows, part.part(bool(imaginary)), unrolled[:, None, :, imaginary]
-                )
-            yield product, columns, (samples, slice(None), *box)
+        columns = steps.temporary((product.batch, groups * depth, *sizes))
+        unrolled = columns.split(1, (x.shape[1], parts, *(axis.kernel for axis in windows)))
+        for imaginary in range(parts):
+            long_windows.im2col(
+                cast(Program, steps), windows, part.part(bool(imaginary)), unrolled[:, None, :, imaginary]
+            )
+        yield product, columns, (samples, slice(None), *box)
 
 
-def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
-    w = Filter(w.weights, w.key or object())  # With a key, the weights are packed once for all tiles.
+def forward(steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue) -> None:
+    w = ConvWeights(w.weights, w.key or object())  # With a key, the weights are packed once for all tiles.
     for product, columns, place in _tiles(steps, geometry, x):
         addend = epilogue.addend
         if addend:

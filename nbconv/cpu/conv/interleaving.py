@@ -5,7 +5,7 @@ from functools import partial
 
 from nbconv.core.lowering import phase_filter
 from nbconv.core.phases import Phase, Phases, positions
-from nbconv.core.program import Filter
+from nbconv.core.program import ConvWeights
 from nbconv.core.shapes import Axis, ConvGeometry
 from nbconv.core.views import View
 from nbconv.cpu.conv.direct.plan import Interleaving
@@ -21,7 +21,9 @@ def suits(phases: Phases) -> bool:
     return lines == 1 or (lines <= _MOST_INTERLEAVED and all(map(_are_alike, outer_axes, outer)))
 
 
-def shared_pass(phases: Phases, w: Filter) -> tuple[ConvGeometry, list[Filter], Callable[[View], View], Interleaving]:
+def shared_pass(
+    phases: Phases, w: ConvWeights
+) -> tuple[ConvGeometry, list[ConvWeights], Callable[[View], View], Interleaving]:
     """A window that holds those of the last axis' phases; the filters; which rows of a result they make, and how."""
     (*outer_axes, line), (*outer, along_line) = phases.geometry.axes, phases.by_axis
     before = max(phase.axis.before for phase in along_line)

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from nbconv.core.program import Filter
+from nbconv.core.program import ConvWeights
 from nbconv.core.shapes import ceil_div
 from nbconv.core.views import DType, View
 from nbconv.cpu.jit.compiler import Thread, Worker, kernel
-from nbconv.cpu.jit.records import Ints, Reals, Record
+from nbconv.cpu.jit.records import Ints, Place, Reals, Record
 from nbconv.cpu.jit.simd import lane_count, load, store
 from nbconv.cpu.microkernels.dense import panel_of, panel_width
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.boxes import outer_sum
 from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.operands import Operand, Place, address_in, operand, place, reals_in
+from nbconv.cpu.staging.operands import Operand, address_in, operand, place, reals_in
 from nbconv.cpu.staging.transfer import clear, transfer
 
 
@@ -85,7 +85,7 @@ def _sum_and_unpack(job: Job, thread: Thread, task: int) -> None:
     move_panel(OUT, job.weights, task, total, thread)
 
 
-def pack(steps: Steps, w: Filter) -> View:
+def pack(steps: Steps, w: ConvWeights) -> View:
     weights = describe(w.weights, steps.real)
     count, size = w.weights.shape[0] * weights.panels, weights.depth * panel_of(steps.real)
 

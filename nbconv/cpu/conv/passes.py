@@ -6,7 +6,7 @@ from typing import cast
 
 from nbconv.core import lowering
 from nbconv.core.phases import Phases
-from nbconv.core.program import NO_EPILOGUE, Epilogue, Filter, Program
+from nbconv.core.program import NO_EPILOGUE, ConvWeights, Epilogue, Program
 from nbconv.core.shapes import Axis, ConvGeometry
 from nbconv.core.views import View, any_complex
 from nbconv.cpu.conv import interleaving
@@ -59,7 +59,7 @@ def _as_one_row(geometry: ConvGeometry) -> ConvGeometry:
 
 
 def conv(
-    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
     x, out, epilogue = _parts_as_channels(x), _parts_as_channels(out), epilogue.viewed(_parts_as_channels)
     # Chosen for one row even if the views cannot be, so that they get the same bits as their copies.
@@ -68,18 +68,17 @@ def conv(
     if flat != geometry and all(view.flattened(2) for view in (x, out, epilogue.residual or out)):
         w = w._replace(weights=w.weights[(_ALL, _ALL, _ALL, *[0] * (x.ndim - 3))])
         geometry, x, out, epilogue = flat, _one_row(x), _one_row(out), epilogue.viewed(_one_row)
-    with steps.scope():
-        if epilogue.addend and not choice.algorithm.fuses_addend:
-            sums = steps.temporary(out.shape, out.is_complex, channels_last=True)
-            conv(steps, geometry, x, w, sums, NO_EPILOGUE, algorithm)
-            lowering.finish(cast(Program, steps), [sums], epilogue, out)
-            return
-        steps.note(str(choice))
-        choice.algorithm.forward(steps, geometry, x, w, out, epilogue)
+    if epilogue.addend and not choice.algorithm.fuses_addend:
+        sums = steps.temporary(out.shape, out.is_complex, channels_last=True)
+        conv(steps, geometry, x, w, sums, NO_EPILOGUE, algorithm)
+        lowering.finish(cast(Program, steps), [sums], epilogue, out)
+        return
+    steps.note(str(choice))
+    choice.algorithm.forward(steps, geometry, x, w, out, epilogue)
 
 
 def conv_and_halve(
-    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue, algorithm: str
 ) -> View | None:
     choice = select(_problem(steps, geometry, x, w.weights, out, epilogue), algorithm)
     both = choice.algorithm.forward_and_halve
@@ -90,7 +89,7 @@ def conv_and_halve(
 
 
 def conv_phases(
-    steps: Steps, phases: Phases, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    steps: Steps, phases: Phases, dy: View, w: ConvWeights, out: View, epilogue: Epilogue, algorithm: str
 ) -> bool:
     if algorithm == "im2col" or not interleaving.suits(phases):
         return False
@@ -100,8 +99,7 @@ def conv_phases(
         return False
     steps.note(f"{choice}; {len(phases.combinations())} such phases share one pass")
     geometry, filters, rows, order = interleaving.shared_pass(phases, w)
-    with steps.scope():
-        choice.algorithm.interleaved(steps, geometry, dy, filters, rows(out), epilogue.viewed(rows), order)
+    choice.algorithm.interleaved(steps, geometry, dy, filters, rows(out), epilogue.viewed(rows), order)
     return True
 
 
@@ -109,7 +107,6 @@ def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View
     x, dy = _parts_as_channels(x), _parts_as_channels(dy)
     choice = select(_problem(steps, geometry, x, dy, dy)._replace(is_forward=False), algorithm)
     steps.note(str(choice))
-    with steps.scope():
-        choice.algorithm.weight_gradient(steps, geometry, x, dy, out)
-        if choice.algorithm.family != "direct":
-            steps.on_alarm(lambda again: PANELS.weight_gradient(again, geometry, x, dy, out))
+    choice.algorithm.weight_gradient(steps, geometry, x, dy, out)
+    if choice.algorithm.family != "direct":
+        steps.on_alarm(lambda again: PANELS.weight_gradient(again, geometry, x, dy, out), [x, dy, out])

@@ -30,9 +30,7 @@ _LEAST_BLOCK = 48
 _LARGE_MULTIPLICATIONS = 1 << 32
 _NARROW_SIDE = 16
 _NARROW_ELEMENTS = 1 << 21
-# Multiplications in one call to NumPy: on each thread for BLAS, and in all for integers.
-_BLAS_PIECE = 1 << 32
-_INTEGER_PIECE = 1 << 26
+_BLAS_PIECE = 1 << 32  # multiplications for each thread in one call
 
 
 class Matrices(Record):
@@ -150,10 +148,10 @@ def _suits_blas(view: View, real: DType) -> bool:
     return view.dtype == real and view.aligned and view.strides[-2:] in ((columns * size, size), (size, rows * size))
 
 
-def _pieces(a: np.ndarray, b: np.ndarray, multiplications: int, elements: int) -> Iterator[tuple[Any, Any]]:
+def _pieces(a: np.ndarray, b: np.ndarray, multiplications: int) -> Iterator[tuple[Any, Any]]:
     """Cut a product so that Ctrl-C is heard between its pieces. Yields indices into `a` and the result, and `b`."""
     stack, rows = a.shape[:-2], a.shape[-2]
-    most_rows = max(1, min(multiplications // max(b.shape[-2] * b.shape[-1], 1), elements // b.shape[-1]))
+    most_rows = max(1, multiplications // max(b.shape[-2] * b.shape[-1], 1))
     if not stack or most_rows < rows * math.prod(stack[1:]):
         for matrix, row in itertools.product(np.ndindex(stack), range(0, rows, most_rows)):
             yield (*matrix, slice(row, row + most_rows)), matrix
@@ -165,7 +163,7 @@ def _pieces(a: np.ndarray, b: np.ndarray, multiplications: int, elements: int) -
 
 def _matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     with np.errstate(all="ignore"):
-        for rows, matrices in _pieces(a, b, _BLAS_PIECE * pool.thread_count(), out.size):
+        for rows, matrices in _pieces(a, b, _BLAS_PIECE * pool.thread_count()):
             np.matmul(a[rows], b[matrices], out=out[rows])
 
 
@@ -176,12 +174,11 @@ def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta:
     is_large = shorter * longer * a.shape[-1] >= _LARGE_MULTIPLICATIONS
     if (is_large or is_narrow) and a.ndim == out.ndim and _suits_blas(a, real) and _suits_blas(b, real):
         if (alpha, beta) == (1, 0) and _suits_blas(out, real):
-            steps.on_host(_matmul, a, b, out)
+            steps.in_python(_matmul, a, b, out)
             return
         if out.size <= _NARROW_ELEMENTS:
-            with steps.scope():
-                steps.on_host(_matmul, a, b, product := steps.temporary(out.shape))
-                combine(steps, out, [(alpha, product), (beta, c)][: 1 + bool(beta)])
+            steps.in_python(_matmul, a, b, product := steps.temporary(out.shape))
+            combine(steps, out, [(alpha, product), (beta, c)][: 1 + bool(beta)])
             return
     if small.suits(a, b, out):
         small.multiply(steps, a, b, c, out, alpha, beta)
@@ -229,14 +226,3 @@ def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta:
     cycles = (block_rows + 8) * multiply_cycles(summed * depth, block_columns, real)
     load = Workload(results * row_blocks * column_blocks, cycles, regions.size, 3 * max(block_rows, block_depth))
     steps.launch(_multiply_block, job, load)
-
-
-def integer_gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: int, beta: int) -> None:
-    def product(a: np.ndarray, b: np.ndarray, c: np.ndarray, out: np.ndarray) -> None:
-        for rows, matrices in _pieces(a, b, _INTEGER_PIECE, _NARROW_ELEMENTS):
-            total = np.matmul(a[rows], b[matrices], dtype=out.dtype.newbyteorder("="))
-            total = total if alpha == 1 else total * alpha
-            out[rows] = total + (c[rows] if beta == 1 else c[rows].astype(total.dtype) * beta) if beta else total
-
-    if out.size:
-        steps.on_host(product, a, b, c, out)

@@ -49,9 +49,13 @@ class Record(int):
         hints = _hints(cast(Any, cls))
         if fields.keys() != hints.keys():
             raise TypeError(f"{cls.__name__} is missing or does not have {sorted(fields.keys() ^ hints.keys())}")
-        words, tables = array("q"), []
+        words, tables, size = array("q"), [], _RECORD_BYTES
+        slots = [fields["slot"]] if cls is Place else []
         for name, hint in hints.items():
             value = fields[name]
+            if type(value) is hint and (hint is int or hint is bool):
+                words.append(value)
+                continue
             if not _suits(value, hint):
                 raise TypeError(f"{cls.__name__}.{name} must be {hint}, got {value!r}")
             if isinstance(value, tuple) and value:
@@ -59,17 +63,32 @@ class Record(int):
                 words.append(tables[-1].buffer_info()[0])
             else:
                 words.append(address_of(value) if isinstance(value, np.ndarray) else int(value or 0))
+            for part in value if isinstance(value, tuple) else (value,):
+                if isinstance(part, Record):
+                    size += memory_of(part)
+                    slots += slots_in(part)
+                else:
+                    size += getattr(part, "nbytes", 8)
         record = int.__new__(cls, words.buffer_info()[0])
-        record.__dict__.update(fields, _memory=(words, tables))
+        record.__dict__.update(fields, _words=(words, tables), _bytes=size, _slots=slots)
         return record
+
+
+class Place(Record):
+    """A position in one of a program's buffers, in bytes."""
+
+    slot: int
+    offset: int
 
 
 def memory_of(record: Record) -> int:
     """Roughly, in bytes, with all that it points to."""
-    parts = (part for value in vars(record).values() for part in (value if isinstance(value, tuple) else [value]))
-    return _RECORD_BYTES + sum(
-        memory_of(part) if isinstance(part, Record) else getattr(part, "nbytes", 8) for part in parts
-    )
+    return cast(int, record.__dict__["_bytes"])
+
+
+def slots_in(record: Record) -> list[int]:
+    """The buffers that it names, with all that it points to."""
+    return cast(list[int], record.__dict__["_slots"])
 
 
 def _suits(value: Any, hint: Any) -> bool:
@@ -141,6 +160,13 @@ def _read_field(context: Any, builder: Any, record_type: RecordType, address: An
 def pointer_at(_: Any, address: Any, like: Any) -> Any:
     """A pointer of `like`'s type to a byte address."""
     return like(types.int64, like), lambda context, builder, _, args: builder.inttoptr(args[0], args[1].type)
+
+
+@intrinsic
+def words_at(_: Any, address: Any) -> Any:
+    return types.CPointer(types.int64)(types.int64), lambda context, builder, _, args: builder.inttoptr(
+        args[0], WORD.as_pointer()
+    )
 
 
 @intrinsic(prefer_literal=True)

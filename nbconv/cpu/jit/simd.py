@@ -9,6 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from nbconv.cpu.jit.compiler import inlined
 from nbconv.cpu.jit.records import WORD
 from nbconv.cpu.tuning import PERMUTATION, VECTOR_BYTES
 
@@ -17,12 +18,13 @@ Vector: TypeAlias = Any
 _INT32 = ir.IntType(32)
 # The only fast-math flag in the project: the others would delete tests for NaN.
 FUSED = ("contract",)
+WIDE = 4
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: types.Float) -> None:
+    def __init__(self, dtype: types.Float, registers: int = 1) -> None:
         self.dtype = dtype
-        self.lanes = VECTOR_BYTES * 8 // dtype.bitwidth
+        self.lanes = registers * VECTOR_BYTES * 8 // dtype.bitwidth
         super().__init__(f"{dtype}x{self.lanes}")
 
 
@@ -81,6 +83,22 @@ def load(_: Any, pointer: Any) -> Any:
     return vector(pointer), lambda context, builder, _, args: emit_load(
         builder, args[0], context.get_value_type(vector)
     )
+
+
+@intrinsic
+def load_wide(_: Any, pointer: Any) -> Any:
+    """A vector that fills `WIDE` registers, so that work on one need not wait for the instruction before it."""
+    vector = VectorType(pointer.dtype, WIDE)
+    return vector(pointer), lambda context, builder, _, args: emit_load(
+        builder, args[0], context.get_value_type(vector)
+    )
+
+
+@intrinsic
+def fill_wide(_: Any, value: Any, pointer: Any) -> Any:
+    """A wide vector of `pointer`'s type, with this value in every lane."""
+    vector = VectorType(pointer.dtype, WIDE)
+    return vector(pointer.dtype, pointer), lambda context, builder, _, args: emit_splat(builder, args[0], vector.lanes)
 
 
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
@@ -185,7 +203,7 @@ def store(_: Any, pointer: Any, vector: Any) -> Any:
 
 @intrinsic
 def stream(_: Any, pointer: Any, vector: Any) -> Any:
-    """An aligned store that bypasses the cache. The atomic addition that follows each task completes it."""
+    """An aligned store that bypasses the cache. The atomic addition that ends each step completes it."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         stored = builder.store(args[1], builder.bitcast(args[0], args[1].type.as_pointer()), align=VECTOR_BYTES)
@@ -224,6 +242,13 @@ def maximum(_: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
+def where_nan(_: Any, tested: Any, if_so: Any, otherwise: Any) -> Any:
+    return tested(tested, if_so, otherwise), lambda context, builder, _, args: builder.select(
+        builder.fcmp_unordered("uno", args[0], args[0]), *args[1:]
+    )
+
+
+@intrinsic
 def where_larger(_: Any, new: Any, old: Any, if_so: Any, otherwise: Any) -> Any:
     """Choose lane by lane on `new > old`, where NaN is larger than any number."""
 
@@ -240,9 +265,33 @@ def _emit_math(builder: Any, name: str, vector: VectorType, *operands: Any) -> A
     return builder.call(cgutils.get_or_insert_function(builder.module, prototype, full_name), operands)
 
 
+def _of_one_vector(name: str) -> Any:
+    def function(_: Any, vector: Any) -> Any:
+        return vector(vector), lambda context, builder, _, args: _emit_math(builder, name, vector, *args)
+
+    return intrinsic(function)
+
+
+sqrt, magnitude, floor, truncated, nearest = map(_of_one_vector, ("sqrt", "fabs", "floor", "trunc", "rint"))
+
+
+@inlined
+def wrapped(vector: Vector, least: float, count: float) -> Vector:
+    """Whole numbers, each plus the multiple of `count` that brings it into `[least, least + count)`."""
+    return vector - floor((vector - least) / count) * count
+
+
 @intrinsic
-def sqrt(_: Any, vector: Any) -> Any:
-    return vector(vector), lambda context, builder, _, args: _emit_math(builder, "sqrt", vector, *args)
+def larger_bits(_: Any, first: Any, second: Any, flipped: Any) -> Any:
+    """The larger of lanes that hold signed integers, compared with the bits of `flipped` inverted."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        integer = ir.IntType(first.dtype.bitwidth)
+        mask = emit_splat(builder, builder.trunc(args[2], integer), first.lanes)
+        old, new = (builder.xor(builder.bitcast(each, mask.type), mask) for each in args[:2])
+        return builder.select(builder.icmp_signed(">", new, old), args[1], args[0])
+
+    return first(first, second, types.int64), emit
 
 
 @intrinsic

@@ -20,7 +20,7 @@ from nbconv.cpu.jit.compiler import inlined, kernel, routine
 from nbconv.cpu.jit.records import WORD, Ints, Reals, address_value
 from nbconv.cpu.jit.simd import FUSED, VectorType, emit_load, emit_prefetch, emit_splat, emit_store, lane_count
 from nbconv.cpu.microkernels.sink import Sink, emit_delivery, emit_expectation
-from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED, PANEL_ROWS
+from nbconv.cpu.runtime.driver import FETCHED, HAS_WEIGHTS, LISTED, PANEL_ROWS
 from nbconv.cpu.tuning import (
     CACHE_LINE,
     COSTS,

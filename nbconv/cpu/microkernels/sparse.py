@@ -31,7 +31,7 @@ from nbconv.cpu.jit.simd import (
 )
 from nbconv.cpu.microkernels.dense import PIECE_DEPTH, lanes_of, panel_of, panel_width
 from nbconv.cpu.microkernels.sink import Sink, emit_delivery, emit_expectation
-from nbconv.cpu.runtime.tasks import FETCHED, LISTED
+from nbconv.cpu.runtime.driver import FETCHED, LISTED
 from nbconv.cpu.tuning import CACHE_LINE, TILE_VECTORS, TUNING, VECTOR_BYTES
 
 STRETCH_DEPTH = TUNING.stretch_depth

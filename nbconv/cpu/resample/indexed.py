@@ -200,16 +200,3 @@ def move_indexed(steps: Steps, move: Move, pooled: View, indices: View, full: Vi
         steps.launch(
             _move, job, Workload(ceil_div(job.all_chunks, job.task_chunks), job.task_chunks * cycles, 0, bitmap)
         )
-
-
-def check_indices(steps: Steps, indices: View, count: int) -> None:
-    highest = min(count - 1, np.iinfo(indices.dtype).max)
-
-    def check(values: np.ndarray) -> None:
-        # As unsigned numbers, negative ones are the largest, so one pass finds both faults.
-        if values.view(values.dtype.str.replace("i", "u")).max() > highest:
-            extreme = values.min() if values.min() < 0 else values.max()
-            raise ValueError(f"indices must be from 0 to {count - 1}, flat within one channel; got {extreme}")
-
-    if indices.size:
-        steps.on_host(check, indices)

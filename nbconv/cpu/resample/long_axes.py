@@ -55,6 +55,6 @@ def _cut(
             piece(steps, starts[0], starts[0] + step)
             starts = starts[1:]
         if starts:
-            steps.afresh(lambda steps, start: piece(steps, start, start + step), starts)
+            steps.unkept(lambda steps, start: piece(steps, start, start + step), starts, [*inputs, out])
         return True
     return False

@@ -1,14 +1,14 @@
 """Pooling by windows too wide for tables: one axis at a time, through temporaries, a box of outputs at a time."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
 
-from nbconv.core.lowering import plane_chunks
-from nbconv.core.shapes import Axis, ceil_div
+from nbconv.core import tiling
+from nbconv.core.program import Program
+from nbconv.core.shapes import Axis, Shape, ceil_div
 from nbconv.core.tables import EXACT_TAPS, Pooling, Taps, identity
 from nbconv.core.views import View
 from nbconv.core.windows import Windows
@@ -24,9 +24,6 @@ _LONGEST_SEARCH = 1 << 16  # taps in a table for a maximum's index
 _TEMPORARY_BYTES = 8 << 20
 _LARGEST_FLAT_PLANE = 1 << 16
 _SHORTEST_ROW, _MOST_ROW_VECTORS = 64, 4
-_ALL = slice(None)
-
-Box = tuple[slice, ...]
 
 
 def _overlaps_a_lot(windows: Windows) -> bool:
@@ -37,38 +34,34 @@ def _is_wide(windows: Windows) -> bool:
     return windows.longest > EXACT_TAPS or _overlaps_a_lot(windows)
 
 
-def _boxes(
-    shape: Sequence[int], maps: Sequence[Windows], order: Sequence[int], room: int
-) -> Iterator[tuple[Box, Box, list[Windows]]]:
-    """Boxes of the input and the output, and the maps between them, such that no pass makes over `room` elements.
+def _tiles(
+    steps: Steps, inputs: Sequence[View], out: View, maps: Sequence[Windows], order: Sequence[int], room: int
+) -> Iterator[tuple[list[View], View, list[Windows]]]:
+    """Parts of the inputs and the output, and the maps between them, such that no pass makes over `room` elements.
 
-    The passes take the axes in this `order`.
+    The passes take the axes in this `order`. A second input gives positions by its offsets, so its tiles all differ.
     """
-    maps = [*(Windows.sliding(Axis(size, size)) for size in shape[:2]), *maps]
+    maps = [*(Windows.sliding(Axis(size, size)) for size in out.shape[:2]), *maps]
 
-    def read(axis: int, extent: int) -> int:
-        reads = maps[axis].reads
-        return min(reads.end(extent - 1) - reads.first(0) + (reads.scale > 1), maps[axis].sizes[0])
+    def reads(extents: Shape) -> list[int]:
+        return [
+            min(each.reads.end(extent - 1) - each.reads.first(0) + (each.reads.scale > 1), each.sizes[0])
+            for each, extent in zip(maps, extents, strict=True)
+        ]
 
-    def largest() -> int:
-        sizes, most = [read(*along) for along in enumerate(extents)], 0
+    def fits(extents: Shape) -> bool:
+        sizes, most = reads(extents), 0
         for axis in order[:-1] or order:
             sizes[axis] = extents[axis]
             most = max(most, math.prod(sizes))
-        return most
+        return most <= room
 
-    extents = [windows.sizes[1] for windows in maps]
-    while largest() > room and max(extents) > 1:
-        divisible = (axis for axis, extent in enumerate(extents) if extent > 1)
-        axis = min(divisible, key=lambda axis: read(axis, ceil_div(extents[axis], 2)) / read(axis, extents[axis]))
-        extents[axis] = ceil_div(extents[axis], 2)
-    cuts = (
-        [slice(i, min(i + extent, along.sizes[1])) for i in range(0, along.sizes[1], extent)]
-        for along, extent in zip(maps, extents, strict=True)
-    )
-    for box in itertools.product(*cuts):
-        inputs = tuple(map(Windows.stretch, maps, box))
-        yield inputs, box, list(map(Windows.between, maps, inputs, box))[2:]
+    extents = tiling.halved(out.shape, lambda extents: math.prod(reads(extents)) / math.prod(extents), fits)
+    spatial = (tiling.Pattern.of(Pooling(each)) if len(inputs) == 1 else tiling.NO_PATTERN for each in maps[2:])
+    patterns, whole = [tiling.ALIKE, tiling.ALIKE, *spatial], tiling.whole(out.shape)
+    for box, sources, (target,) in tiling.tiles(cast(Program, steps), whole, extents, patterns, inputs, [out]):
+        read = tuple(map(Windows.stretch, maps, box))
+        yield [source[read] for source in sources], target[box], list(map(Windows.between, maps, read, box))[2:]
 
 
 def _resized(steps: Steps, view: View, axis: int, size: int, dtype: np.dtype[np.int64] | None = None) -> View:
@@ -126,13 +119,11 @@ def _is_global_mean(windows: Windows) -> bool:
 def _pool_planes(steps: Steps, x: View, out: View, take_max: bool) -> None:
     """Each plane as one window along one axis."""
     plane, out = math.prod(x.shape[2:]), cast(View, out.flattened(2))
-    for part in [(_ALL, _ALL)] if x.flattened(2) else plane_chunks(x):
-        with steps.scope():
-            planes = x[part]
-            if not x.flattened(2):
-                planes = steps.temporary(planes.shape, channels_last=x.has_channels_innermost)
-                separable.resample(steps, x[part], list(map(identity, x.shape[2:])), planes, take_max=True)
-            scan(steps, cast(View, planes.flattened(2)), 2, Windows.adaptive(plane, 1), out[part], take_max)
+    for planes, target in [(x, out)] if x.flattened(2) else tiling.planes(cast(Program, steps), x, out):
+        if not x.flattened(2):
+            source, planes = planes, steps.temporary(planes.shape, channels_last=x.has_channels_innermost)
+            separable.resample(steps, source, list(map(identity, x.shape[2:])), planes, take_max=True)
+        scan(steps, cast(View, planes.flattened(2)), 2, Windows.adaptive(plane, 1), target, take_max)
 
 
 def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
@@ -161,13 +152,11 @@ def _axis_by_axis(steps: Steps, x: View, maps: Sequence[Windows], out: View, tak
     changed = (axis for axis, windows in enumerate(maps, 2) if not windows.is_identity)
     order = sorted(changed, key=lambda axis: out.shape[axis] / x.shape[axis]) or [2]
     room = _TEMPORARY_BYTES // steps.real.itemsize if len(order) > 1 else out.size
-    for inputs, outputs, local in _boxes(x.shape, maps, order, room):
-        with steps.scope():
-            source = x[inputs]
-            for axis in order:
-                target = out[outputs] if axis == order[-1] else _resized(steps, source, axis, local[axis - 2].sizes[1])
-                _along(steps, source, axis, local[axis - 2], target, take_max)
-                source = target
+    for (source,), made, local in _tiles(steps, [x], out, maps, order, room):
+        for axis in order:
+            target = made if axis == order[-1] else _resized(steps, source, axis, local[axis - 2].sizes[1])
+            _along(steps, source, axis, local[axis - 2], target, take_max)
+            source = target
 
 
 def argmax(steps: Steps, x: View, windows: Sequence[Taps], indices: View) -> None:
@@ -183,16 +172,12 @@ def argmax(steps: Steps, x: View, windows: Sequence[Taps], indices: View) -> Non
     flat = View.contiguous(x.slot, 0, x.shape[2:], np.dtype(np.uint8)).broadcast(x.shape)
     order = range(x.ndim - 1, 1, -1)
     room = _TEMPORARY_BYTES // (2 * indices.dtype.itemsize) if len(order) > 1 else indices.size
-    for inputs, outputs, local in _boxes(x.shape, maps, order, room):
-        with steps.scope():
-            values, labels = x[inputs], flat[inputs]
-            for axis in order:
-                winners = [indices[outputs]]
-                if axis != order[-1]:
-                    winners = [
-                        _resized(steps, values, axis, local[axis - 2].window_count, indices.dtype) for _ in range(2)
-                    ]
-                for part, read, made in local[axis - 2].undilated():
-                    sources = [view.along(axis, read) for view in (values, labels)]
-                    argmax_scans.search(steps, sources, axis, part, [view.along(axis, made) for view in winners])
-                labels, values = winners[0], winners[-1]
+    for (values, labels), found, local in _tiles(steps, [x, flat], indices, maps, order, room):
+        for axis in order:
+            winners = [found]
+            if axis != order[-1]:
+                winners = [_resized(steps, values, axis, local[axis - 2].window_count, indices.dtype) for _ in range(2)]
+            for part, read, made in local[axis - 2].undilated():
+                sources = [view.along(axis, read) for view in (values, labels)]
+                argmax_scans.search(steps, sources, axis, part, [view.along(axis, made) for view in winners])
+            labels, values = winners[0], winners[-1]

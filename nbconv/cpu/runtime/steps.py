@@ -1,129 +1,156 @@
-"""A CPU program's skeleton: its buffers, its temporaries, and a list of steps that use them."""
+"""A CPU program's skeleton: the kinds of step that can be added to it, and the buffers of a run."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from types import SimpleNamespace
+from typing import Self
 
 import numpy as np
 
-from nbconv.core.arena import Arena, check_size
+from nbconv.core.arena import Arena
 from nbconv.core.program import Array, Kept
 from nbconv.core.shapes import Shape
 from nbconv.core.views import DType, View
 from nbconv.cpu.jit.compiler import Job, Worker
-from nbconv.cpu.jit.records import memory_of
-from nbconv.cpu.runtime.tasks import Frame, Launch, Scratch, Workload, aligned_empty
+from nbconv.cpu.jit.records import address_of, memory_of, slots_in
+from nbconv.cpu.runtime.driver import ALARM, HEADER_WORDS
+from nbconv.cpu.runtime.table import Frame, Launch, Pause, Table
+from nbconv.cpu.runtime.tasks import Scratch, Workload, aligned_empty
 from nbconv.cpu.tuning import CACHE_LINE
-
-Step = Callable[[Frame], None]
 
 _BYTE = np.dtype(np.uint8)
 _MOST_KEPT_SCRATCH = 40 << 20
 _temporaries = Scratch()
 
 
-class Steps(Arena):
+class Steps(Arena[Launch | Pause]):
     def __init__(self, arguments: int, real: DType) -> None:
         super().__init__(arguments, real, CACHE_LINE)
-        self._steps: list[Step] = []
-        self._slots = arguments + 1
-        self._is_sequel = False
-
-    def _new_slot(self) -> int:
-        self._slots += 1
-        return self._slots - 1
+        self._packed: dict[Hashable, View] = {}
+        self._constants: dict[int, np.ndarray] = {}
+        self._is_packing = False
+        self._inherited = 0  # how many slots a sequel takes over
+        self._tables: dict[bool, Table] = {}
 
     def result(self, shape: Shape, dtype: DType) -> View:
-        check_size(shape, dtype)
+        view = super().result(shape, dtype)
         np.empty(shape, dtype)  # Touches no page. If it fails, it spares planning work that could never run.
-        slot = self._new_slot()
-        # First, so that running out of memory leaves nothing half done.
-        self._steps.insert(0, lambda frame: frame.place(slot, aligned_empty(shape, dtype)))
-        return View.contiguous(slot, 0, shape, dtype)
+        return view
+
+    def constant(self, values: np.ndarray) -> View:
+        view = View.contiguous(self._new_slot(), 0, values.shape, values.dtype)
+        self._constants[view.slot] = np.array(values, order="C")
+        self.memory += values.nbytes
+        return view
 
     def launch(self, worker: Worker[Job], job: Job, load: Workload) -> None:
-        launch = Launch(worker, job, load, self.real)
-        self._steps.append(launch.run)
+        launch = Launch(worker, job, load, self.real, self._is_packing)
+        self._add(launch, slots_in(job))
         self.memory += memory_of(job)
-        self.note(f"cpu: {worker.name}, {load.tasks} tasks, {launch.pitch / 1024:,.0f} KiB of scratch for each thread")
+        scratch = f"{launch.scratch_bytes / 1024:,.0f} KiB of scratch for each thread"
+        self.note(f"cpu: {worker.name}, {load.tasks} tasks, {scratch}")
 
-    def on_host(self, function: Callable[..., bool | None], *views: View) -> None:
-        """Call a NumPy function on the views' arrays. By returning True, it raises the alarm."""
+    def in_python(self, function: Callable[..., bool | None], *views: View) -> None:
+        """Call a function on the views' arrays. By returning True, it raises the alarm. It is for BLAS and FFT."""
 
         def call(frame: Frame) -> None:
             if function(*(_as_array(view, frame) for view in views)):
-                frame.raise_alarm()
+                frame[HEADER_WORDS + ALARM] = 1
 
-        self._steps.append(call)
-        self.note(
-            f"cpu: {function.__module__.removeprefix('nbconv.cpu.')}.{function.__name__.lstrip('_')}, through NumPy"
-        )
+        self._add(Pause(call), [view.slot for view in views])
+        name = f"{function.__module__.removeprefix('nbconv.cpu.')}.{function.__name__.lstrip('_')}"
+        self.note(f"cpu: {name}, through NumPy")
 
     def computed_once(self, key: Hashable | None, shape: Shape, fill: Callable[[View], None]) -> View:
-        """Reals written by the steps that `fill` adds. With a key, they are kept from run to run."""
+        """Reals written by the launches that `fill` adds. With a key, a prepared layer keeps them from run to run."""
         if key is None:
             view = self.temporary(shape)
             fill(view)
             return view
-        key = key, self.real
-        view, start = View.contiguous(self._new_slot(), 0, shape, self.real), len(self._steps)
-        fill(view)
-        filling = self._steps[start:]
+        if (key, self.real) not in self._packed:
+            self._packed[key, self.real] = View.contiguous(self._new_slot(), 0, shape, self.real)
+            self._is_packing = True
+            fill(self._packed[key, self.real])
+            self._is_packing = False
+        return self._packed[key, self.real]
 
-        def fetch(frame: Frame) -> None:
-            known = frame.kept.get(key)
-            frame.place(view.slot, aligned_empty(shape, view.dtype) if known is None else known)
-            if known is None:
-                for step in filling:
-                    step(frame)
-                frame.kept[key] = frame.buffers[view.slot]
-
-        self._steps[start:] = [fetch]
-        return view
-
-    def _sequel(self, plan: Callable[..., None], *arguments: int) -> "Steps":
-        """A program on this one's buffers, with temporaries of its own."""
-        steps = type(self)(self._slots, self.real)
-        steps._is_sequel = True
-        plan(steps, *arguments)
-        return steps
-
-    def on_alarm(self, plan: Callable[["Steps"], None]) -> None:
-        """If a step before this raises the alarm, run the steps that `plan` adds. They are planned only then."""
-        fallback = cache(lambda: self._sequel(plan))
+    def on_alarm(self, plan: Callable[[Self], None], views: Sequence[View | None]) -> None:
+        """If an earlier step has raised the alarm, plan steps on these views, and run them."""
+        real = self.real
+        fallback = cache(lambda: self._sequel(real, plan))
 
         def check(frame: Frame) -> None:
-            if frame.take_alarm():
-                fallback().run(frame.buffers, frame.kept)
+            if frame[HEADER_WORDS + ALARM]:
+                frame[HEADER_WORDS + ALARM] = 0
+                fallback()._run_within(frame)
 
-        self._steps.append(check)
+        self._add(Pause(check), [view.slot for view in views if view])
 
-    def afresh(self, plan: Callable[["Steps", int], None], numbers: range) -> None:
-        """For each number, plan steps, run them and drop them: for plans too large to keep."""
+    def with_fallback(
+        self, quick: Callable[[Self], None], careful: Callable[[Self], None], views: Sequence[View | None]
+    ) -> None:
+        quick(self)
+        self.on_alarm(careful, views)
+
+    def unkept(self, plan: Callable[[Self, int], None], numbers: range, views: Sequence[View | None]) -> None:
+        real = self.real
 
         def each(frame: Frame) -> None:
             for number in numbers:
-                self._sequel(plan, number).run(frame.buffers, frame.kept)
+                self._sequel(real, plan, number)._run_within(frame)
 
-        self._steps.append(each)
+        self._add(Pause(each), [view.slot for view in views if view])
         self.note(f"cpu: {len(numbers)} sections, each planned as it is run")
 
+    def _sequel(self, real: DType, plan: Callable[..., None], *arguments: int) -> Self:
+        """A program whose arguments are all of this one's buffers."""
+        sequel = type(self)(self._slots, real)
+        sequel._inherited = self._slots
+        plan(sequel, *arguments)
+        return sequel
+
     def run(self, arguments: Sequence[Array | None], kept: Kept | None) -> list[Array]:
-        frame = Frame(arguments, self._slots, {} if kept is None else kept)
-        if self._is_sequel or self._arena_size > _MOST_KEPT_SCRATCH:
-            frame.place(self._arena, aligned_empty((self._arena_size,), _BYTE))
-        elif self._arena_size:
-            frame.place(self._arena, _temporaries.reserve(self._arena_size))
-        for step in self._steps:
-            step(frame)
-        return frame.buffers
+        buffers = [*arguments, *[None] * (self._slots - len(arguments))]
+        for view in self._results:
+            buffers[view.slot] = aligned_empty(view.shape, view.dtype)
+        self._run(buffers, kept, None)
+        return buffers
+
+    def _run_within(self, outer: Frame) -> None:
+        self._run([None] * self._slots, None, outer)
+
+    def _run(self, buffers: list[Array], kept: Kept | None, outer: "Frame | None") -> None:
+        is_packed = not self._packed or (kept is not None and all(key in kept for key in self._packed))
+        for key, view in self._packed.items():
+            buffers[view.slot] = kept[key] if is_packed and kept else aligned_empty(view.shape, view.dtype)
+        for slot, values in self._constants.items():
+            buffers[slot] = values
+        offsets, size = self._layout
+        if (table := self._tables.get(is_packed)) is None:
+            table = self._tables[is_packed] = Table(self._steps, self._slots, offsets, is_packed)
+        frame = table.blank_frame[:]
+        if outer:
+            inherited = slice(HEADER_WORDS, HEADER_WORDS + self._inherited)
+            frame[inherited] = outer[inherited]
+        for word, buffer in enumerate(buffers, HEADER_WORDS):
+            if buffer is not None:
+                frame[word] = address_of(buffer)
+        if outer or size > _MOST_KEPT_SCRATCH:
+            arena = aligned_empty((size,), _BYTE)
+            frame[HEADER_WORDS + table.arena_slot] = address_of(arena)
+        elif size:
+            frame[HEADER_WORDS + table.arena_slot] = _temporaries.reserve(size)
+        table.run(frame)
+        if outer:
+            outer[HEADER_WORDS + ALARM] |= frame[HEADER_WORDS + ALARM]
+        if not is_packed and kept is not None:
+            kept.update((key, buffers[view.slot]) for key, view in self._packed.items())
 
 
 def _as_array(view: View, frame: Frame) -> np.ndarray:
-    address = frame.address(view.slot) + view.offset
     interface = {
         "version": 3,
-        "data": (address, False),
+        "data": (frame[HEADER_WORDS + view.slot] + view.offset, False),
         "typestr": view.dtype.str,
         "shape": view.shape,
         "strides": view.strides,

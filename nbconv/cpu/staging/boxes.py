@@ -13,6 +13,7 @@ import numpy as np
 
 from nbconv.core.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div, round_up
 from nbconv.core.tables import border_source
+from nbconv.core.tiling import halved
 from nbconv.core.views import DType
 from nbconv.cpu.jit.compiler import Thread, inlined, kernel, routine
 from nbconv.cpu.jit.records import Ints, Reals, Record, item_size, pointer_at
@@ -127,32 +128,18 @@ def inputs_per_output(axes: Sequence[Axis]) -> int:
 
 
 def choose_extents(axes: Sequence[Axis], units: Sequence[int], fits: Callable[[Shape], bool]) -> Shape:
-    """Halve the whole output, each time along the axis that adds the least copying, until a box fits.
+    """A box that fits, and leaves the least to copy. Its extents are multiples of `units`."""
 
-    Extents are multiples of `units`.
-    """
+    def copying(extents: Shape) -> int:
+        total = 1
+        for axis, extent, overhead in zip(axes, extents, [*[0] * (len(axes) - 1), _ROW_START_PIXELS], strict=True):
+            whole, rest = divmod(axis.output_size, extent)
+            total *= whole * (reach_length(axis, extent) + overhead) + (rest and reach_length(axis, rest) + overhead)
+        return total
 
-    def halved(number: int) -> int:
-        return round_up(ceil_div(extents[number], 2), units[number])
-
-    def copying(number: int, extent: int) -> int:
-        overhead = _ROW_START_PIXELS if number == len(axes) - 1 else 0
-        whole, rest = divmod(axes[number].output_size, extent)
-        return sum(
-            count * (reach_length(axes[number], n) + overhead) for count, n in ((whole, extent), (rest > 0, rest))
-        )
-
-    def added_copying(number: int) -> float:
-        return copying(number, halved(number)) / copying(number, extents[number])
-
-    extents = [round_up(axis.output_size, unit) for axis, unit in zip(axes, units, strict=True)]
-    while not fits(tuple(extents)):
-        divisible = [number for number, unit in enumerate(units) if extents[number] > unit]
-        if not divisible:
-            break
-        best = min(divisible, key=added_copying)
-        extents[best] = halved(best)
-    return tuple(extents)
+    return halved(
+        [round_up(axis.output_size, unit) for axis, unit in zip(axes, units, strict=True)], copying, fits, units
+    )
 
 
 class Tiling:

@@ -18,6 +18,7 @@ IN, OUT = 0, 1
 
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 _TYPES = [(BOOL, 1), *((kind, size) for kind in (SIGNED, UNSIGNED) for size in (1, 2, 4)), (FLOAT, 4), (FLOAT, 8)]
+_TYPES += [(SIGNED, 8)]
 
 
 def _each_type(builder: Any, kind: Any, size: Any, real_size: int) -> Iterator[tuple[int, int]]:
@@ -82,7 +83,7 @@ def _convert_vector(_: Any, direction: Any, kind: Any, size: Any, swapped: Any, 
 @routine
 def convert_run(direction: int, array: Operand, address: int, count: int, reals: Reals) -> None:
     """Between `count` elements from `address` on, and as many reals."""
-    lanes, has_vectors = lane_count(reals), array.size < 8
+    lanes, has_vectors = lane_count(reals), array.size < 8 or (array.kind == SIGNED and direction == IN)
     if array.kind == FLOAT:
         has_vectors = array.size > 2 or (CONVERTS_HALVES and item_size(reals) == 4)
     if has_vectors and count >= lanes:

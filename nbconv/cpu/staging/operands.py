@@ -16,17 +16,12 @@ from numba.extending import intrinsic
 from nbconv.core.shapes import Shape
 from nbconv.core.views import DType, View
 from nbconv.cpu.jit.compiler import Thread, inlined, kernel
-from nbconv.cpu.jit.records import WORD, Ints, Reals, Record, as_item, pointer_at
+from nbconv.cpu.jit.records import WORD, Ints, Place, Reals, Record, as_item, pointer_at
 from nbconv.cpu.tuning import TUNING
 
 FLOAT, SIGNED, UNSIGNED, BOOL = range(4)
 _INT64_SIGN = -(1 << 63)
 _KINDS = {"f": FLOAT, "c": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": BOOL}
-
-
-class Place(Record):
-    slot: int
-    offset: int
 
 
 def place(view: View) -> Place:
@@ -166,6 +161,11 @@ def read_bits(array: Operand, address: int) -> int:
     return bits & (1 << 8 * array.size) - 1 if array.kind == UNSIGNED and array.size < 8 else bits
 
 
+@inlined
+def write_bits(array: Operand, address: int, bits: int) -> None:
+    _write_bits(address, array.size, array.swapped, bits)
+
+
 @kernel
 def read_element(array: Operand, address: int) -> float:
     bits = read_bits(array, address)
@@ -194,8 +194,10 @@ def read_rank(array: Operand, address: int) -> int:
 
 @kernel
 def write_element(array: Operand, address: int, value: float) -> None:
-    """For an array of integers, the value must be one that it can hold."""
-    if array.kind != FLOAT:
+    """An integer is truncated and wraps round, except that it stops at the largest of 64 bits."""
+    if array.kind != FLOAT and value >= 2.0**63:
+        bits = ~_INT64_SIGN if array.kind == SIGNED else -1 if value >= 2.0**64 else int(value - 2.0**64)
+    elif array.kind != FLOAT:
         bits = int(value)
     elif array.size == 8:
         bits = int(np.float64(value).view(np.int64))
@@ -203,7 +205,7 @@ def write_element(array: Operand, address: int, value: float) -> None:
         bits = int(np.float32(value).view(np.int32))
     else:
         bits = _to_half(np.float64(value))
-    _write_bits(address, array.size, array.swapped, bits)
+    write_bits(array, address, bits)
 
 
 @inlined

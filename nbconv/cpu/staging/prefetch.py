@@ -6,7 +6,7 @@ Copying and multiplying take turns, so otherwise the memory would idle during on
 from nbconv.cpu.jit.compiler import Thread, inlined, routine
 from nbconv.cpu.jit.records import Ints, Reals
 from nbconv.cpu.jit.simd import prefetch
-from nbconv.cpu.runtime.tasks import AHEAD_LINES, FETCHED, LINES_AT_ONCE, LISTED
+from nbconv.cpu.runtime.driver import AHEAD_LINES, FETCHED, LINES_AT_ONCE, LISTED
 from nbconv.cpu.staging.boxes import Footprint, Span, span_start
 from nbconv.cpu.staging.operands import Operand, address_in, channel_offset
 from nbconv.cpu.tuning import CACHE_LINE

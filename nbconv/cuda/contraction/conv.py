@@ -12,7 +12,7 @@ import numpy as np
 from nbconv.core import tables
 from nbconv.core.lowering import phase_filter
 from nbconv.core.phases import Phases, positions
-from nbconv.core.program import Addend, Epilogue, Filter
+from nbconv.core.program import Addend, ConvWeights, Epilogue
 from nbconv.core.shapes import Axis, ConvGeometry, narrowed
 from nbconv.core.tables import Taps
 from nbconv.core.views import View
@@ -115,13 +115,11 @@ def _correlate(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View
     for box, axes, source, target in _boxes(geometry.axes, x, out):
         addend = epilogue.addend and Addend(*narrowed_to(box, *epilogue.addend))
         finish = epilogue.viewed(itemgetter((_ALL, _ALL, *box)))._replace(addend=addend)
-        with steps.scope():
-            local = geometry._replace(axes=axes)
-            contract(steps, _correlation(steps, local, source, w, target, finish))
+        local = geometry._replace(axes=axes)
+        contract(steps, _correlation(steps, local, source, w, target, finish))
 
 
 def _correlation(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: View, epilogue: Epilogue) -> Contraction:
-    """It may use temporaries of the enclosing scope."""
     _, groups, channels, filters, axes, _ = geometry
     x, pixels, taps = _windows(steps, axes, x)
     addend, read, beta = _fusable(steps, epilogue)
@@ -150,20 +148,17 @@ def _of_samples(steps: Steps, epilogue: Epilogue, samples: slice) -> Epilogue:
 
 
 def conv(
-    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue, algorithm: str
 ) -> None:
     _check(steps, algorithm)
-    with steps.scope():
-        weights = readable(steps, w.weights)
-        for samples in slabs(steps, x, out, *filter(None, [epilogue.residual]), extra=_padded_size(geometry)):
-            with writable(steps, out[samples]) as y:
-                _correlate(
-                    steps, geometry, readable(steps, x[samples]), weights, y, _of_samples(steps, epilogue, samples)
-                )
+    weights = readable(steps, w.weights)
+    for samples in slabs(steps, x, out, *filter(None, [epilogue.residual]), extra=_padded_size(geometry)):
+        with writable(steps, out[samples]) as y:
+            _correlate(steps, geometry, readable(steps, x[samples]), weights, y, _of_samples(steps, epilogue, samples))
 
 
 def conv_phases(
-    steps: Steps, phases: Phases, dy: View, w: Filter, out: View, epilogue: Epilogue, algorithm: str
+    steps: Steps, phases: Phases, dy: View, w: ConvWeights, out: View, epilogue: Epilogue, algorithm: str
 ) -> bool:
     """All phases are one batch of contractions, unless some need copies or stretches of their own."""
     if not 1 < math.prod(map(len, phases.by_axis)) <= _MOST_PHASES or epilogue.addend:
@@ -177,16 +172,15 @@ def conv_phases(
     if not (is_whole or is_native(out, steps.real)):
         return False
     _check(steps, algorithm)
-    with steps.scope():
-        w = Filter(readable(steps, w.weights))
-        for samples in slabs(steps, dy, out, *filter(None, [epilogue.residual])):
-            with writable(steps, out[samples]) as dx:
-                source, finish = readable(steps, dy[samples]), _of_samples(steps, epilogue, samples)
-                batch = []
-                for geometry, each in zip(geometries, combinations, strict=True):
-                    made, taps = partial(positions, combination=each), phase_filter(w, each).weights
-                    batch.append(_correlation(steps, geometry, source, taps, made(dx), finish.viewed(made)))
-                contract(steps, *batch)
+    w = ConvWeights(readable(steps, w.weights))
+    for samples in slabs(steps, dy, out, *filter(None, [epilogue.residual])):
+        with writable(steps, out[samples]) as dx:
+            source, finish = readable(steps, dy[samples]), _of_samples(steps, epilogue, samples)
+            batch = []
+            for geometry, each in zip(geometries, combinations, strict=True):
+                made, taps = partial(positions, combination=each), phase_filter(w, each).weights
+                batch.append(_correlation(steps, geometry, source, taps, made(dx), finish.viewed(made)))
+            contract(steps, *batch)
     return True
 
 
@@ -202,15 +196,12 @@ def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View
         every_slab = slabs(steps, x, dy, extra=_padded_size(geometry))
         pieces = (piece for samples in every_slab for piece in _boxes(axes, x[samples], dy[samples]))
         for number, (_, local, inputs, gradients) in enumerate(pieces):
-            with steps.scope():
-                (a, pixels, taps), b = _windows(steps, local, readable(steps, inputs)), readable(steps, gradients)
-                (a_groups, a_channels), (b_groups, b_channels) = _channels(a, groups), _channels(b, groups)
-                layers = [dimension(groups, a_groups, b_groups, **into(0))]
-                columns = dimension(filters, b=b_channels, **into(1))
-                rows = [dimension(channels, a_channels, **into(2))]
-                rows += [dimension(**along, **into(axis)) for axis, along in enumerate(taps, 3)]
-                depth = [dimension(a.shape[0], offsets(a, 0), offsets(b, 0))]
-                depth += [dimension(**along, b=offsets(b, axis)) for axis, along in enumerate(pixels, 2)]
-                contract(
-                    steps, Contraction(layers, rows, columns, depth, a, b, dw, dw, None, Finish(beta=int(number > 0)))
-                )
+            (a, pixels, taps), b = _windows(steps, local, readable(steps, inputs)), readable(steps, gradients)
+            (a_groups, a_channels), (b_groups, b_channels) = _channels(a, groups), _channels(b, groups)
+            layers = [dimension(groups, a_groups, b_groups, **into(0))]
+            columns = dimension(filters, b=b_channels, **into(1))
+            rows = [dimension(channels, a_channels, **into(2))]
+            rows += [dimension(**along, **into(axis)) for axis, along in enumerate(taps, 3)]
+            depth = [dimension(a.shape[0], offsets(a, 0), offsets(b, 0))]
+            depth += [dimension(**along, b=offsets(b, axis)) for axis, along in enumerate(pixels, 2)]
+            contract(steps, Contraction(layers, rows, columns, depth, a, b, dw, dw, None, Finish(beta=int(number > 0))))

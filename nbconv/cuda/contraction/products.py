@@ -1,6 +1,7 @@
 """Runs a contraction on the kernel that suits it; and GEMM and sums as contractions."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ def is_dense(whole: Contraction) -> bool:
     return wide_enough and whole.element in FLOATS
 
 
-def _split(steps: Steps, whole: Contraction, part_count: int) -> tuple[Contraction, Contraction, int]:
+def _split(whole: Contraction, parts: View) -> tuple[Contraction, Contraction, int]:
     """One contraction that writes partial sums, one that finishes them, and the distance between the parts."""
     outputs = [*whole.layers, *whole.rows, whole.columns]
     writing, reading, size = list(outputs), [], 1
@@ -34,8 +35,7 @@ def _split(steps: Steps, whole: Contraction, part_count: int) -> tuple[Contracti
         writing[number][:, OUT] = packed
         reading.append(dimension(len(table), packed, out=table[:, OUT], addend=table[:, ADDEND], bias=table[:, BIAS]))
         size *= len(table)
-    parts, layers = steps.temporary((part_count, size), dtype=np.dtype(whole.element)), len(whole.layers)
-    depth = [dimension(part_count, offsets(parts, 0))]
+    layers, depth = len(whole.layers), [dimension(parts.shape[0], offsets(parts, 0))]
     return (
         Contraction(writing[:layers], writing[layers:-1], writing[-1], whole.depth, whole.a, whole.b, parts),
         whole._replace(layers=[], rows=reading, columns=dimension(1), depth=depth, a=parts, b=np.ones(1)),
@@ -56,29 +56,35 @@ def contract(steps: Steps, *batch: Contraction) -> None:
     if all(plan.parts == 1 for plan in plans):
         plans[0].launch(steps, largest.element, [plan.work(whole, 0) for plan, whole in zip(plans, batch, strict=True)])
         return
-    with steps.scope():
-        splits = [_split(steps, whole, plan.parts) for plan, whole in zip(plans, batch, strict=True)]
-        work = [plan.work(partial, size) for plan, (partial, _, size) in zip(plans, splits, strict=True)]
-        plans[0].launch(steps, largest.element, work)
-        contract(steps, *(finishing for _, finishing, _ in splits))
+    shapes = [
+        (plan.parts, count([*whole.layers, *whole.rows, whole.columns]))
+        for plan, whole in zip(plans, batch, strict=True)
+    ]
+    *starts, total = itertools.accumulate(map(math.prod, shapes), initial=0)
+    room = steps.temporary((total,), dtype=np.dtype(largest.element))
+    splits = [
+        _split(whole, room[start:].split(0, shape)) for whole, start, shape in zip(batch, starts, shapes, strict=True)
+    ]
+    work = [plan.work(partial, size) for plan, (partial, _, size) in zip(plans, splits, strict=True)]
+    plans[0].launch(steps, largest.element, work)
+    contract(steps, *(finishing for _, finishing, _ in splits))
 
 
 def _multiply(steps: Steps, dtype: DType, a: View, b: View, c: View, out: View, alpha: Any, beta: Any) -> None:
     if out.shape[-2] < out.shape[-1]:  # Both kernels are longer in rows than in columns.
         a, b, c, out = (view.moveaxis(-1, -2) for view in (b, a, c, out))
-    with steps.scope():
-        a, b, addend = readable(steps, a, dtype), readable(steps, b, dtype), readable(steps, c, dtype) if beta else None
-        with writable(steps, out, dtype) as y:
+    a, b, addend = readable(steps, a, dtype), readable(steps, b, dtype), readable(steps, c, dtype) if beta else None
+    with writable(steps, out, dtype) as y:
 
-            def kept(axis: int, a: View | None, b: View | None) -> Dimension:
-                along = (offsets(view, axis) for view in (a, b, None, None, y, addend))
-                return dimension(y.shape[axis], *along)
+        def kept(axis: int, a: View | None, b: View | None) -> Dimension:
+            along = (offsets(view, axis) for view in (a, b, None, None, y, addend))
+            return dimension(y.shape[axis], *along)
 
-            layers = [kept(axis, a, b) for axis in range(y.ndim - 2)]
-            summed = [(axis, axis) for axis in range(y.ndim - 2, a.ndim - 2)] + [(-1, -2)]
-            depth = [dimension(a.shape[left], offsets(a, left), offsets(b, right)) for left, right in summed]
-            rows, columns = [kept(-2, a, None)], kept(-1, None, b)
-            contract(steps, Contraction(layers, rows, columns, depth, a, b, y, addend, None, Finish(alpha, beta)))
+        layers = [kept(axis, a, b) for axis in range(y.ndim - 2)]
+        summed = [(axis, axis) for axis in range(y.ndim - 2, a.ndim - 2)] + [(-1, -2)]
+        depth = [dimension(a.shape[left], offsets(a, left), offsets(b, right)) for left, right in summed]
+        rows, columns = [kept(-2, a, None)], kept(-1, None, b)
+        contract(steps, Contraction(layers, rows, columns, depth, a, b, y, addend, None, Finish(alpha, beta)))
 
 
 def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta: float) -> None:
@@ -99,20 +105,17 @@ def _sum(steps: Steps, x: View, out: View) -> None:
     is_kept = [kept == size for kept, size in zip(out.shape, x.shape, strict=True)]
     boxes = stretches([1 if kept else size for kept, size in zip(is_kept[1:], x.shape[1:], strict=True)])
     for number, (slab, box) in enumerate(itertools.product([slice(None)] if is_kept[0] else slabs(steps, x), boxes)):
-        with steps.scope():
-            terms = readable(
-                steps, x[tuple(slice(None) if kept else part for kept, part in zip(is_kept, (slab, *box), strict=True))]
-            )
-            rows: Sequence[Dimension] = [
-                dimension(size, offsets(terms, axis), out=offsets(out, axis), addend=offsets(out, axis))
-                for axis, size in enumerate(terms.shape)
-                if is_kept[axis]
-            ]
-            depth = [
-                dimension(size, offsets(terms, axis)) for axis, size in enumerate(terms.shape) if not is_kept[axis]
-            ]
-            finish = Finish(beta=int(number > 0))
-            contract(steps, Contraction([], rows, dimension(1), depth, terms, np.ones(1), out, out, None, finish))
+        terms = readable(
+            steps, x[tuple(slice(None) if kept else part for kept, part in zip(is_kept, (slab, *box), strict=True))]
+        )
+        rows: Sequence[Dimension] = [
+            dimension(size, offsets(terms, axis), out=offsets(out, axis), addend=offsets(out, axis))
+            for axis, size in enumerate(terms.shape)
+            if is_kept[axis]
+        ]
+        depth = [dimension(size, offsets(terms, axis)) for axis, size in enumerate(terms.shape) if not is_kept[axis]]
+        finish = Finish(beta=int(number > 0))
+        contract(steps, Contraction([], rows, dimension(1), depth, terms, np.ones(1), out, out, None, finish))
 
 
 def channel_sums(steps: Steps, x: View, out: View) -> None:
@@ -124,8 +127,7 @@ def reduce(steps: Steps, out: View, x: View, factor: complex) -> None:
     if not (factor and x.size):
         combine(steps, out, [])
         return
-    with steps.scope():
-        sums = steps.temporary(out.shape, x.is_complex)
-        for imaginary in (False, True)[: 1 + x.is_complex]:
-            _sum(steps, x.part(imaginary), sums.part(imaginary)[(None,) * (x.ndim - out.ndim)])
-        combine(steps, out, [(factor, sums)])
+    sums = steps.temporary(out.shape, x.is_complex)
+    for imaginary in (False, True)[: 1 + x.is_complex]:
+        _sum(steps, x.part(imaginary), sums.part(imaginary)[(None,) * (x.ndim - out.ndim)])
+    combine(steps, out, [(factor, sums)])

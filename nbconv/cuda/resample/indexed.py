@@ -180,11 +180,10 @@ def check_indices(steps: Steps, indices: View, count: int) -> None:
 
     if not indices.size:
         return
-    with steps.scope():
-        offender = steps.temporary((1,), dtype=_LONG)
-        indices = indices[(None,) * (3 - indices.ndim)]
-        positions = readable(steps, indices, _LONG, flat=True)
-        combine(steps, offender, [])
-        job = CheckJob(positions, offender, Strides.of(positions), Walk.over(positions), count)
-        steps.launch_threads(CHECKING, np.int64, job, positions.size)
-        steps.inspect(offender, refuse)
+    offender = steps.temporary((1,), dtype=_LONG)
+    indices = indices[(None,) * (3 - indices.ndim)]
+    positions = readable(steps, indices, _LONG, flat=True)
+    combine(steps, offender, [])
+    job = CheckJob(positions, offender, Strides.of(positions), Walk.over(positions), count)
+    steps.launch_threads(CHECKING, np.int64, job, positions.size)
+    steps.inspect(offender, refuse)

@@ -293,16 +293,15 @@ def pool(steps: Steps, mode: str, x: View, windows: Sequence[core.Windows], out:
     if threads == out.size:
         steps.launch_threads(KERNEL, element, job, threads, mode)
         return
-    with steps.scope():
-        partial = steps.temporary((threads,), dtype=x.dtype if mode == MAX else np.dtype(np.float64))
-        sharing = joining = job._replace(partial=partial)
-        if mode == MAX:
-            sharing, joining = (
-                job._replace(out=job.out._replace(data=partial)),
-                job._replace(x=job.x._replace(data=partial)),
-            )
-        steps.launch_threads(KERNEL, element, sharing._replace(stage=_SHARE, threads=threads), threads, mode)
-        steps.launch_threads(KERNEL, element, joining._replace(stage=_JOIN), out.size, mode)
+    partial = steps.temporary((threads,), dtype=x.dtype if mode == MAX else np.dtype(np.float64))
+    sharing = joining = job._replace(partial=partial)
+    if mode == MAX:
+        sharing, joining = (
+            job._replace(out=job.out._replace(data=partial)),
+            job._replace(x=job.x._replace(data=partial)),
+        )
+    steps.launch_threads(KERNEL, element, sharing._replace(stage=_SHARE, threads=threads), threads, mode)
+    steps.launch_threads(KERNEL, element, joining._replace(stage=_JOIN), out.size, mode)
 
 
 def route(steps: Steps, dy: View, windows: Sequence[core.Windows], indices: View, dx: View) -> None:

@@ -121,6 +121,7 @@ class Launch:
                 pointers.append((len(packed) // 8, value.slot, value.offset))
             packed += content
         self._pointers, self.parameter_bytes = pointers, len(packed)
+        self.slots = [slot for _, slot, _ in pointers]
         # One allocation holds the parameters, their size, and the list that names those two.
         size_at = len(packed) + -len(packed) % 8
         memory = (ctypes.c_uint64 * (size_at // 8 + 6))()

@@ -9,14 +9,14 @@ from typing import Any
 
 import dask.array as da
 
-from nbconv.dispatch.routes import OPERANDS, Operator
+from nbconv.dispatch.operators import OPERANDS, Operator
 from nbconv.interop.chunked.operands import beside, refuse_dask
 
 
 def run(operator: Operator, arguments: dict[str, Any]) -> Any:
     """The lazy result of an operator or a prepared layer."""
     if operator.chunked is None:
-        raise TypeError(f"{operator.function.__name__} does not take Dask arrays; compute them first")
+        raise TypeError(f"{operator.name} does not take Dask arrays; compute them first")
     if da.array_expr_enabled():
         raise NotImplementedError(
             "nbconv does not work under Dask's array.query-planning; turn that setting off before importing dask.array"

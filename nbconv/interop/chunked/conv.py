@@ -11,14 +11,13 @@ from nbconv.interop.chunked.convolver import LazyConvolver, bias_gradient
 from nbconv.interop.chunked.grid import Builder
 from nbconv.interop.chunked.operands import lazy, lazy_or_stand_in, optional, view, views
 from nbconv.ops.conv.plain import ConvGrads, checked_conv
-from nbconv.ops.conv.transposed import TRANSPOSE_OPTIONS, checked_transpose
+from nbconv.ops.conv.transposed import checked_transpose
 from nbconv.ops.prepared import checked_activation, checked_residual
-from nbconv.ops.windows import CONV_OPTIONS
 
 
 def _convolver(x: Array, w: Array, bias: Array | None, options: dict[str, Any]) -> LazyConvolver:
     w_view, bias_view = views(w, bias)
-    _, _, spec = checked_conv(w_view, bias_view, [options[name] for name in CONV_OPTIONS])
+    _, _, spec = checked_conv(w_view, bias_view, options)
     return LazyConvolver(Builder(spec.layout, arrays.real_type(x.dtype)), w, spec, spec.geometry("x", view(x).shape))
 
 
@@ -67,7 +66,7 @@ def conv_backward(dy: Any, x: Any, w: Any, bias: Any, wrt: Any, **options: Any) 
 def conv_transpose(x: Any, w: Any, bias: Any, activation: Any = None, residual: Any = None, **options: Any) -> Array:
     x, w, bias = lazy("x", x), optional("w", w), optional("bias", bias)
     w_view, bias_view = views(w, bias)
-    _, _, spec = checked_transpose(w_view, bias_view, [options[name] for name in TRANSPOSE_OPTIONS])
+    _, _, spec = checked_transpose(w_view, bias_view, options)
     builder, dtype = Builder(spec.layout, arrays.real_type(x.dtype)), arrays.result_type(view(x), w_view, bias_view)
     convolver = LazyConvolver(builder, w, spec.conv, spec.geometry(view(x).shape), conjugated=True)
     return _finished(builder, convolver.input_gradient, x, dtype, bias, residual, activation)

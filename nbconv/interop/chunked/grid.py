@@ -52,7 +52,7 @@ def _run(job: Job, *inputs: Array | None) -> Array:
     if any(map(is_cupy_array, inputs)):
         arrays["precision"] = np.empty(0, job.real).view(StandIn)  # which is on no device
     with pool.one_thread():
-        return call(cast(Planner, job), arrays, ())[0]
+        return call(cast(Planner, job), arrays, {})[0]
 
 
 def _finished(finish: Callable[..., Array], chunk: Array, blocks: Sequence[Block]) -> Array:

@@ -36,7 +36,7 @@ class _Layer(OctaveGraph[Array]):
         self, x_h: Array, x_l: Array | None, weights: OctaveWeights, options: dict[str, Any], *factors: Array | None
     ) -> None:
         """If the `factors` are all integers, sums are exact."""
-        spec, _ = checked_octave(views(*weights), [options[name] for name in OCTAVE_OPTIONS])
+        spec, _ = checked_octave(views(*weights), {name: options[name] for name in OCTAVE_OPTIONS})
         spec = spec.exact_if_whole(*views(*factors))
         super().__init__(fit(spec, *views(x_h, x_l)), {HIGH: x_h, LOW: x_l})
         self.dtype = arrays.result_type(view(x_h), *views(x_l, *weights))

@@ -10,7 +10,7 @@ from array_api_compat import is_cupy_array
 from dask.base import is_dask_collection
 
 from nbconv.core.program import Array
-from nbconv.core.views import View
+from nbconv.core.views import DType, View
 from nbconv.dispatch import arrays
 from nbconv.interop.chunked.axes import scaled
 
@@ -26,7 +26,7 @@ def refuse_dask(name: str, value: Any) -> None:
         raise TypeError(f"{name} holds a Dask collection that would have to be computed now; compute it first")
 
 
-def lazy(name: str, value: Any) -> Array:
+def lazy(name: str, value: Any, may_be_masked: bool = False) -> Array:
     """A Dask array of known shape, with NumPy or CuPy chunks. Other arrays are copied, as they may yet change."""
     if is_cupy_array(value):
         with value.device:  # A name made from its values would fetch them.
@@ -35,7 +35,7 @@ def lazy(name: str, value: Any) -> Array:
         refuse_dask(name, value)
         array = arrays.intake(name, value)
         return da.from_array(array, chunks="auto" if array.size else -1)
-    if isinstance(value._meta, np.ma.MaskedArray):
+    if isinstance(value._meta, np.ma.MaskedArray) and not may_be_masked:
         raise TypeError(
             f"{name} has masked chunks, and their masks would be ignored; pass dask.array.ma.filled({name})"
         )
@@ -46,6 +46,16 @@ def lazy(name: str, value: Any) -> Array:
         raise ValueError(f"{name} has unknown chunk sizes (shape {value.shape}); call {name}.compute_chunk_sizes()")
     arrays.intake(name, np.empty(0, value.dtype))
     return value
+
+
+def filled(chunk: Array, dtype: DType) -> np.ndarray:
+    data, mask = arrays.intake_masked("x", chunk)
+    return np.asarray(data, dtype) if mask is None else np.where(mask, np.nan, np.asarray(data, dtype))
+
+
+def nan_where_masked(x: Array, dtype: DType) -> Array:
+    """Dask often declares plain chunks and delivers masked ones, so each chunk is asked."""
+    return x.map_blocks(filled, dtype, meta=np.empty((0,) * x.ndim, dtype))
 
 
 def beside(x: Any, value: Any) -> Any:

@@ -142,7 +142,7 @@ def _intake(x: Any, layout: Any) -> tuple[Builder, Array, Shape]:
 
 def _averaged(builder: Builder, x: Array, maps: Sequence[Map], dtype: Any = None) -> Array:
     dtype = rounding.result_type(x.dtype, dtype)
-    return resampled(builder._replace(real=rounding.working_type(x.dtype, dtype)), x, maps, dtype)
+    return resampled(builder._replace(real=rounding.working_type(x.dtype, dtype, maps)), x, maps, dtype)
 
 
 def _selected(builder: Builder, x: Array, maps: Sequence[Map]) -> Array:

@@ -5,24 +5,21 @@ from typing import Any
 
 from nbconv.dispatch import libraries
 from nbconv.dispatch.named import matched
-from nbconv.dispatch.options import choice, layout_named
-from nbconv.dispatch.routes import OPERANDS, Operator, run_routed
+from nbconv.dispatch.operators import OPERANDS, Operator, run_routed
+from nbconv.dispatch.options import DEFAULT_LAYOUT, choice, layout_named
 from nbconv.dispatch.versions import require
 from nbconv.interop.fields import folding, in_place, labels
 from nbconv.interop.fields.naming import Axes
-from nbconv.ops.missing.operators import check_options
+from nbconv.ops.omit.planner import check_options
 
 
-def run(operator: Operator, given: dict[str, Any]) -> Any:
-    """`given` lacks the arguments that were left at their defaults."""
-    arguments = operator.defaults | given
-    axes, policy = arguments.pop("axes", None), arguments.pop("nan_policy", "propagate")
+def run(operator: Operator, arguments: dict[str, Any], axes: Any, policy: Any) -> Any:
     omits = choice("nan_policy", policy, ("propagate", "omit")) == "omit"
     if omits:
         check_options(arguments)
-    if axes is not None and "layout" in given and not layout_named(given["layout"]).bare:
+    if axes is not None and arguments["layout"] is not DEFAULT_LAYOUT and not layout_named(arguments["layout"]).bare:
         raise ValueError(
-            f"axes cannot be used with layout {given['layout']!r}, which names channels; leave out one of them"
+            f"axes cannot be used with layout {arguments['layout']!r}, which names channels; leave out one of them"
         )
     if any(map(libraries.is_labelled, _operands(arguments))):
         require("xarray")
@@ -51,8 +48,8 @@ def _unlabelled(operator: Operator, omits: bool, axes: Axes, arguments: dict[str
     if operator.gradient is None or (may_be_transformed and _is_transformed(operator, operands)):
         return folding.run(partial(run_routed, operator), axes, arguments)
     # Having no gradient, this is kept out of the frameworks' graphs.
-    function = partial(in_place.run, operator.function, omits, axes)
-    return run_routed(Operator("", function, {}, None, None, None, None), arguments)
+    function = partial(in_place.run, operator, omits, axes)
+    return run_routed(Operator("", (), (), {}, function), arguments)
 
 
 def _is_transformed(operator: Operator, operands: list[Any]) -> bool:

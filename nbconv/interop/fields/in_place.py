@@ -7,6 +7,7 @@ channels, and any others are looped over.
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import Context
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -20,11 +21,12 @@ from nbconv.core.program import Array, Program
 from nbconv.core.shapes import Shape
 from nbconv.core.views import DType, View
 from nbconv.dispatch import arrays, libraries
+from nbconv.dispatch.arrays import intake_masked
 from nbconv.dispatch.calls import call
-from nbconv.dispatch.missing import intake_masked
+from nbconv.dispatch.operators import Operator
 from nbconv.dispatch.options import integer
 from nbconv.interop.fields.naming import Axes, batch_axes, check_kernel, spatial_axes
-from nbconv.ops.missing.operators import has_faint_weights, omitting, on_no_samples
+from nbconv.ops.omit.planner import omitting, surveyed
 
 AtHand: TypeAlias = np.ndarray | DeviceArray
 
@@ -39,16 +41,16 @@ class Run(NamedTuple):
     strides: Shape
 
 
-def run(function: Callable[..., Any], omits: bool, axes: Axes, **arguments: Any) -> Any:
-    given = arguments["x"]
+def run(operator: Operator, omits: bool, axes: Axes, **arguments: Any) -> Any:
+    given, function = arguments["x"], operator.function
     if omits:
         _refuse_derivatives(arguments)
         arguments["x"], mask = intake_masked("x", given)
-        is_faint = "w" in arguments and has_faint_weights(arguments["w"])
+        least_weight, has_empty_filter = surveyed(arguments["w"]) if "w" in arguments else (1.0, False)
         if mask is not None:
             arguments["mask"] = mask
-        if mask is not None or arguments["x"].dtype.kind in "fc":  # Otherwise nothing can be missing.
-            function = partial(omitting, function, is_faint)
+        if mask is not None or arguments["x"].dtype.kind in "fc" or has_empty_filter:  # Otherwise no NaN can arise.
+            function = partial(omitting, operator, least_weight)
     result = function(**arguments) if axes is None else _along(function, axes, arguments)
     y, *indices = result if isinstance(result, tuple) else (result,)
     y = _like(given, y) if arguments["out"] is None else y
@@ -96,7 +98,7 @@ def _checked_out(out: Array, shape: Shape, dtype: DType, inputs: dict[str, AtHan
     y = arrays.intake_anywhere("out", out) if libraries.is_on_gpu(out) else arrays.intake_out(out)
     arrays.check_out(View(0, 0, y.shape, y.strides, y.dtype), shape, dtype)
     named = inputs | {"out": y}
-    arrays.check_no_overlap("out", {n: a.outline() if isinstance(a, DeviceArray) else a for n, a in named.items()})
+    arrays.check_no_overlap("out", {name: arrays.outline(array) for name, array in named.items()})
     return y
 
 
@@ -161,7 +163,8 @@ def _along(function: Callable[..., Any], axes: Axes, arguments: dict[str, Any]) 
 
     stand_ins: dict[str, AtHand] = {name: np.zeros(each.shape, each.dtype) for name, each in weights.items()}
     lengths = tuple(x.shape[axis] for axis in spatial)
-    empty = on_no_samples(function, (1, *lengths), x.dtype, **options | _for_each_channel(stand_ins, 1))
+    # An empty batch checks all options, and gives the result's form. In a context of its own, it is not only explained.
+    empty = Context().run(function, x=np.empty((0, 1, *lengths), x.dtype), **options | _for_each_channel(stand_ins, 1))
     empty, *empty_indices = empty if isinstance(empty, tuple) else (empty,)
     sizes: dict[int, int] = dict(zip(spatial, empty.shape[2:], strict=True))
     shape: Shape = tuple(sizes.get(axis, int(size)) for axis, size in enumerate(x.shape))
@@ -176,7 +179,7 @@ def _along(function: Callable[..., Any], axes: Axes, arguments: dict[str, Any]) 
         target = part.pop("indices", None)
         made = function(**options | part | _for_each_channel(weights, part["x"].shape[1]))
         if target is not None and made[1] is not None:  # It is None while the call is being explained.
-            call(_plan_store, {"indices": made[1], "out": target}, ())
+            call(_plan_store, {"indices": made[1], "out": target}, {})
     if out is not None:
         libraries.note_written(out)
     result = _finished(y) if out is None else out

@@ -9,8 +9,8 @@ import numpy as np
 from nbconv.core.shapes import Shape
 from nbconv.dispatch import named
 from nbconv.dispatch.libraries import is_data_array, is_dataset
+from nbconv.dispatch.operators import OPERANDS
 from nbconv.dispatch.options import layout_named
-from nbconv.dispatch.routes import OPERANDS
 from nbconv.interop.fields import datasets
 from nbconv.interop.fields.coordinates import Moves, moved_coordinates
 from nbconv.interop.fields.naming import Axes, spatial_axes

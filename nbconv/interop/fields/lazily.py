@@ -14,21 +14,21 @@ from dask.task_spec import Task, TaskRef
 from nbconv.core.program import Array, Program
 from nbconv.core.reaches import Reach
 from nbconv.core.shapes import ZEROS, Axis, Shape
-from nbconv.core.views import DType, View
+from nbconv.core.views import View
 from nbconv.dispatch import arrays
+from nbconv.dispatch.arrays import intake_masked
 from nbconv.dispatch.libraries import is_dask
-from nbconv.dispatch.missing import intake_masked
-from nbconv.dispatch.routes import OPERANDS, Operator, run_routed
+from nbconv.dispatch.operators import OPERANDS, Operator, run_routed
 from nbconv.interop.chunked import axes as cutting
 from nbconv.interop.chunked.axes import Block
 from nbconv.interop.chunked.grid import Builder, Job, by_channel
-from nbconv.interop.chunked.operands import lazy, optional, refuse_dask, view, views
+from nbconv.interop.chunked.operands import filled, lazy, nan_where_masked, optional, refuse_dask, view, views
 from nbconv.interop.fields import folding
 from nbconv.interop.fields.naming import Axes, batch_axes, spatial_axes
 from nbconv.ops.interpolate import NEAREST_MODES
-from nbconv.ops.missing.lines import Line
-from nbconv.ops.missing.operators import checked, has_faint_weights
-from nbconv.ops.missing.tiles import add_steps
+from nbconv.ops.omit.lines import Line
+from nbconv.ops.omit.planner import omission_of, surveyed
+from nbconv.ops.omit.tiles import add_steps
 
 
 def run(operator: Operator, omits: bool, axes: Axes, arguments: dict[str, Any]) -> Any:
@@ -39,11 +39,11 @@ def run(operator: Operator, omits: bool, axes: Axes, arguments: dict[str, Any]) 
     if omits:
         if is_dask(arguments.get("w")):
             raise TypeError('with nan_policy="omit", w is checked now and so cannot be lazy; pass w.compute()')
-        is_faint = "w" in arguments and has_faint_weights(arguments["w"])
+        least_weight = surveyed(arguments["w"])[0] if "w" in arguments else 1.0
         x = _with_nan_for_masks(x, _only_copies(operator, arguments))
         x = lazy("x", x)
         if x.dtype.kind in "fc":  # Otherwise nothing can be missing.
-            ordinary = partial(_omitting, operator, is_faint)
+            ordinary = partial(_omitting, operator, least_weight)
     arguments = arguments | {"x": x}
     if axes is None:
         return ordinary(arguments)
@@ -61,21 +61,20 @@ def run(operator: Operator, omits: bool, axes: Axes, arguments: dict[str, Any]) 
 
 
 def _only_copies(operator: Operator, arguments: dict[str, Any]) -> bool:
-    """Whether integers give integers."""
-    return "max" in operator.name or arguments.get("mode") in NEAREST_MODES
+    """Whether integers give integers. Of the operators that can omit, only the maxima are not linear."""
+    return operator.tangent is not None or arguments.get("mode") in NEAREST_MODES
 
 
 def _with_nan_for_masks(x: Array, only_copies: bool) -> Array:
     """Dask often declares plain chunks and delivers masked ones, so each chunk is asked."""
     if not is_dask(x):
         data, mask = intake_masked("x", x)
-        return x if mask is None else _filled(x, arrays.floating(data.dtype))
+        return x if mask is None else filled(x, arrays.floating(data.dtype))
     if not isinstance(x._meta, np.ndarray) or x.dtype.kind not in "biufc":
         return x
     if only_copies and x.dtype.kind in "biu" and not hasattr(x._meta, "mask"):
         return x.map_blocks(_unmasked_integers, meta=x._meta)
-    dtype = arrays.floating(x.dtype)
-    return x.map_blocks(_filled, dtype, meta=np.empty((0,) * x.ndim, dtype))
+    return nan_where_masked(x, arrays.floating(x.dtype))
 
 
 def _unmasked_integers(chunk: Array) -> np.ndarray:
@@ -85,11 +84,6 @@ def _unmasked_integers(chunk: Array) -> np.ndarray:
             "x has masked values but declares plain integers, so its result cannot hold NaN; pass x.astype(float)"
         )
     return np.asarray(data)
-
-
-def _filled(chunk: Array, dtype: DType) -> np.ndarray:
-    data, mask = intake_masked("x", chunk)
-    return np.asarray(data, dtype) if mask is None else np.where(mask, np.nan, np.asarray(data, dtype))
 
 
 def _reshaped(chunk: Array, shape: Shape) -> Array:
@@ -120,9 +114,7 @@ class _Rebatcher:
 
 
 def _omit(program: Program, job: Job, y: View, x: View, w: View | None, bias: View | None) -> None:
-    omission, layout = job.settings[0]._replace(lines=job.rules[2:]), job.layout
-    bias = bias[None] if bias and not bias.ndim else bias
-    add_steps(program, omission, layout.view_in(x), None, w, bias, layout.view_in(y))
+    add_steps(program, job.settings[0]._replace(lines=job.rules[2:]), x, None, w, bias, y)
 
 
 def _block(line: Line, outputs: range) -> Block:
@@ -133,20 +125,22 @@ def _block(line: Line, outputs: range) -> Block:
     return Block(len(outputs), reads, Line(local, rule))
 
 
-def _omitting(operator: Operator, is_faint: bool, arguments: dict[str, Any]) -> Array:
+def _omitting(operator: Operator, least_weight: float, arguments: dict[str, Any]) -> Array:
     plain = run_routed(operator, dict(arguments))  # It makes the checks that Dask needs, and chooses the chunks.
     x, w, bias = (optional(name, arguments.get(name)) for name in ("x", "w", "bias"))
     options = {name: value for name, value in arguments.items() if name not in OPERANDS}
     w_view, bias_view = views(w, bias)
-    omission, layout, _, dtype, real = checked(operator.function, view(x), w_view, bias_view, is_faint, options)
-    builder = Builder(layout, real)
+    omission = omission_of(operator, view(x), w_view, bias_view, least_weight, options)
+    builder = Builder(omission.layout, omission.real)
     batch, channels, *chunks = builder.chunks(plain)
     across = cutting.aligned(channels)
-    if spec := omission.spec:
-        filters = spec.filters // spec.groups
-        across = cutting.grouped(tuple(count // filters for count in channels), spec.group_channels, filters)
+    if omission.convolve:
+        across = cutting.grouped(tuple(count // omission.group_sizes[1] for count in channels), *omission.group_sizes)
     lines = zip(omission.lines, chunks, strict=True)
     spatial = [[_block(line, outputs) for outputs in cutting.ranges(along)] for line, along in lines]
-    grid, job = [cutting.aligned(batch), across, *spatial], builder.job(_omit, dtype, omission._replace(lines=()))
+    grid, job = (
+        [cutting.aligned(batch), across, *spatial],
+        builder.job(_omit, omission.dtype, omission._replace(lines=())),
+    )
     inputs = builder.reading(x, grid), by_channel(w, channels), by_channel(bias, channels)
     return builder.mapped("omit", job, grid, *inputs)

@@ -12,7 +12,7 @@ import numpy as np
 from nbconv.core import tables
 from nbconv.core.shapes import Shape
 from nbconv.ops.interpolate import NEAREST_MODES
-from nbconv.ops.missing.operators import window_of
+from nbconv.ops.pooling.average import pool_window
 
 
 @dataclass
@@ -113,7 +113,8 @@ def places_of(
         return None if size == length else _resized(length, size, options["mode"], options["align_corners"])
     if name.startswith("adaptive"):
         return None if size == length else _adaptive(length, size)
-    window = window_of(len(lengths), options, kernel)
+    sliding = options["stride"], options["padding"], options.get("dilation", 1), options.get("padding_mode", "zeros")
+    window = pool_window(len(lengths), kernel or options["kernel_size"], *sliding)
     stride, dilation, extent = window.stride[number], window.dilation[number], window.extent(number)
     if size == length and (stride == 1 or length == 1):
         return None

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
+from nbconv.dispatch.calls import is_explained
 from nbconv.dispatch.libraries import is_proxy
-from nbconv.dispatch.routes import Operator
+from nbconv.dispatch.operators import Operator
 from nbconv.interop.pytorch.entry import as_tensor, enter, needs_nothing_of_torch
 from nbconv.interop.transforms.arguments import as_returned, can_be_transformed, split
 
@@ -19,6 +20,8 @@ def run(operator: Operator, arguments: dict[str, Any], channels_innermost: bool 
     if is_compiling:
         from nbconv.interop.pytorch import compiling  # It imports Dynamo, which takes seconds.
 
+    elif is_explained():
+        return operator.function(**arguments)
     if not can_be_transformed(operator, arguments):
         if operator.gradient and torch.is_grad_enabled() and _any_requires_grad(arguments):
             raise TypeError("out cannot be used with a tensor that requires grad; leave it out, or use torch.no_grad()")

@@ -8,8 +8,8 @@ from typing import Any
 
 from array_api_compat import array_namespace
 
+from nbconv.dispatch.operators import DIFFERENTIABLE, OPERANDS, Operator
 from nbconv.dispatch.options import wanted_gradients
-from nbconv.dispatch.routes import DIFFERENTIABLE, OPERANDS, Operator
 from nbconv.interop.transforms.call import DATA, FORWARD, GRADIENT, RESULT_GRADIENTS, Arrays, Call, Zeros
 from nbconv.interop.transforms.derivatives import forward_results, values_read
 from nbconv.interop.transforms.evaluation import octave_weights

@@ -6,7 +6,7 @@ Gradients follow PyTorch: each is the adjoint under the real inner product. A de
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from nbconv.dispatch.routes import DIFFERENTIABLE
+from nbconv.dispatch.operators import DIFFERENTIABLE
 from nbconv.interop.transforms.call import (
     ADDENDS,
     DATA,
@@ -20,7 +20,7 @@ from nbconv.interop.transforms.call import (
     Call,
     Zeros,
 )
-from nbconv.interop.transforms.evaluation import parameters_of
+from nbconv.interop.transforms.evaluation import derivative_named
 from nbconv.ops.rounding import dtype_named
 
 
@@ -42,7 +42,8 @@ def _is_rounded(call: Call) -> bool:
 
 def _check_is_differentiable(call: Call) -> None:
     """An option that the gradient does not know may make the operator anything but linear."""
-    known = parameters_of(DIFFERENTIABLE[call.operator].gradient)
+    gradient = DIFFERENTIABLE[call.operator].gradient
+    known = gradient.parameters if gradient else ()
     for name, _ in call.options:
         if name not in known and name != "return_indices":
             raise TypeError(f"{call.operator} has no derivative with the option {name}")
@@ -96,7 +97,7 @@ def _result_tangents(apply: Apply, call: Call, operands: Arrays, tangents: Array
 def _expansion(apply: Apply, call: Call, operands: Arrays) -> Any:
     """The second derivatives at `x`, of an operator that is not linear; or None, if they are zero."""
     curvature = DIFFERENTIABLE[call.operator].curvature
-    return curvature and curvature(apply, operands["x"], **dict(call.options))
+    return curvature and derivative_named(curvature)(apply, operands["x"], **dict(call.options))
 
 
 def _hessian_product(apply: Apply, call: Call, operands: Arrays, changes: Arrays, wanted: Collection[str]) -> Arrays:

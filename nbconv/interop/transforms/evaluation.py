@@ -1,23 +1,21 @@
 """Runs a `Call` through its operator's own function."""
 
-import inspect
-from collections.abc import Callable
-from functools import cache
+import pkgutil
 from typing import Any
 
 import numpy as np
 
 from nbconv.core.program import Array
-from nbconv.dispatch.routes import DIFFERENTIABLE
+from nbconv.dispatch.operators import DIFFERENTIABLE, Operator
 from nbconv.interop.transforms.call import FORWARD, GRADIENT, Arrays, Call
 from nbconv.ops.octave.layer import OctaveWeights, named_weights
 
 _OCTAVE_WEIGHTS = tuple(f"weights.{field}" for field in OctaveWeights._fields)
 
 
-@cache
-def parameters_of(function: Callable[..., Any]) -> frozenset[str]:
-    return frozenset(inspect.signature(function).parameters)
+def derivative_named(name: str) -> Any:
+    """An operator's `tangent` or `curvature`."""
+    return pkgutil.resolve_name(f"{__package__}.{name}")
 
 
 def octave_weights(arrays: Arrays) -> OctaveWeights:
@@ -34,10 +32,10 @@ def _nested(operands: Arrays) -> dict[str, Any]:
     return nested
 
 
-def _gradients(gradient: Callable[..., Any], wanted: tuple[str, ...], arguments: dict[str, Any]) -> list[Array]:
-    if "wrt" not in parameters_of(gradient):
-        return [gradient(**arguments)]
-    found = gradient(**arguments, wrt=sorted({name.partition(".")[0] for name in wanted}))._asdict()
+def _gradients(gradient: Operator, wanted: tuple[str, ...], arguments: dict[str, Any]) -> list[Array]:
+    if "wrt" not in gradient.parameters:
+        return [gradient.function(**arguments)]
+    found = gradient.function(**arguments, wrt=sorted({name.partition(".")[0] for name in wanted}))._asdict()
     if found.get("weights"):
         found |= named_weights(found["weights"])
     return [found[name] for name in wanted]
@@ -66,4 +64,4 @@ def evaluate(call: Call, operands: Arrays, **more: Any) -> list[Array]:
         assert operator.gradient
         return _gradients(operator.gradient, call.results, arguments)
     assert operator.tangent
-    return [operator.tangent(**arguments)]
+    return [derivative_named(operator.tangent)(**arguments)]

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from nbconv.dispatch.operators import DIFFERENTIABLE
 from nbconv.dispatch.options import each_axis
-from nbconv.dispatch.routes import DIFFERENTIABLE
 from nbconv.interop.transforms.call import Call
 
 

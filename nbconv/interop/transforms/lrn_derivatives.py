@@ -10,8 +10,8 @@ from typing import Any
 from array_api_compat import array_namespace
 
 from nbconv.core.program import Array
+from nbconv.dispatch.operators import DIFFERENTIABLE
 from nbconv.dispatch.options import layout_named
-from nbconv.dispatch.routes import DIFFERENTIABLE
 from nbconv.interop.transforms.call import FORWARD, Apply, Arrays, Call, Zeros
 from nbconv.interop.transforms.evaluation import evaluate
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from nbconv.core import lowering
-from nbconv.core.program import NO_EPILOGUE, Epilogue, Filter, Program
+from nbconv.core.program import NO_EPILOGUE, ConvWeights, Epilogue, Program
 from nbconv.core.shapes import ZEROS, Axis, ConvGeometry
 from nbconv.core.views import View, any_complex
 from nbconv.dispatch.arrays import gradient_for
@@ -31,9 +31,8 @@ class Convolver(NamedTuple):
             for parts in _real_problems(geometry, x, out, epilogue):
                 self.forward(*parts)
         elif geometry.batch:
-            with self.program.scope():
-                w, epilogue = self._filter(geometry, x, out), self._epilogue(epilogue, out)
-                self.program.conv(_widen(geometry, x, out), x, w, out, epilogue, self.spec.algorithm)
+            w, epilogue = self._filter(geometry, x, out), self._epilogue(epilogue, out)
+            self.program.conv(_widen(geometry, x, out), x, w, out, epilogue, self.spec.algorithm)
 
     def forward_and_halve(self, geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue) -> View | None:
         """As `forward`. Returns the averages of pairs of `x`, if the back end makes them in passing."""
@@ -51,11 +50,8 @@ class Convolver(NamedTuple):
             for parts in _real_problems(geometry, dy, out, epilogue):
                 self.input_gradient(*parts)
         elif geometry.batch:
-            with self.program.scope():
-                w, epilogue = self._filter(geometry, out, dy), self._epilogue(epilogue, out)
-                lowering.input_gradient(
-                    self.program, _widen(geometry, out, dy), dy, w, out, epilogue, self.spec.algorithm
-                )
+            w, epilogue = self._filter(geometry, out, dy), self._epilogue(epilogue, out)
+            lowering.input_gradient(self.program, _widen(geometry, out, dy), dy, w, out, epilogue, self.spec.algorithm)
 
     def weight_gradient(self, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
         program = self.program
@@ -64,20 +60,18 @@ class Convolver(NamedTuple):
         elif not any_complex(x, dy, out):
             program.conv_weight_gradient(geometry, x, dy, _grouped(out, geometry), self.spec.algorithm)
         elif x.is_complex and dy.is_complex and not out.is_complex:
-            with program.scope():
-                shares = [program.temporary(out.shape) for _ in range(2)]
-                for share, imaginary in zip(shares, (False, True), strict=True):
-                    self.weight_gradient(geometry, x.part(imaginary), dy.part(imaginary), share)
-                program.combine(out, [(1, share) for share in shares])
+            shares = [program.temporary(out.shape) for _ in range(2)]
+            for share, imaginary in zip(shares, (False, True), strict=True):
+                self.weight_gradient(geometry, x.part(imaginary), dy.part(imaginary), share)
+            program.combine(out, [(1, share) for share in shares])
         else:
-            with program.scope():
-                spelled, blocks = self._spelled(x, dy)
-                program.conv_weight_gradient(
-                    _widen(geometry, x, dy), x, dy, _grouped(spelled, geometry), self.spec.algorithm
-                )
-                for imaginary in (False, True)[: _parts(out)]:
-                    terms = [(sign, block) for block, part, sign in blocks if part == imaginary]
-                    program.combine(out.part(imaginary), terms)
+            spelled, blocks = self._spelled(x, dy)
+            program.conv_weight_gradient(
+                _widen(geometry, x, dy), x, dy, _grouped(spelled, geometry), self.spec.algorithm
+            )
+            for imaginary in (False, True)[: _parts(out)]:
+                terms = [(sign, block) for block, part, sign in blocks if part == imaginary]
+                program.combine(out.part(imaginary), terms)
 
     def _goes_by_parts(self, source: View, out: View, epilogue: Epilogue) -> bool:
         """Real weights do not mix the parts, so half of a 2x2 product would be zeros."""
@@ -98,15 +92,15 @@ class Convolver(NamedTuple):
             for column in range(columns)
         ]
 
-    def _filter(self, geometry: ConvGeometry, x: View, y: View) -> Filter:
+    def _filter(self, geometry: ConvGeometry, x: View, y: View) -> ConvWeights:
         w = self.spec.layout.view_in(self.w)
-        key = (self.spec.name, _parts(x), _parts(y)) if self.prepared else None
+        key = (self.w.slot, _parts(x), _parts(y)) if self.prepared else None
         if not any_complex(x, y, w):
-            return Filter(_grouped(w, geometry), key)
+            return ConvWeights(_grouped(w, geometry), key)
         spelled, blocks = self._spelled(x, y)
         for block, imaginary, sign in blocks:
             self.program.combine(block, [(sign, w.part(imaginary))] if w.is_complex or not imaginary else [])
-        return Filter(_grouped(spelled, geometry), key)
+        return ConvWeights(_grouped(spelled, geometry), key)
 
     def _epilogue(self, epilogue: Epilogue, out: View) -> Epilogue:
         """Make the bias complex if the result is."""

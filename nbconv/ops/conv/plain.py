@@ -1,15 +1,19 @@
 """Convolution: the function, its gradients, its shape rule and its prepared layer."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from nbconv.core.program import Array, Program
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
-from nbconv.dispatch.calls import call, views_of
-from nbconv.dispatch.options import Padding, PerAxis, wanted_gradients
+from nbconv.dispatch.calls import Options, Planner, call, views_of
+from nbconv.dispatch.operators import define, run
+from nbconv.dispatch.options import DEFAULT_LAYOUT, Axes, Padding, PerAxis, wanted_gradients
 from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
-from nbconv.ops.prepared import ActivationOption, PreparedLayer, fused, snapshot
+from nbconv.ops.conv.omitting import omission_for
+from nbconv.ops.omit.tiles import Omission
+from nbconv.ops.prepared import ActivationOption, PreparedLayer, fused, run_layer, snapshot
 from nbconv.ops.windows import CONV_OPTIONS, ConvSpec
 
 
@@ -21,9 +25,9 @@ class ConvGrads(NamedTuple):
     bias: Array | None
 
 
-def checked_conv(w: View | None, bias: View | None, options: Sequence[Any]) -> tuple[View, View | None, ConvSpec]:
+def checked_conv(w: View | None, bias: View | None, options: Options) -> tuple[View, View | None, ConvSpec]:
     w = arrays.required("w", w)
-    spec = ConvSpec.parse("w", w.shape, *options)
+    spec = ConvSpec.parse("w", w.shape, **options)
     return w, checked_bias("bias", bias, spec.filters, spec.layout), spec
 
 
@@ -34,10 +38,10 @@ def _plan_forward(
     bias: View | None,
     residual: View | None,
     out: View | None,
-    prepared: bool,
-    activation: ActivationOption,
-    adds_to_out: bool,
-    *options: Any,
+    prepared: bool = False,
+    activation: ActivationOption = None,
+    adds_to_out: bool = False,
+    **options: Any,
 ) -> list[View]:
     w, bias, spec = checked_conv(w, bias, options)
     geometry, layout, dtype = spec.geometry("x", x.shape), spec.layout, arrays.result_type(x, w, bias)
@@ -48,7 +52,7 @@ def _plan_forward(
 
 
 def _plan_backward(
-    program: Program, x: View, dy: View, w: View, bias: View | None, wanted: Sequence[str], *options: Any
+    program: Program, x: View, dy: View, w: View, bias: View | None, wanted: Sequence[str], **options: Any
 ) -> list[View | None]:
     w, _, spec = checked_conv(w, bias, options)
     geometry, layout, convolver = spec.geometry("x", x.shape), spec.layout, Convolver(program, w, spec)
@@ -64,6 +68,23 @@ def _plan_backward(
     return [dx, dw, bias_gradient(program, bias, dy) if bias and "bias" in wanted else None]
 
 
+def forward(planner: Planner, x: Array, w: Array, bias: Array | None, out: Array | None, **options: Any) -> Array:
+    return call(planner, {"x": x, "w": w, "bias": bias, "residual": None, "out": out}, options)[0]
+
+
+def backward(
+    planner: Planner, dy: Array, x: Array, w: Array, bias: Array | None, wrt: Any, **options: Any
+) -> ConvGrads:
+    wanted = wanted_gradients(wrt, ConvGrads._fields)
+    arrays.require_values("x", x, "w", wanted)
+    operands = {"x": arrays.array_or_stand_in("x", x, dy, w), "dy": dy, "w": w, "bias": bias}
+    return ConvGrads(*call(planner, operands, options | {"wanted": wanted}))
+
+
+def _omission(x: View, w: View | None, bias: View | None, least_weight: float, **options: Any) -> Omission:
+    return omission_for(x, *checked_conv(w, bias, options), least_weight)
+
+
 def conv(
     x: Array,
     w: Array,
@@ -74,9 +95,11 @@ def conv(
     dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: str | Sequence[str] = "zeros",
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
     algorithm: str = "auto",
     out: Array | None = None,
+    axes: Axes = None,
+    nan_policy: str = "propagate",
 ) -> Array:
     """Cross-correlate `x`, `(N, C, *spatial)`, with `w`, `(M, C / groups, *kernel)`, over 1 to 5 axes.
 
@@ -90,14 +113,17 @@ def conv(
             or "spatial", for a bare image and kernel.
         algorithm: "auto", "direct", "im2col", "winograd" or "fft".
         out: Where to write the result.
+        axes: The spatial axes, in order, by number or by xarray's names. Every other is then a batch axis, and the
+            kernel is bare, as in `layout="spatial"`.
+        nan_policy: "omit" leaves out NaN, masked values and the fill values of a DataArray. A window with none left
+            gives NaN. It has no gradient.
 
     Returns:
         `(N, M, *sizes)`, in the precision of `x`.
     """
-    options = (stride, padding, dilation, groups, padding_mode, layout, algorithm)
-    return call(
-        _plan_forward, {"x": x, "w": w, "bias": bias, "residual": None, "out": out}, (False, None, False, *options)
-    )[0]
+    return run(
+        _CONV, x, w, bias, stride, padding, dilation, groups, padding_mode, layout, algorithm, out, axes, nan_policy
+    )
 
 
 def conv_backward(
@@ -111,19 +137,19 @@ def conv_backward(
     dilation: PerAxis = 1,
     groups: int = 1,
     padding_mode: str | Sequence[str] = "zeros",
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
     algorithm: str = "auto",
     wrt: str | Iterable[str] = ("x", "w", "bias"),
+    axes: Axes = None,
 ) -> ConvGrads:
     """The gradients of `conv`, given the gradient `dy` of its result and the same arguments.
 
     `wrt` names the gradients to compute. If "w" is not among them, `x` may be a shape tuple.
     """
-    wanted = wanted_gradients(wrt, ConvGrads._fields)
-    arrays.require_values("x", x, "w", wanted)
-    operands = {"x": arrays.array_or_stand_in("x", x, dy, w), "dy": dy, "w": w, "bias": bias}
-    options = (wanted, stride, padding, dilation, groups, padding_mode, layout, algorithm)
-    return ConvGrads(*call(_plan_backward, operands, options))
+    result: ConvGrads = run(
+        _CONV_BACKWARD, dy, x, w, bias, stride, padding, dilation, groups, padding_mode, layout, algorithm, wrt, axes
+    )
+    return result
 
 
 def conv_shape(
@@ -173,10 +199,16 @@ class Conv(PreparedLayer):
         algorithm: str = "auto",
     ) -> None:
         self._weights = {"w": snapshot("w", w), "bias": None if bias is None else snapshot("bias", bias)}
-        options = (stride, padding, dilation, groups, padding_mode, layout, algorithm)
+        values = (stride, padding, dilation, groups, padding_mode, layout, algorithm)
+        options = dict(zip(CONV_OPTIONS, values, strict=True))
         w_view, bias_view = views_of(self._weights)
         checked_conv(w_view, bias_view, options)
-        super().__init__(self._weights, activation, dict(zip(CONV_OPTIONS, options, strict=True)))
+        super().__init__(self._weights, activation, options)
 
     def __call__(self, x: Array, out: Array | None = None, *, residual: Array | None = None) -> Array:
-        return self._run(_plan_forward, x, out, residual)
+        return run(_LAYER, self, x, out, residual)
+
+
+_CONV_BACKWARD = define(conv_backward, partial(backward, _plan_backward), chunked="conv:conv_backward")
+_CONV = define(conv, partial(forward, _plan_forward), gradient=_CONV_BACKWARD, omission=_omission, chunked="conv:conv")
+_LAYER = define(Conv.__call__, partial(run_layer, _plan_forward), chunked="conv:conv")

@@ -1,17 +1,19 @@
 """Transposed convolution: the input gradient of the convolution that leads from its result back to its input."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from nbconv.core.program import Array, Program
 from nbconv.core.shapes import ZEROS, Axis, ConvGeometry, Shape
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
-from nbconv.dispatch.calls import call, views_of
-from nbconv.dispatch.options import Padding, PerAxis, per_axis, wanted_gradients
+from nbconv.dispatch.calls import Options, views_of
+from nbconv.dispatch.operators import define, run
+from nbconv.dispatch.options import DEFAULT_LAYOUT, Axes, Padding, PerAxis, per_axis
 from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
-from nbconv.ops.conv.plain import ConvGrads
-from nbconv.ops.prepared import ActivationOption, PreparedLayer, fused, snapshot
+from nbconv.ops.conv.plain import ConvGrads, backward, forward
+from nbconv.ops.prepared import ActivationOption, PreparedLayer, fused, run_layer, snapshot
 from nbconv.ops.windows import CONV_OPTIONS, ConvSpec
 
 TRANSPOSE_OPTIONS = ("output_padding", "output_size", *CONV_OPTIONS)
@@ -20,8 +22,8 @@ TRANSPOSE_OPTIONS = ("output_padding", "output_size", *CONV_OPTIONS)
 class _Spec:
     """`conv` describes the convolution that this is the transpose of."""
 
-    def __init__(self, w_shape: Shape, output_padding: Any, output_size: Any, *options: Any) -> None:
-        self.conv = ConvSpec.parse("w", w_shape, *options)
+    def __init__(self, w_shape: Shape, output_padding: Any, output_size: Any, **options: Any) -> None:
+        self.conv = ConvSpec.parse("w", w_shape, **options)
         self.layout, self.filters = self.conv.layout, self.conv.groups * self.conv.group_channels
         window, rank = self.conv.window, len(self.conv.window.kernel)
         self.extra = per_axis("output_padding", output_padding, rank, least=0)
@@ -57,9 +59,9 @@ class _Spec:
         return ConvGeometry(batch, conv.groups, conv.group_channels, filters, axes, self.layout.channels_last)
 
 
-def checked_transpose(w: View | None, bias: View | None, options: Sequence[Any]) -> tuple[View, View | None, _Spec]:
+def checked_transpose(w: View | None, bias: View | None, options: Options) -> tuple[View, View | None, _Spec]:
     w = arrays.required("w", w)
-    spec = _Spec(w.shape, *options)
+    spec = _Spec(w.shape, **options)
     return w, checked_bias("bias", bias, spec.filters, spec.layout), spec
 
 
@@ -70,10 +72,10 @@ def _plan_forward(
     bias: View | None,
     residual: View | None,
     out: View | None,
-    prepared: bool,
-    activation: ActivationOption,
-    adds_to_out: bool,
-    *options: Any,
+    prepared: bool = False,
+    activation: ActivationOption = None,
+    adds_to_out: bool = False,
+    **options: Any,
 ) -> list[View]:
     w, bias, spec = checked_transpose(w, bias, options)
     geometry, layout, dtype = spec.geometry(x.shape), spec.layout, arrays.result_type(x, w, bias)
@@ -85,7 +87,7 @@ def _plan_forward(
 
 
 def _plan_backward(
-    program: Program, x: View, dy: View, w: View, bias: View | None, wanted: Sequence[str], *options: Any
+    program: Program, x: View, dy: View, w: View, bias: View | None, wanted: Sequence[str], **options: Any
 ) -> list[View | None]:
     w, _, spec = checked_transpose(w, bias, options)
     geometry, layout, convolver = spec.geometry(x.shape), spec.layout, Convolver(program, w, spec.conv, conjugated=True)
@@ -112,19 +114,34 @@ def conv_transpose(
     output_padding: PerAxis = 0,
     output_size: PerAxis | None = None,
     padding_mode: str | Sequence[str] = "zeros",
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
     algorithm: str = "auto",
     out: Array | None = None,
+    axes: Axes = None,
 ) -> Array:
     """The transpose of `conv` with the same options. `w` is `(C, M / groups, *kernel)`.
 
     The size is `stride * (L - 1) + dilation * (k - 1) + 1 - before - after + output_padding`, or
     `L * stride` with `padding="same"`. `output_size` asks for a spatial size, instead of `output_padding`.
+    `axes` is as for `conv`.
     """
-    options = (output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
-    return call(
-        _plan_forward, {"x": x, "w": w, "bias": bias, "residual": None, "out": out}, (False, None, False, *options)
-    )[0]
+    return run(
+        _CONV_TRANSPOSE,
+        x,
+        w,
+        bias,
+        stride,
+        padding,
+        dilation,
+        groups,
+        output_padding,
+        output_size,
+        padding_mode,
+        layout,
+        algorithm,
+        out,
+        axes,
+    )
 
 
 def conv_transpose_backward(
@@ -140,16 +157,31 @@ def conv_transpose_backward(
     output_padding: PerAxis = 0,
     output_size: PerAxis | None = None,
     padding_mode: str | Sequence[str] = "zeros",
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
     algorithm: str = "auto",
     wrt: str | Iterable[str] = ("x", "w", "bias"),
+    axes: Axes = None,
 ) -> ConvGrads:
     """The gradients of `conv_transpose`. If "w" is not in `wrt`, `x` may be a shape tuple."""
-    wanted = wanted_gradients(wrt, ConvGrads._fields)
-    arrays.require_values("x", x, "w", wanted)
-    operands = {"x": arrays.array_or_stand_in("x", x, dy, w), "dy": dy, "w": w, "bias": bias}
-    options = (wanted, output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
-    return ConvGrads(*call(_plan_backward, operands, options))
+    result: ConvGrads = run(
+        _CONV_TRANSPOSE_BACKWARD,
+        dy,
+        x,
+        w,
+        bias,
+        stride,
+        padding,
+        dilation,
+        groups,
+        output_padding,
+        output_size,
+        padding_mode,
+        layout,
+        algorithm,
+        wrt,
+        axes,
+    )
+    return result
 
 
 def conv_transpose_shape(
@@ -167,8 +199,9 @@ def conv_transpose_shape(
     algorithm: str = "auto",
 ) -> tuple[int | None, ...]:
     """The shape of `conv_transpose`'s result, or the error that it would raise. An unknown batch or size is None."""
-    options = (output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
-    spec, shape = _Spec(arrays.known_shape("w_shape", w_shape), *options), arrays.partial_shape("x_shape", x_shape)
+    values = (output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+    options = dict(zip(TRANSPOSE_OPTIONS, values, strict=True))
+    spec, shape = _Spec(arrays.known_shape("w_shape", w_shape), **options), arrays.partial_shape("x_shape", x_shape)
     spec.conv.check_input("x", shape, spec.conv.filters)
     batch, _, *lengths = spec.layout.shape_in(shape)
     asked = spec.sizes or [None] * len(lengths)
@@ -196,10 +229,18 @@ class ConvTranspose(PreparedLayer):
         algorithm: str = "auto",
     ) -> None:
         self._weights = {"w": snapshot("w", w), "bias": None if bias is None else snapshot("bias", bias)}
-        options = (output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+        values = (output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
+        options = dict(zip(TRANSPOSE_OPTIONS, values, strict=True))
         w_view, bias_view = views_of(self._weights)
         checked_transpose(w_view, bias_view, options)
-        super().__init__(self._weights, activation, dict(zip(TRANSPOSE_OPTIONS, options, strict=True)))
+        super().__init__(self._weights, activation, options)
 
     def __call__(self, x: Array, out: Array | None = None, *, residual: Array | None = None) -> Array:
-        return self._run(_plan_forward, x, out, residual)
+        return run(_LAYER, self, x, out, residual)
+
+
+_CONV_TRANSPOSE_BACKWARD = define(conv_transpose_backward, partial(backward, _plan_backward))
+_CONV_TRANSPOSE = define(
+    conv_transpose, partial(forward, _plan_forward), gradient=_CONV_TRANSPOSE_BACKWARD, chunked="conv:conv_transpose"
+)
+_LAYER = define(ConvTranspose.__call__, partial(run_layer, _plan_forward), chunked="conv:conv_transpose")

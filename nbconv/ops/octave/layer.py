@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbconv.core import tiling
 from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array, Epilogue, Program
 from nbconv.core.views import DType, View
 from nbconv.dispatch import arrays, libraries, options
-from nbconv.dispatch.calls import call, views_of
+from nbconv.dispatch.calls import Options, call, views_of
+from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import Padding, PerAxis
 from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
 from nbconv.ops.elementwise import copied
@@ -106,9 +108,9 @@ def checked_pair(name: str, bands: Any) -> Sequence[Array | None]:
     return bands
 
 
-def checked_octave(weights: Sequence[View | None], settings: Sequence[Any]) -> tuple[OctaveSpec, list[View | None]]:
+def checked_octave(weights: Sequence[View | None], settings: Options) -> tuple[OctaveSpec, list[View | None]]:
     """The layer, and its two biases."""
-    spec = OctaveSpec.parse(tuple(w.shape if w else None for w in weights[: len(BANDS)]), *settings)
+    spec = OctaveSpec.parse(tuple(w.shape if w else None for w in weights[: len(BANDS)]), **settings)
     biases = []
     for name, bias, filters, output in zip(_WEIGHT_NAMES[-2:], weights[-2:], spec.filters, OUTPUTS, strict=True):
         if bias and not filters:
@@ -126,63 +128,41 @@ def _passes(
         path.name: Convolver(program, arrays.required(path.name, kernels[path.name]), path.spec, prepared)
         for path in spec.paths
     }
-    whole = fit(spec, *pairs[0])
-    for start in range(0, whole.geometries[spec.paths[0].name].batch, whole.samples):
-        samples = () if spec.layout.bare else slice(start, start + whole.samples)
-        parts = [[view and view[samples] for view in pair] for pair in pairs]
+    # A bare image has no batch axis to cut.
+    extents = () if spec.layout.bare else (fit(spec, *pairs[0]).samples,)
+    for views in tiling.slabs(program, extents, *(view for pair in pairs for view in pair)):
+        parts = [views[start : start + 2] for start in range(0, len(views), 2)]
         inputs, *others = (
             {band: spec.layout.view_in(view) for band, view in enumerate(pair) if view} for pair in parts
         )
         for one_pass in slabs.passes(program, fit(spec, *parts[0]), convolvers, inputs):
-            with program.scope():
-                yield one_pass, others
+            yield one_pass, others
 
 
-def _weights_first(arguments: Sequence[Any]) -> tuple[OctaveWeights, Sequence[Any]]:
-    """A planner gets the weights' views one by one, and then the options."""
-    return OctaveWeights(*arguments[: len(_WEIGHT_NAMES)]), arguments[len(_WEIGHT_NAMES) :]
-
-
-def _plan_forward(program: Program, x_h: View, x_l: View | None, *rest: Any) -> list[View | None]:
-    weights, settings = _weights_first(rest)
-    return _forward(program, x_h, x_l, weights, settings)
-
-
-def _plan_layer(program: Program, x_h: View, x_l: View | None, *rest: Any) -> list[View | None]:
-    weights, (residual_h, residual_l, out_h, out_l, activation, adds_to_out, *settings) = _weights_first(rest)
-    outs = out_h, out_l
-    residuals = [
-        out if adds else given for given, out, adds in zip((residual_h, residual_l), outs, adds_to_out, strict=True)
-    ]
-    return _forward(program, x_h, x_l, weights, settings, _Fused(activation, residuals, outs))
-
-
-class _Fused(NamedTuple):
-    """What only a prepared layer is given."""
-
-    activation: ActivationOption = None
-    residuals: Sequence[View | None] = (None, None)
-    outs: Sequence[View | None] = (None, None)
-
-
-def _forward(
+def _plan_forward(
     program: Program,
     x_h: View,
     x_l: View | None,
-    weights: OctaveWeights,
-    settings: Sequence[Any],
-    fused: _Fused | None = None,
+    *views: View | None,
+    prepared: bool = False,
+    activation: ActivationOption = None,
+    adds_to_out: Sequence[bool] = (False, False),
+    **settings: Any,
 ) -> list[View | None]:
+    """`views` are the weights; and for a prepared layer, the two residuals and the two outs."""
+    weights, extras = OctaveWeights(*views[: len(_WEIGHT_NAMES)]), views[len(_WEIGHT_NAMES) :] or [None] * 4
+    outs = extras[2:]
+    residuals = [out if adds else given for given, out, adds in zip(extras[:2], outs, adds_to_out, strict=True)]
     spec, biases = checked_octave(weights, settings)
     spec, dtype = spec.exact_if_whole(x_h, x_l, *weights[: len(BANDS)]), arrays.result_type(x_h, x_l, *weights)
-    (activation, residuals, outs), plan = fused or _Fused(), fit(spec, x_h, x_l)
+    plan = fit(spec, x_h, x_l)
     applied, ys = checked_activation(activation, dtype), []
     for name, shape, out in zip(OUTPUTS, plan.output_shapes, outs, strict=True):
         if out and not shape:
             raise ValueError(f"out must hold None for {name}, which the layer does not return")
         ys.append(arrays.result_or_out(program, out, spec.layout.shape_out(shape), dtype) if shape else None)
     check_residuals(plan, residuals, dtype)
-    for one_pass, (outputs, added) in _passes(program, spec, weights, fused is not None, (x_h, x_l), ys, residuals):
+    for one_pass, (outputs, added) in _passes(program, spec, weights, prepared, (x_h, x_l), ys, residuals):
         for band, out in outputs.items():
             one_pass.forward(band, out, Epilogue(residual=added.get(band), bias=biases[band], activation=applied))
     return ys
@@ -199,9 +179,16 @@ def check_residuals(plan: OctavePlan, residuals: Sequence[View | None], dtype: D
 
 
 def _plan_backward(
-    program: Program, x_h: View, x_l: View | None, dy_h: View | None, dy_l: View | None, *rest: Any
+    program: Program,
+    x_h: View,
+    x_l: View | None,
+    dy_h: View | None,
+    dy_l: View | None,
+    *views: View | None,
+    wanted: Sequence[str],
+    **settings: Any,
 ) -> list[View | None]:
-    weights, (wanted, *settings) = _weights_first(rest)
+    weights = OctaveWeights(*views)
     spec = checked_octave(weights, settings)[0].exact_if_whole(dy_h, dy_l)
     layout, dys, whole = spec.layout, (dy_h, dy_l), fit(spec, x_h, x_l)
     whole.check_gradients(dys, arrays.result_type(x_h, x_l, *weights))
@@ -238,6 +225,21 @@ def _plan_backward(
     return [*dxs, *map(dws.get, BANDS), *biases]
 
 
+def _forward(x_h: Array, x_l: Array | None, weights: OctaveWeights, **settings: Any) -> tuple[Array, ...]:
+    return tuple(call(_plan_forward, {"x_h": x_h, "x_l": x_l, **named_weights(weights)}, settings))
+
+
+def _backward(dy: Any, x_h: Array, x_l: Array | None, weights: OctaveWeights, wrt: Any, **settings: Any) -> OctaveGrads:
+    wanted = options.wanted_gradients(wrt, OctaveGrads._fields)
+    dy_h, dy_l = checked_pair("dy", dy)
+    operands = {"x_h": x_h, "x_l": x_l, "dy_h": dy_h, "dy_l": dy_l, **named_weights(weights)}
+    for name in INPUTS:
+        arrays.require_values(name, operands[name], "weights", wanted)
+        operands[name] = arrays.array_or_stand_in(name, operands[name], *dy, *weights)
+    dx_h, dx_l, *dws = call(_plan_backward, operands, settings | {"wanted": wanted})
+    return OctaveGrads(dx_h, dx_l, OctaveWeights(*dws) if "weights" in wanted else None)
+
+
 def octave_conv(
     x_h: Array,
     x_l: Array | None,
@@ -266,9 +268,10 @@ def octave_conv(
         upsample: "nearest", or "linear" with aligned corners.
         padding, dilation, padding_mode, layout, algorithm: As for `conv`, applied to each path.
     """
-    settings = (stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
-    y_h, y_l = call(_plan_forward, {"x_h": x_h, "x_l": x_l, **named_weights(weights)}, settings)
-    return y_h, y_l
+    result: tuple[Array, Array] = run(
+        _OCTAVE_CONV, x_h, x_l, weights, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm
+    )
+    return result
 
 
 def octave_conv_backward(
@@ -291,15 +294,23 @@ def octave_conv_backward(
 
     `wrt` names the gradients to compute. If "weights" is not among them, `x_h` and `x_l` may be shape tuples.
     """
-    wanted = options.wanted_gradients(wrt, OctaveGrads._fields)
-    dy_h, dy_l = checked_pair("dy", dy)
-    operands = {"x_h": x_h, "x_l": x_l, "dy_h": dy_h, "dy_l": dy_l, **named_weights(weights)}
-    for name in INPUTS:
-        arrays.require_values(name, operands[name], "weights", wanted)
-        operands[name] = arrays.array_or_stand_in(name, operands[name], *dy, *weights)
-    settings = (wanted, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
-    dx_h, dx_l, *dws = call(_plan_backward, operands, settings)
-    return OctaveGrads(dx_h, dx_l, OctaveWeights(*dws) if "weights" in wanted else None)
+    result: OctaveGrads = run(
+        _OCTAVE_CONV_BACKWARD,
+        dy,
+        x_h,
+        x_l,
+        weights,
+        stride,
+        padding,
+        dilation,
+        groups,
+        padding_mode,
+        upsample,
+        layout,
+        algorithm,
+        wrt,
+    )
+    return result
 
 
 class OctaveConv(PreparedLayer):
@@ -325,10 +336,11 @@ class OctaveConv(PreparedLayer):
         algorithm: str = "auto",
     ) -> None:
         self._weights = {name: None if w is None else snapshot(name, w) for name, w in named_weights(weights).items()}
-        settings = (stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
+        values = (stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm)
+        settings = dict(zip(OCTAVE_OPTIONS, values, strict=True))
         checked_octave(views_of(self._weights), settings)
         stored = {"weights": OctaveWeights(*self._weights.values())}
-        super().__init__(stored, activation, dict(zip(OCTAVE_OPTIONS, settings, strict=True)))
+        super().__init__(stored, activation, settings)
 
     def __call__(
         self,
@@ -338,17 +350,26 @@ class OctaveConv(PreparedLayer):
         residual: Sequence[Array | None] | None = None,
         out: Sequence[Array | None] | None = None,
     ) -> tuple[Array, Array]:
-        residual_h, residual_l = (None, None) if residual is None else checked_pair("residual", residual)
-        out_h, out_l = (None, None) if out is None else checked_pair("out", out)
-        in_place = arrays.same_elements(residual_h, out_h), arrays.same_elements(residual_l, out_l)
-        operands = {
-            "x_h": x_h,
-            "x_l": x_l,
-            **self._weights,
-            "residual_h": None if in_place[0] else residual_h,
-            "residual_l": None if in_place[1] else residual_l,
-            "out_h": out_h,
-            "out_l": out_l,
-        }
-        y_h, y_l = call(_plan_layer, operands, (self._activation, in_place, *self._settings), self._kept)
-        return y_h, y_l
+        result: tuple[Array, Array] = run(_LAYER, self, x_h, x_l, residual, out)
+        return result
+
+
+def _run_layer(self: OctaveConv, x_h: Array, x_l: Array | None, residual: Any, out: Any) -> tuple[Array, ...]:
+    residual_h, residual_l = (None, None) if residual is None else checked_pair("residual", residual)
+    out_h, out_l = (None, None) if out is None else checked_pair("out", out)
+    in_place = arrays.same_elements(residual_h, out_h), arrays.same_elements(residual_l, out_l)
+    operands = {
+        "x_h": x_h,
+        "x_l": x_l,
+        **self._weights,
+        "residual_h": None if in_place[0] else residual_h,
+        "residual_l": None if in_place[1] else residual_l,
+        "out_h": out_h,
+        "out_l": out_l,
+    }
+    return tuple(call(_plan_forward, operands, self._options | {"adds_to_out": in_place}, self._kept))
+
+
+_OCTAVE_CONV_BACKWARD = define(octave_conv_backward, _backward, chunked="octave:octave_conv_backward")
+_OCTAVE_CONV = define(octave_conv, _forward, gradient=_OCTAVE_CONV_BACKWARD, chunked="octave:octave_conv")
+_LAYER = define(OctaveConv.__call__, _run_layer, chunked="octave:octave_conv")

@@ -45,8 +45,7 @@ class OctavePass(OctaveGraph[View]):
         if path.poolings or not is_last:
             shape = (*out.shape[:2], *halved(out.shape[2:], path.poolings))
             out = self.program.temporary(shape, out.is_complex, self._channels_last or not is_last)
-        with self.program.scope():
-            self._transpose(path, dy, out, plus and Addend(plus[0], plus[1] or unchanged(plus[0])))
+        self._transpose(path, dy, out, plus and Addend(plus[0], plus[1] or unchanged(plus[0])))
         return out
 
     def _transpose(self, path: Path, dy: View, out: View, term: Addend | None) -> None:
@@ -105,8 +104,7 @@ class OctavePass(OctaveGraph[View]):
         arriving = {path.name: self.arriving(path, dys) for path in self.plan.paths if dws or path.source in dxs}
         for band, dx in dxs.items():
             self._unwritten = {band: dx}
-            with self.program.scope():
-                self.input_gradient(band, arriving)
+            self.input_gradient(band, arriving)
         for path in self.plan.paths:
             if path.name in dws:
                 self._weight_gradient(path, arriving[path.name], dws[path.name])

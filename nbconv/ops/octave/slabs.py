@@ -55,15 +55,13 @@ class _Slab(OctavePass):
         path = next(path for path in self.plan.paths if path.target == band)
         rows = self._rows(path.source + path.poolings - path.upsampled, out.shape[2])
         if _count(rows):
-            with self.program.scope():
-                super().forward(band, out.along(2, rows), epilogue.viewed(itemgetter((_ALL, _ALL, rows))), rows)
+            super().forward(band, out.along(2, rows), epilogue.viewed(itemgetter((_ALL, _ALL, rows))), rows)
 
     def _upsampling(self, rows: slice) -> tuple[Sequence[Taps], slice]:
         return _narrowed(self.plan.upsampling, rows)
 
     def _convolve(self, path: Path, rows: slice, out: View, epilogue: Epilogue) -> None:
-        with self.program.scope():
-            self.convolvers[path.name].forward(*self._input_for(path, rows), out, epilogue)
+        self.convolvers[path.name].forward(*self._input_for(path, rows), out, epilogue)
 
     def _input_for(self, path: Path, rows: slice) -> tuple[ConvGeometry, View]:
         """Only what some rows of a path's result need."""
@@ -79,12 +77,11 @@ class _Slab(OctavePass):
         while done < first.input_size:
             position = (start + done) % length
             count = min(length - position, first.input_size - done)
-            with self.program.scope():
-                x = band.along(2, slice(position << path.poolings, position + count << path.poolings))
-                for _ in range(path.poolings - 1):
-                    x = self.halve(x)
-                halvings = [tables.halving(size) for size in x.shape[2:]]
-                self.program.resample(x, halvings, pooled.along(2, slice(done, done + count)))
+            x = band.along(2, slice(position << path.poolings, position + count << path.poolings))
+            for _ in range(path.poolings - 1):
+                x = self.halve(x)
+            halvings = [tables.halving(size) for size in x.shape[2:]]
+            self.program.resample(x, halvings, pooled.along(2, slice(done, done + count)))
             done += count
         return geometry, pooled
 
@@ -106,9 +103,8 @@ class _Slab(OctavePass):
         if not _count(rows):
             self.program.combine(out, [])
             return
-        with self.program.scope():
-            geometry, x = self._input_for(path, rows)
-            self.convolvers[path.name].weight_gradient(geometry, x, self._arriving_at(path, dy, rows), out)
+        geometry, x = self._input_for(path, rows)
+        self.convolvers[path.name].weight_gradient(geometry, x, self._arriving_at(path, dy, rows), out)
 
     def _transpose(self, path: Path, dy: View, out: View, term: Addend | None) -> None:
         rows = self._rows(path.source + path.poolings, self.plan.geometries[path.name].axes[0].input_size)
@@ -122,10 +118,9 @@ class _Slab(OctavePass):
         read = Windows.sliding(axis)._replace(is_transposed=True).stretch(rows)
         before = axis.before + rows.start - read.start
         axis = axis._replace(input_size=_count(rows), output_size=_count(read), before=before, mode=ZEROS)
-        with self.program.scope():
-            self.convolvers[path.name].input_gradient(
-                geometry._replace(axes=(axis, *others)), self._arriving_at(path, dy, read), out, epilogue
-            )
+        self.convolvers[path.name].input_gradient(
+            geometry._replace(axes=(axis, *others)), self._arriving_at(path, dy, read), out, epilogue
+        )
 
     def _border_share(self, path: Path, dy: View, rows: slice, out: View) -> View | None:
         """The gradient of the padding that stands for these rows, if any does."""
@@ -140,11 +135,10 @@ class _Slab(OctavePass):
                 self.program.combine(share, [])
             first, stop = int(sources[is_own].min()), int(sources[is_own].max()) + 1
             fold = Taps.from_entries(len(side), stop - first, sources - first, np.arange(len(side)), is_own)
-            with self.program.scope():
-                padding, part = self._like(out, len(side)), share.along(2, slice(first - rows.start, stop - rows.start))
-                self._transpose_at(path, dy, slice(side.start, side.stop), padding, NO_EPILOGUE)
-                folded = lowering.resampled(self.program, padding, [fold, *unchanged(out)[1:]], self._channels_last)
-                self.program.combine(part, [(1, part), (1, folded)])
+            padding, part = self._like(out, len(side)), share.along(2, slice(first - rows.start, stop - rows.start))
+            self._transpose_at(path, dy, slice(side.start, side.stop), padding, NO_EPILOGUE)
+            folded = lowering.resampled(self.program, padding, [fold, *unchanged(out)[1:]], self._channels_last)
+            self.program.combine(part, [(1, part), (1, folded)])
         return share
 
 

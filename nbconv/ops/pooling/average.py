@@ -1,6 +1,7 @@
 """Average pooling and unpooling, and the windows that all pools share."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from nbconv.core import tables
@@ -8,9 +9,22 @@ from nbconv.core.program import Array
 from nbconv.core.shapes import ZEROS, Axis, Shape, has_empty_window
 from nbconv.core.tables import Taps
 from nbconv.dispatch import arrays
-from nbconv.dispatch.options import Padding, PerAxis, flag, layout_named, per_axis, real_number, sizes_argument
+from nbconv.dispatch.operators import define, run
+from nbconv.dispatch.options import (
+    DEFAULT_LAYOUT,
+    Axes,
+    Padding,
+    PerAxis,
+    flag,
+    layout_named,
+    per_axis,
+    real_number,
+    sizes_argument,
+)
 from nbconv.ops import separable
 from nbconv.ops.borders import Border, Bordered, Map
+from nbconv.ops.omit.lines import Line, sliding_lines
+from nbconv.ops.omit.planner import resampling_omission
 from nbconv.ops.windows import Window
 
 # Within these, a divisor and its reciprocal are ordinary numbers in float32.
@@ -93,13 +107,25 @@ def pools(
     ]
 
 
-def pool_windows(lengths: Shape, *options: Any) -> list[Map]:
+def pool_windows(lengths: Shape, **options: Any) -> list[Map]:
     """The maps of `pools`."""
-    return [Bordered(pool.border, pool.taps) if pool.border else pool.taps for pool in pools(lengths, *options)]
+    return [Bordered(pool.border, pool.taps) if pool.border else pool.taps for pool in pools(lengths, **options)]
 
 
 def adaptive_windows(lengths: Shape, output_size: Any) -> list[Taps]:
     return list(map(tables.adaptive_means, lengths, sizes_argument("output_size", output_size, len(lengths))))
+
+
+def pool_lines(
+    lengths: Shape, ceil_mode: Any, count_include_pad: Any = False, divisor: Any = None, **window: Any
+) -> Sequence[Line]:
+    """A pool's windows as `nan_policy="omit"` takes them, with the padding kept apart."""
+    pools(lengths, ceil_mode=ceil_mode, count_include_pad=count_include_pad, divisor=divisor, **window)
+    return sliding_lines(pool_window(len(lengths), **window), lengths, bool(ceil_mode), bool(count_include_pad))
+
+
+def adaptive_lines(lengths: Shape, output_size: Any) -> Sequence[Line]:
+    return list(map(Line.of, adaptive_windows(lengths, output_size)))
 
 
 def unpooling(lengths: Shape, kernel_size: Any, stride: Any, padding: Any, output_size: Any) -> list[Taps]:
@@ -152,17 +178,35 @@ def avg_pool(
     padding_mode: str | Sequence[str] = "zeros",
     divisor: float | None = None,
     dtype: Any = None,
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
     out: Array | None = None,
+    axes: Axes = None,
+    nan_policy: str = "propagate",
 ) -> Array:
     """The mean of each window. `stride` defaults to the kernel.
 
     `count_include_pad` counts zero padding in the divisor; the copies of another `padding_mode` always count.
     `ceil_mode` adds a last window that hangs over the end, if it starts inside the input; the overhang is never
     counted. A `divisor` takes the place of every count. An integer `dtype` rounds and saturates the result.
+    `axes` and `nan_policy` are as for `conv`.
     """
-    options = (kernel_size, stride, padding, dilation, ceil_mode, padding_mode, count_include_pad, divisor)
-    return separable.forward(x, out, pool_windows, layout, *options, dtype=dtype)
+    return run(
+        _AVG_POOL,
+        x,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        count_include_pad,
+        padding_mode,
+        divisor,
+        dtype,
+        layout,
+        out,
+        axes,
+        nan_policy,
+    )
 
 
 def avg_pool_backward(
@@ -178,25 +222,56 @@ def avg_pool_backward(
     padding_mode: str | Sequence[str] = "zeros",
     divisor: float | None = None,
     dtype: Any = None,
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
+    axes: Axes = None,
 ) -> Array:
     """The gradient of `avg_pool`. `x` may be a shape tuple."""
-    options = (kernel_size, stride, padding, dilation, ceil_mode, padding_mode, count_include_pad, divisor)
-    return separable.backward(dy, x, pool_windows, layout, *options, dtype=dtype)
+    return run(
+        _AVG_POOL_BACKWARD,
+        dy,
+        x,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        count_include_pad,
+        padding_mode,
+        divisor,
+        dtype,
+        layout,
+        axes,
+    )
 
 
 def adaptive_avg_pool(
-    x: Array, output_size: PerAxis, *, dtype: Any = None, layout: str = "channels_first", out: Array | None = None
+    x: Array,
+    output_size: PerAxis,
+    *,
+    dtype: Any = None,
+    layout: str = DEFAULT_LAYOUT,
+    out: Array | None = None,
+    axes: Axes = None,
+    nan_policy: str = "propagate",
 ) -> Array:
-    """Means of windows that share out the input evenly. `output_size=1` is global pooling."""
-    return separable.forward(x, out, adaptive_windows, layout, output_size, dtype=dtype)
+    """Means of windows that share out the input evenly. `output_size=1` is global pooling.
+
+    `axes` and `nan_policy` are as for `conv`.
+    """
+    return run(_ADAPTIVE_AVG_POOL, x, output_size, dtype, layout, out, axes, nan_policy)
 
 
 def adaptive_avg_pool_backward(
-    dy: Array, x: Array, output_size: PerAxis, *, dtype: Any = None, layout: str = "channels_first"
+    dy: Array,
+    x: Array,
+    output_size: PerAxis,
+    *,
+    dtype: Any = None,
+    layout: str = DEFAULT_LAYOUT,
+    axes: Axes = None,
 ) -> Array:
     """The gradient of `adaptive_avg_pool`. `x` may be a shape tuple."""
-    return separable.backward(dy, x, adaptive_windows, layout, output_size, dtype=dtype)
+    return run(_ADAPTIVE_AVG_POOL_BACKWARD, dy, x, output_size, dtype, layout, axes)
 
 
 def unpool(
@@ -206,14 +281,16 @@ def unpool(
     stride: PerAxis | None = None,
     padding: Padding = 0,
     output_size: PerAxis | None = None,
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
     out: Array | None = None,
+    axes: Axes = None,
 ) -> Array:
     """Add each element to every position of its window: the transpose of sum pooling.
 
     The size is `stride * (L - 1) + k - before - after`; `output_size` may differ from it by less than a stride.
+    `axes` is as for `conv`.
     """
-    return separable.forward(x, out, unpooling, layout, kernel_size, stride, padding, output_size)
+    return run(_UNPOOL, x, kernel_size, stride, padding, output_size, layout, out, axes)
 
 
 def unpool_backward(
@@ -224,7 +301,28 @@ def unpool_backward(
     stride: PerAxis | None = None,
     padding: Padding = 0,
     output_size: PerAxis | None = None,
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
+    axes: Axes = None,
 ) -> Array:
     """The gradient of `unpool`. `x` may be a shape tuple."""
-    return separable.backward(dy, x, unpooling, layout, kernel_size, stride, padding, output_size)
+    return run(_UNPOOL_BACKWARD, dy, x, kernel_size, stride, padding, output_size, layout, axes)
+
+
+_AVG_POOL_BACKWARD = define(avg_pool_backward, partial(separable.backward, pool_windows))
+_AVG_POOL = define(
+    avg_pool,
+    partial(separable.forward, pool_windows),
+    gradient=_AVG_POOL_BACKWARD,
+    omission=partial(resampling_omission, pool_lines),
+    chunked="resampling:avg_pool",
+)
+_ADAPTIVE_AVG_POOL_BACKWARD = define(adaptive_avg_pool_backward, partial(separable.backward, adaptive_windows))
+_ADAPTIVE_AVG_POOL = define(
+    adaptive_avg_pool,
+    partial(separable.forward, adaptive_windows),
+    gradient=_ADAPTIVE_AVG_POOL_BACKWARD,
+    omission=partial(resampling_omission, adaptive_lines),
+    chunked="resampling:adaptive_avg_pool",
+)
+_UNPOOL_BACKWARD = define(unpool_backward, partial(separable.backward, unpooling))
+_UNPOOL = define(unpool, partial(separable.forward, unpooling), gradient=_UNPOOL_BACKWARD, chunked="resampling:unpool")

@@ -2,35 +2,29 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol, runtime_checkable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from nbconv.core import lowering
+from nbconv.core import lowering, tiling
 from nbconv.core.program import Array, Move, Program
 from nbconv.core.shapes import Shape
-from nbconv.core.tables import Taps
 from nbconv.core.views import View
 from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
-from nbconv.dispatch.options import Layout, Padding, PerAxis, flag, layout_named, sizes_argument
+from nbconv.dispatch.operators import define, run
+from nbconv.dispatch.options import DEFAULT_LAYOUT, Axes, Layout, Padding, PerAxis, flag, layout_named, sizes_argument
 from nbconv.ops import borders, tiles
-from nbconv.ops.pooling.average import adaptive_windows, pool_windows
+from nbconv.ops.omit.planner import maximum_omission
+from nbconv.ops.pooling.average import adaptive_lines, adaptive_windows, pool_lines, pool_windows
 from nbconv.ops.separable import Build, fitted, matching_parts, spatial_lengths
 
 _INDEX = np.dtype(np.int64)
 
 
-@runtime_checkable
-class _RoutesGradients(Protocol):
-    """A back end for which many small steps cost more than a temporary for the whole batch."""
-
-    def maxima_gradient(self, x: View, taps: Sequence[Taps], dy: View, dx: View) -> bool:
-        """Give each window's gradient to its first maximum. Or decline, and add no step."""
-
-
 def _plan_forward(
-    program: Program, x: View, out: View | None, return_indices: Any, build: Build, layout: Any, *options: Any
+    program: Program, x: View, out: View | None, return_indices: Any, build: Build, layout: Any, **options: Any
 ) -> list[View]:
     arrays.require_real("x", x)
     order, windows, shape = fitted(x, layout, build, options)
@@ -54,16 +48,15 @@ def _checked_indices(program: Program, indices: View | None, shape: Shape, plane
 
 
 def _add_at(program: Program, dy: View, indices: View, dx: View) -> None:
-    with program.scope():
-        # A float16 gradient is summed in float32, and rounded once.
-        sums = dx if dx.dtype == program.real else program.temporary(dx.shape, False, dx.has_channels_innermost)
-        program.move_indexed(Move.ADD, dy, indices, sums)
-        if sums is not dx:
-            program.combine(dx, [(1, sums)])
+    # A float16 gradient is summed in float32, and rounded once.
+    sums = dx if dx.dtype == program.real else program.temporary(dx.shape, False, dx.has_channels_innermost)
+    program.move_indexed(Move.ADD, dy, indices, sums)
+    if sums is not dx:
+        program.combine(dx, [(1, sums)])
 
 
 def _plan_backward(
-    program: Program, x: View, dy: View, indices: View | None, build: Build, layout: Any, *options: Any
+    program: Program, x: View, dy: View, indices: View | None, build: Build, layout: Any, **options: Any
 ) -> list[View]:
     arrays.require_real("x", x)
     order, windows, shape = fitted(x, layout, build, options)
@@ -74,19 +67,19 @@ def _plan_backward(
     x, dx = order.view_in(x), order.view_in(result)
     given = _checked_indices(program, indices, shape, x.shape[2:], order) if indices else None
     if given:
-        is_one_step = isinstance(program, _RoutesGradients) and dy.size and dx.dtype == program.real
-        for part in [(slice(None), slice(None))] if is_one_step else lowering.plane_chunks(dy):
-            _add_at(program, dy[part], given[part], dx[part])
+        # Only a sum that is rounded at the end needs a temporary.
+        parts = [[dy, given, dx]] if dx.dtype == program.real and dy.size else tiling.planes(program, dy, given, dx)
+        for part in parts:
+            _add_at(program, *part)
         return [result]
     taps = borders.as_taps(windows, x.shape[1])
-    if taps and isinstance(program, _RoutesGradients) and dy.size and program.maxima_gradient(x, taps, dy, dx):
+    if taps and dy.size and program.maxima_gradient(x, taps, dy, dx):
         return [result]
     if not taps or tiles.has_large_planes(dy):
         tiles.maxima_gradient(program, x, windows, dy, dx)
         return [result]
-    for part in lowering.plane_chunks(dy):
-        with program.scope():
-            _add_at(program, dy[part], lowering.found_maxima(program, x[part], taps), dx[part])
+    for shares, source, target in tiling.planes(program, dy, x, dx):
+        _add_at(program, shares, lowering.found_maxima(program, source, taps), target)
     return [result]
 
 
@@ -99,26 +92,41 @@ def _unpooled(
     return order, _checked_indices(program, indices, x.shape, sizes, order), shape
 
 
-def _plan_unpool(program: Program, x: View, indices: View, out: View | None, *options: Any) -> list[View]:
-    order, indices, shape = _unpooled(program, x, indices, *options)
+def _plan_unpool(program: Program, x: View, indices: View, out: View | None, **options: Any) -> list[View]:
+    order, indices, shape = _unpooled(program, x, indices, **options)
     y = arrays.result_or_out(program, out, shape, arrays.result_type(x))
     for source, target in matching_parts(program, order.view_in(x), order.view_in(y)):
         program.move_indexed(Move.PUT, source, indices, target)
     return [y]
 
 
-def _plan_unpool_backward(program: Program, x: View, dy: View, indices: View, *options: Any) -> list[View]:
-    order, indices, shape = _unpooled(program, x, indices, *options)
+def _plan_unpool_backward(program: Program, x: View, dy: View, indices: View, **options: Any) -> list[View]:
+    order, indices, shape = _unpooled(program, x, indices, **options)
     dy, dx = arrays.check_gradient("dy", dy, shape, arrays.result_type(x)), arrays.gradient_for(program, x)
     for source, target in matching_parts(program, order.view_in(dy), order.view_in(dx)):
         program.move_indexed(Move.TAKE_ONCE, target, indices, source)
     return [dx]
 
 
-def _backward(dy: Array, x: Array, indices: Array | None, *options: Any) -> Array:
+def _forward(build: Build, x: Array, out: Array | None, **options: Any) -> Array:
+    results = call(_plan_forward, {"x": x, "out": out}, options | {"build": build})
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def _backward(build: Build, dy: Array, x: Array, indices: Array | None, **options: Any) -> Array:
     if indices is None and arrays.is_shape(x):
         raise TypeError("finding the maxima needs the array x, not its shape")
-    return call(_plan_backward, {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy, "indices": indices}, options)[0]
+    operands = {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy, "indices": indices}
+    return call(_plan_backward, operands, options | {"build": build})[0]
+
+
+def _unpool(x: Array, indices: Array, out: Array | None, **options: Any) -> Array:
+    return call(_plan_unpool, {"x": x, "indices": indices, "out": out}, options)[0]
+
+
+def _unpool_backward(dy: Array, x: Array, indices: Array, **options: Any) -> Array:
+    operands = {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy, "indices": indices}
+    return call(_plan_unpool_backward, operands, options)[0]
 
 
 def max_pool(
@@ -131,18 +139,33 @@ def max_pool(
     ceil_mode: bool = False,
     padding_mode: str | Sequence[str] = "zeros",
     return_indices: bool = False,
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
     out: Array | None = None,
+    axes: Axes = None,
+    nan_policy: str = "propagate",
 ) -> Array:
     """The largest element of each window, in the type of `x`. `stride` defaults to the kernel.
 
     With `return_indices`, returns `(y, indices)`: int64 positions, flat within one channel. The
     first maximum wins a tie, and the first NaN is the maximum. Zero padding is never chosen; the index
     of a copy that another `padding_mode` made is that of its original.
+    `axes` and `nan_policy` are as for `conv`.
     """
-    options = (return_indices, pool_windows, layout, kernel_size, stride, padding, dilation, ceil_mode, padding_mode)
-    results = call(_plan_forward, {"x": x, "out": out}, options)
-    return tuple(results) if return_indices else results[0]
+    return run(
+        _MAX_POOL,
+        x,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        padding_mode,
+        return_indices,
+        layout,
+        out,
+        axes,
+        nan_policy,
+    )
 
 
 def max_pool_backward(
@@ -155,12 +178,24 @@ def max_pool_backward(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     padding_mode: str | Sequence[str] = "zeros",
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
     indices: Array | None = None,
+    axes: Axes = None,
 ) -> Array:
     """The gradient of `max_pool`. Its `indices` spare the search, and then `x` may be a shape tuple."""
-    return _backward(
-        dy, x, indices, pool_windows, layout, kernel_size, stride, padding, dilation, ceil_mode, padding_mode
+    return run(
+        _MAX_POOL_BACKWARD,
+        dy,
+        x,
+        kernel_size,
+        stride,
+        padding,
+        dilation,
+        ceil_mode,
+        padding_mode,
+        layout,
+        indices,
+        axes,
     )
 
 
@@ -169,34 +204,63 @@ def adaptive_max_pool(
     output_size: PerAxis,
     *,
     return_indices: bool = False,
-    layout: str = "channels_first",
+    layout: str = DEFAULT_LAYOUT,
     out: Array | None = None,
+    axes: Axes = None,
+    nan_policy: str = "propagate",
 ) -> Array:
     """Maxima of windows that share out the input evenly. `output_size=1` is global pooling.
 
     With `return_indices`, returns `(y, indices)`, as `max_pool` does.
+    `axes` and `nan_policy` are as for `conv`.
     """
-    results = call(_plan_forward, {"x": x, "out": out}, (return_indices, adaptive_windows, layout, output_size))
-    return tuple(results) if return_indices else results[0]
+    return run(_ADAPTIVE_MAX_POOL, x, output_size, return_indices, layout, out, axes, nan_policy)
 
 
 def adaptive_max_pool_backward(
-    dy: Array, x: Array, output_size: PerAxis, *, layout: str = "channels_first", indices: Array | None = None
+    dy: Array,
+    x: Array,
+    output_size: PerAxis,
+    *,
+    layout: str = DEFAULT_LAYOUT,
+    indices: Array | None = None,
+    axes: Axes = None,
 ) -> Array:
     """The gradient of `adaptive_max_pool`. Its `indices` spare the search, and then `x` may be a shape tuple."""
-    return _backward(dy, x, indices, adaptive_windows, layout, output_size)
+    return run(_ADAPTIVE_MAX_POOL_BACKWARD, dy, x, output_size, layout, indices, axes)
 
 
 def max_unpool(
     x: Array, indices: Array, output_size: PerAxis, *, layout: str = "channels_first", out: Array | None = None
 ) -> Array:
     """Put each element at its index, among zeros of size `output_size`. Of repeated indices the last wins."""
-    return call(_plan_unpool, {"x": x, "indices": indices, "out": out}, (output_size, layout))[0]
+    return run(_MAX_UNPOOL, x, indices, output_size, layout, out)
 
 
 def max_unpool_backward(
     dy: Array, x: Array, indices: Array, output_size: PerAxis, *, layout: str = "channels_first"
 ) -> Array:
     """The gradient of `max_unpool`. `x` may be a shape tuple."""
-    operands = {"x": arrays.array_or_stand_in("x", x, dy), "dy": dy, "indices": indices}
-    return call(_plan_unpool_backward, operands, (output_size, layout))[0]
+    return run(_MAX_UNPOOL_BACKWARD, dy, x, indices, output_size, layout)
+
+
+_MAX_POOL_BACKWARD = define(max_pool_backward, partial(_backward, pool_windows))
+_MAX_POOL = define(
+    max_pool,
+    partial(_forward, pool_windows),
+    gradient=_MAX_POOL_BACKWARD,
+    omission=partial(maximum_omission, pool_lines),
+    chunked="resampling:max_pool",
+    tangent="maxima_derivatives:max_pool_tangent",
+)
+_ADAPTIVE_MAX_POOL_BACKWARD = define(adaptive_max_pool_backward, partial(_backward, adaptive_windows))
+_ADAPTIVE_MAX_POOL = define(
+    adaptive_max_pool,
+    partial(_forward, adaptive_windows),
+    gradient=_ADAPTIVE_MAX_POOL_BACKWARD,
+    omission=partial(maximum_omission, adaptive_lines),
+    chunked="resampling:adaptive_max_pool",
+    tangent="maxima_derivatives:adaptive_max_pool_tangent",
+)
+_MAX_UNPOOL_BACKWARD = define(max_unpool_backward, _unpool_backward)
+_MAX_UNPOOL = define(max_unpool, _unpool, gradient=_MAX_UNPOOL_BACKWARD)

@@ -20,11 +20,11 @@ from nbconv.cpu.conv.split import (
     task_partition,
 )
 from nbconv.cpu.jit.compiler import Thread, Worker
-from nbconv.cpu.jit.records import Record
+from nbconv.cpu.jit.records import Place, Record
 from nbconv.cpu.microkernels.dense import multiply, panel_width
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.staging.boxes import corner_in_place, gather, shape_number
-from nbconv.cpu.staging.operands import Operand, Place, operand, place, reals_in
+from nbconv.cpu.staging.operands import Operand, operand, place, reals_in
 
 
 class GradientJob(Record):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbconv.core.program import Epilogue, Filter
+from nbconv.core.program import ConvWeights, Epilogue
 from nbconv.core.shapes import ConvGeometry, Shape
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv import halving, packing
@@ -38,13 +38,13 @@ from nbconv.cpu.conv.split import (
     task_partition,
 )
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined
-from nbconv.cpu.jit.records import Ints, Reals, Record, is_set
+from nbconv.cpu.jit.records import Ints, Place, Reals, Record, is_set
 from nbconv.cpu.microkernels.dense import multiply, multiply_into, panel_width
 from nbconv.cpu.microkernels.sparse import Rows, Sums, mark_nonzero, multiply_nonzero
+from nbconv.cpu.runtime.driver import FETCHED, HAS_WEIGHTS, LISTED
 from nbconv.cpu.runtime.steps import Steps
-from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED
 from nbconv.cpu.staging.boxes import corner_in_place, gather, outer_sum, shape_number
-from nbconv.cpu.staging.operands import Operand, Place, operand, place, reals_in
+from nbconv.cpu.staging.operands import Operand, operand, place, reals_in
 from nbconv.cpu.staging.prefetch import expect_nothing, fetch
 
 
@@ -190,7 +190,7 @@ def _launch(
     steps: Steps,
     geometry: ConvGeometry,
     x: View,
-    filters: Sequence[Filter],
+    filters: Sequence[ConvWeights],
     out: View,
     epilogue: Epilogue,
     variant: Variant,
@@ -201,9 +201,9 @@ def _launch(
     plan, load, tiling = forward_plan(geometry, steps.real, variant._replace(strides=strides))
     wide = min(plan.wide_filters, geometry.filters)
 
-    def packed(w: Filter, taken: slice, channel_axis: int) -> Place:
+    def packed(w: ConvWeights, taken: slice, channel_axis: int) -> Place:
         weights = w.weights[:, taken].moveaxis(2, channel_axis)
-        return place(packing.pack(steps, Filter(weights, w.key and (w.key, taken.start))))
+        return place(packing.pack(steps, ConvWeights(weights, w.key and (w.key, taken.start))))
 
     # `im2col_gemm` has one tap, and counts those of its weights as channels.
     panelled = tuple(packed(w, slice(0, wide), -1 if geometry.taps > 1 else 2) for w in filters if wide)
@@ -243,19 +243,18 @@ def _variant(geometry: ConvGeometry, real: DType, out: View, epilogue: Epilogue,
 
 
 def forward(
-    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, has_dots: bool = False
+    steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue, has_dots: bool = False
 ) -> None:
     _launch(steps, geometry, x, [w], out, epilogue, _variant(geometry, steps.real, out, epilogue, has_dots))
 
 
 def forward_and_halve(
-    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, has_dots: bool = False
+    steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue, has_dots: bool = False
 ) -> View | None:
     if not all(map(halving.covers, geometry.axes)):
         return None
     halved, variant = halving.temporary_for(steps, x), _variant(geometry, steps.real, out, epilogue, has_dots)
-    with steps.scope():
-        _launch(steps, geometry, x, [w], out, epilogue, variant._replace(halves=True), halved)
+    _launch(steps, geometry, x, [w], out, epilogue, variant._replace(halves=True), halved)
     return halved
 
 
@@ -263,7 +262,7 @@ def interleaved(
     steps: Steps,
     geometry: ConvGeometry,
     x: View,
-    filters: Sequence[Filter],
+    filters: Sequence[ConvWeights],
     out: View,
     epilogue: Epilogue,
     interleaving: Interleaving,

@@ -6,7 +6,7 @@ The sums are the same as they are the other way round.
 
 import numpy as np
 
-from nbconv.core.program import Epilogue, Filter
+from nbconv.core.program import ConvWeights, Epilogue
 from nbconv.core.shapes import Axis, ConvGeometry, ceil_div, even_chunk, round_up
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv import packing
@@ -15,15 +15,16 @@ from nbconv.cpu.conv.direct import kernels
 from nbconv.cpu.conv.epilogue import Output, bias_of, is_clamp, output
 from nbconv.cpu.conv.split import Split, expect_input, forward_split, task_partition
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined
-from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, pointer_at
+from nbconv.cpu.jit.records import Ints, Place, Reals, Record, address_value, is_set, item_size, pointer_at
 from nbconv.cpu.jit.simd import lane_count, load, load_first, store, store_first, zeros
 from nbconv.cpu.microkernels import sparse
 from nbconv.cpu.microkernels.dense import multiply_cycles, multiply_into, panel_of, panel_width
 from nbconv.cpu.microkernels.sink import Sink
+from nbconv.cpu.runtime.driver import FETCHED, HAS_WEIGHTS, LISTED
 from nbconv.cpu.runtime.steps import Steps
-from nbconv.cpu.runtime.tasks import FETCHED, HAS_WEIGHTS, LISTED, Regions, Workload
+from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.boxes import Footprint, Tiling, box_axes, corner_offset, span_start
-from nbconv.cpu.staging.operands import Operand, Place, address_in, operand, place, reals_in
+from nbconv.cpu.staging.operands import Operand, address_in, operand, place, reals_in
 from nbconv.cpu.staging.prefetch import expect_nothing, fetch
 from nbconv.cpu.tuning import COSTS, TILE_ROWS, TUNING, WANTED_TASKS
 
@@ -139,7 +140,7 @@ def _suits(x: View, out: View, epilogue: Epilogue, real: DType) -> bool:
     return are_dense and residual.strides == out.strides and is_clamp(epilogue)
 
 
-def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
+def forward(steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue) -> None:
     real, panel, (batch, groups, channels, filters, (line, *_), _) = steps.real, panel_of(steps.real), geometry
     if not _suits(x, out, epilogue, real):
         kernels.forward(steps, geometry, x, w, out, epilogue)

@@ -72,4 +72,4 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
                 out[groups, filters] = gradient if is_signed else np.maximum(gradient, 0)
         return False
 
-    steps.on_host(correlate, x, dy, out)
+    steps.in_python(correlate, x, dy, out)

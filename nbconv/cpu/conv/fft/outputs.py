@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nbconv.core.program import Epilogue, Filter
+from nbconv.core.program import ConvWeights, Epilogue
 from nbconv.core.shapes import ConvGeometry, Shape
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv.fft import guard, mending
@@ -140,7 +140,7 @@ class _Filters:
         return sums, level & (np.abs(sums) >= floors).all(0)
 
 
-def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
+def forward(steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue) -> None:
     """With no addend."""
     blocks, is_counting = Blocks(geometry, steps.real), x.is_whole and w.weights.is_whole
 
@@ -165,4 +165,4 @@ def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View,
                 ready = _Filters(blocks, w[groups, filters], is_counting)
             list(blocks.each(partial(store, groups, filters, ready), _BLOCKS_AHEAD))
 
-    steps.on_host(convolve, x, w.weights, out, *filter(None, [epilogue.residual, epilogue.bias]))
+    steps.in_python(convolve, x, w.weights, out, *filter(None, [epilogue.residual, epilogue.bias]))

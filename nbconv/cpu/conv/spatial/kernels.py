@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from nbconv.core.activation import IDENTITY
-from nbconv.core.program import Epilogue, Filter
+from nbconv.core.program import ConvWeights, Epilogue
 from nbconv.core.shapes import ZEROS, ConvGeometry
 from nbconv.core.views import View
 from nbconv.cpu.conv import packing
@@ -12,7 +12,7 @@ from nbconv.cpu.conv.epilogue import Output, add_residual, bias_of, output
 from nbconv.cpu.conv.spatial.plan import Box, Plan, Planned, Slide, make_plan
 from nbconv.cpu.conv.split import Round, partition_count, rounds
 from nbconv.cpu.jit.compiler import Thread, Worker, kernel
-from nbconv.cpu.jit.records import Reals, Record, is_set, item_size
+from nbconv.cpu.jit.records import Place, Reals, Record, is_set, item_size
 from nbconv.cpu.jit.simd import lane_count, load, load_first, store, sum_of_lanes, zeros
 from nbconv.cpu.microkernels.activation import activated
 from nbconv.cpu.microkernels.dense import panel_of, panel_width
@@ -29,15 +29,7 @@ from nbconv.cpu.staging.boxes import (
     span_start,
 )
 from nbconv.cpu.staging.convert import IN
-from nbconv.cpu.staging.operands import (
-    Operand,
-    Place,
-    address_in,
-    element_strides,
-    operand,
-    place,
-    reals_in,
-)
+from nbconv.cpu.staging.operands import Operand, address_in, element_strides, operand, place, reals_in
 from nbconv.cpu.staging.prefetch import expect, expect_nothing, fetch
 from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import VECTOR_BYTES
@@ -240,11 +232,11 @@ def _in_tap_order(weights: View) -> View:
     return weights.moveaxis(-1, -2) if weights.ndim > 4 else weights
 
 
-def forward(steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue) -> None:
+def forward(steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue) -> None:
     """For real arrays, and with no addend."""
     (plan, load, order), source = _planned(steps, geometry, x, out, epilogue.residual is None)
     target = output(out.transpose(*order), epilogue.viewed(lambda view: view.transpose(*order)), steps.real)
-    packed = packing.pack(steps, Filter(_in_tap_order(w.weights), w.key))
+    packed = packing.pack(steps, ConvWeights(_in_tap_order(w.weights), w.key))
     steps.launch(_forward, ForwardJob(plan=plan, x=source, packed=place(packed), out=target), load)
     steps.add_to_note({"writing in place": plan.boxes[0].in_place})
 

@@ -15,7 +15,7 @@ from nbconv.core.shapes import Shape, round_up
 from nbconv.core.views import DType
 from nbconv.cpu.conv.winograd.scheme import Scheme, Spread
 from nbconv.cpu.jit.compiler import inlined, kernel, routine
-from nbconv.cpu.jit.records import Ints, Reals, Record, on_the_stack
+from nbconv.cpu.jit.records import Ints, Reals, Record, item_size, on_the_stack
 from nbconv.cpu.jit.simd import (
     Vector,
     any_below,
@@ -24,8 +24,10 @@ from nbconv.cpu.jit.simd import (
     larger,
     largest_lanes,
     load,
+    magnitude,
     smaller,
     store,
+    where_larger,
     where_nonzero,
     zeros,
 )
@@ -38,6 +40,8 @@ from nbconv.cpu.tuning import VECTOR_BYTES
 _LARGEST_RATIO = 48.0
 # With no negative term, a sum that is this small beside its tile has too few right digits to be divided by.
 _SMALLEST_SHARE = 1 / 256
+# The transforms would lose the digits of data or weights this small, or of their products.
+_FAINT_SINGLE, _FAINT_DOUBLE = 2.0**-63, 2.0**-511
 _SQUARE_REALS = (VECTOR_BYTES // 4) ** 2
 # A survey's findings are three flags, then three arrays with a real for each pixel, which a glance does not fill.
 IS_UNEVEN, IS_SIGNED, IS_SURVEYED = range(3)
@@ -137,6 +141,17 @@ def _largest_everywhere(values: Vector, spare: Reals) -> Vector:
     return zeros(spare) + spare[0]
 
 
+@inlined
+def _faint(like: Reals) -> float:
+    return _FAINT_SINGLE if item_size(like) == 4 else _FAINT_DOUBLE
+
+
+@inlined
+def any_faint(sizes: Vector, like: Reals) -> bool:
+    """Zeros are not."""
+    return bool(any_below(where_nonzero(sizes, sizes, zeros(like) + 1.0), zeros(like) + _faint(like)))
+
+
 @routine
 def survey(guard: Guard, block: Reals, channels: int, findings: Reals) -> None:
     """Passes over NaN, which shows in the results."""
@@ -157,7 +172,8 @@ def survey(guard: Guard, block: Reals, channels: int, findings: Reals) -> None:
     least = zero + math.inf
     for i in range(0, guard.windows.starts[guard.outputs - 1] + 1, lanes):
         least = smaller(least, larger(load(guard.barred + i), load(in_windows + i)))
-    findings[IS_UNEVEN] = any_below(least * _LARGEST_RATIO, _largest_everywhere(top, square))
+    top = _largest_everywhere(top, square)
+    findings[IS_UNEVEN] = any_below(least * _LARGEST_RATIO, top) or any_faint(top, block)
     findings[IS_SIGNED], findings[IS_SURVEYED] = any_below(lowest, zero), True
 
 
@@ -177,11 +193,12 @@ def glance(guard: Guard, block: Reals, channels: int, findings: Reals) -> None:
             other_high, other_low = larger(other_high, other), smaller(other_low, other)
     lowest = smaller(low, other_low)
     top = _largest_everywhere(larger(larger(high, other_high), zero - lowest), on_the_stack(_FLAGS, block))
+    is_faint = any_faint(top, block)
     for sample in range(guard.samples):
         own = zero
         for c in range(guard.sampled[sample], guard.sampled[sample] + channels, lanes):
             own = larger(larger(own, load(block + c)), zero - load(block + c))
-        if not any_below(top, own * _LARGEST_RATIO):
+        if is_faint or not any_below(top, own * _LARGEST_RATIO):
             survey(guard, block, channels, findings)
             return
     findings[IS_UNEVEN], findings[IS_SIGNED], findings[IS_SURVEYED] = False, any_below(lowest, zero), False
@@ -204,6 +221,22 @@ def note_unsigned_filters(plain: Reals, depth: int, floors: Reals) -> None:
         store(floors + m, where_nonzero(lowest, zero - math.inf, total * _SMALLEST_SHARE))
 
 
+@kernel
+def spoil_faint_filters(plain: Reals, depth: int) -> None:
+    """Turn a panel's faint filters into NaN. Their results are then NaN too, and so are summed again directly."""
+    zero, limit = zeros(plain), zeros(plain) + _faint(plain)
+    for m in range(0, panel_width(plain), lane_count(plain)):
+        largest = zero
+        for k in range(depth):
+            largest = larger(largest, magnitude(load(plain + (k * panel_width(plain) + m))))
+            if not any_below(largest, limit):
+                break
+        if any_faint(largest, plain):
+            spoiler = where_larger(limit, where_nonzero(largest, largest, limit), zero + math.nan, zero)
+            for k in range(depth):
+                store(plain + (k * panel_width(plain) + m), load(plain + (k * panel_width(plain) + m)) + spoiler)
+
+
 @inlined
 def has_floors(findings: Reals, floors: Reals) -> bool:
     found = False
@@ -224,7 +257,7 @@ def list_swamped(guard: Guard, findings: Reals, floors: Reals, results: Reals, w
             in_windows[guard.windows.starts[output]],
             in_tiles[guard.tiles.starts[output]],
         )
-        is_finite, is_swamped = True, own * _LARGEST_RATIO < around
+        is_finite, is_swamped = True, own * _LARGEST_RATIO < around or own < _faint(results)
         for j in range(0, width, lane_count(results)):
             value = load(result + j)
             is_finite &= not any_nan(value - value)

@@ -1,6 +1,6 @@
 """Winograd convolution and its weight gradient, fused box by box so that transformed data stay in cache."""
 
-from nbconv.core.program import Epilogue, Filter
+from nbconv.core.program import ConvWeights, Epilogue
 from nbconv.core.shapes import ConvGeometry
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv import halving
@@ -24,11 +24,13 @@ from nbconv.cpu.conv.winograd.guard import (
     IS_SURVEYED,
     IS_UNEVEN,
     add_to_margins,
+    any_faint,
     glance,
     has_floors,
     has_negative,
     list_swamped,
     note_unsigned_filters,
+    spoil_faint_filters,
     survey,
 )
 from nbconv.cpu.conv.winograd.plan import (
@@ -44,14 +46,15 @@ from nbconv.cpu.conv.winograd.plan import (
 )
 from nbconv.cpu.conv.winograd.transforms import MOST_POINTS, Tile, evaluate, restore, transform_input
 from nbconv.cpu.jit.compiler import Thread, Worker, kernel, routine
-from nbconv.cpu.jit.records import Reals, Record, is_set
-from nbconv.cpu.jit.simd import any_nan, lane_count, load, relu, store, zeros
+from nbconv.cpu.jit.records import Place, Reals, Record, is_set
+from nbconv.cpu.jit.simd import any_nan, lane_count, larger, load, magnitude, relu, store, zeros
 from nbconv.cpu.microkernels.dense import multiply, panel_of, panel_width
+from nbconv.cpu.runtime.driver import raise_alarm
 from nbconv.cpu.runtime.steps import Steps
-from nbconv.cpu.runtime.tasks import Workload, raise_alarm
+from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.boxes import gather, shape_number
 from nbconv.cpu.staging.convert import IN
-from nbconv.cpu.staging.operands import Operand, Place, operand, place, reals_in
+from nbconv.cpu.staging.operands import Operand, operand, place, reals_in
 from nbconv.cpu.staging.transfer import clear
 
 # The way back from transformed sums magnifies their rounding error, so they are not left to grow long.
@@ -101,6 +104,7 @@ def _pack_panel(packing: Packing, number: int, plain: Reals, packed: Reals, thre
     spare, panel, taps = thread.reals, panel_width(plain), packing.taps
     move_panel(IN, packing.weights, number, plain, thread)
     note_unsigned_filters(plain, packing.weights.depth, packed + (packing.size - panel))
+    spoil_faint_filters(plain, packing.weights.depth)
     for k in range(packing.depth):
         source, target = plain + k * taps.rows * taps.columns * panel, packed + k * panel
         for m in range(0, panel, lane_count(spare)):
@@ -214,8 +218,8 @@ def _add_restored(
     is_signed: bool,
     spare: Reals,
 ) -> bool:
-    """Turn one panel's transformed sums into the gradients of taps. Returns whether any is not finite."""
-    split, panel, check = job.plan.split, panel_width(spare), zeros(spare)
+    """Turn one panel's transformed sums into the gradients of taps. Returns whether any is not finite, or is faint."""
+    split, panel, check, is_faint = job.plan.split, panel_width(spare), zeros(spare), False
     restored, size = spare + MOST_POINTS * panel, job.taps.rows * job.taps.columns * panel
     for piece in range(job.plan.pieces):
         for channel in range(channels):
@@ -224,13 +228,16 @@ def _add_restored(
             for j in range(0, width, lane_count(spare)):
                 made = restored if add else target
                 check += restore(True, job.taps, made + j, source + j, point_step, spare)
+                is_faint |= any_faint(
+                    larger(magnitude(load(made + j)), magnitude(load(made + (size - panel + j)))), spare
+                )
                 if not is_signed:
                     for i in range(j, size, panel):
                         store(made + i, relu(load(made + i)))
                 if add:
                     for i in range(j, size, panel):
                         store(target + i, load(target + i) + load(restored + i))
-    return bool(any_nan(check))
+    return bool(any_nan(check)) or is_faint
 
 
 @Worker
@@ -313,7 +320,7 @@ def _packing(geometry: ConvGeometry, real: DType, weights: View) -> Packing:
     )
 
 
-def _packed(steps: Steps, geometry: ConvGeometry, packing: Packing, w: Filter) -> View:
+def _packed(steps: Steps, geometry: ConvGeometry, packing: Packing, w: ConvWeights) -> View:
     weights, panel = packing.weights, panel_of(steps.real)
     count, size = geometry.groups * weights.panels, packing.size
 
@@ -325,24 +332,29 @@ def _packed(steps: Steps, geometry: ConvGeometry, packing: Packing, w: Filter) -
     return steps.computed_once(key, (count, size), fill)
 
 
-def _forward_plan(steps: Steps, geometry: ConvGeometry, w: Filter) -> tuple[bool, Planned]:
+def _forward_plan(steps: Steps, geometry: ConvGeometry, w: ConvWeights) -> tuple[bool, Planned]:
     packs = w.key is None and packs_in_tasks(geometry, steps.real)
     return packs, forward_plan(geometry, steps.real, packs)
 
 
 def forward_and_halve(
-    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue
+    steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue
 ) -> View | None:
     if not halving.suits(_forward_plan(steps, geometry, w)[1].tiling):
         return None
     halved = halving.temporary_for(steps, x)
-    with steps.scope():
-        forward(steps, geometry, x, w, out, epilogue, halved)
+    forward(steps, geometry, x, w, out, epilogue, halved)
     return halved
 
 
 def forward(
-    steps: Steps, geometry: ConvGeometry, x: View, w: Filter, out: View, epilogue: Epilogue, halved: View | None = None
+    steps: Steps,
+    geometry: ConvGeometry,
+    x: View,
+    w: ConvWeights,
+    out: View,
+    epilogue: Epilogue,
+    halved: View | None = None,
 ) -> None:
     """`halved` gets the averages of pairs of `x`."""
     packs, (plan, load, tiling) = _forward_plan(steps, geometry, w)

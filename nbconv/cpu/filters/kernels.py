@@ -1,0 +1,267 @@
+"""Takes one tile through a filter.
+
+A term's first pass reads the caller's array and writes the term's *plane* in scratch. Each later pass works on that
+plane in place. A pass goes block by block: it copies a block with its padding, and sweeps over the copy row by row.
+Padding is made only in those copies, so a window that is wider than its axis takes little memory.
+
+Along the last axis, all is counted in elements, of which `Job.depth` make one position: a picture's colours, say.
+"""
+
+import math
+
+from nbconv.core.filters import AS_IT_IS, VALUES, held_start
+from nbconv.cpu.elementwise import Strided
+from nbconv.cpu.filters.sweeps import Sweep, run_sweep
+from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
+from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, item_size, pointer_at
+from nbconv.cpu.jit.simd import any_below, lane_count, load, magnitude, store, where_nan, where_nonzero, zeros
+from nbconv.cpu.microkernels.formulas import STRIP, Code, interpret, set_up
+from nbconv.cpu.runtime.driver import raise_alarm
+from nbconv.cpu.staging.boxes import border_position
+from nbconv.cpu.staging.convert import IN, OUT
+from nbconv.cpu.staging.operands import address_in, get_element
+from nbconv.cpu.staging.runs import move_run
+from nbconv.cpu.staging.transfer import clear
+
+# A thread's ints start with these lists, which each have an entry for every axis: where the tile starts, and its size;
+# the same for what a pass makes, and for its block; and the position at which the pass's source starts.
+_TILE_START, _TILE_SIZE, _MADE_START, _MADE_SIZE, _BLOCK_START, _BLOCK_SIZE, _SOURCE_START, AXIS_LISTS = range(8)
+_PADDING = -(1 << 59)  # in place of an element's offset. A sum of offsets that holds it stays below half of it.
+
+_held_start = inlined(held_start)
+
+
+class PassJob(Record):
+    """The lists have an entry for every axis."""
+
+    befores: Ints
+    halos: Ints  # the window's size, less one
+    block_extents: Ints  # without the halo
+    pitches: Ints  # of a block's copy
+    fill: Reals
+    sweeps: tuple[Sweep, ...]  # All but the last go over the whole block, and make parts of a wide box.
+    sweep_count: int
+    parts_at: int  # where those parts lie, from the block's start
+
+
+class TermJob(Record):
+    source: Strided
+    # Arrays that can make an element missing: the other part of a complex array, where NaN; then a mask, where set.
+    spoilers: tuple[Strided, ...]
+    twin_count: int
+    spoiler_count: int
+    reading: int
+    modes: Ints
+    reaches: Ints  # along the axes of all passes but the first
+    held: Ints
+    plane: Strided
+    plane_at: int
+    passes: tuple[PassJob, ...]
+    pass_count: int
+
+
+class Job(Record):
+    rank: int
+    depth: int
+    lengths: Ints  # of the input
+    corner: Ints  # the first output's position
+    sizes: Ints  # of the output
+    extents: Ints  # of a tile
+    terms: tuple[TermJob, ...]
+    code: Code
+    has_formula: bool  # Otherwise the last pass writes the result.
+    out: Strided
+    faint: Reals  # as in `Filter`
+    zero: Reals  # a spoiler's padding
+    block_at: int
+    spare_at: int  # room for a spoiler's block; or for a row of results
+
+
+@inlined
+def _axis_list(job: Job, thread: Thread, number: int) -> Ints:
+    return thread.ints + number * job.rank
+
+
+@kernel
+def _place_box(number: int, rank: int, start: Ints, size: Ints, extents: Ints, box_start: Ints, box_size: Ints) -> None:
+    """Where a box lies, among those of these extents that cover `size` positions from `start` on."""
+    for axis in range(rank - 1, -1, -1):
+        before = 0
+        if extents[axis] < size[axis]:
+            number, position = divmod(number, (size[axis] - 1) // extents[axis] + 1)
+            before = position * extents[axis]
+        box_start[axis], box_size[axis] = start[axis] + before, min(extents[axis], size[axis] - before)
+
+
+@inlined
+def _row_offsets(row: int, rank: int, size: Ints, first_strides: Ints, second_strides: Ints) -> tuple[int, int]:
+    """Where a box's row starts in two arrays."""
+    first = second = 0
+    for axis in range(rank - 2, -1, -1):
+        outer = 0 if row < size[axis] else row if size[axis] == 1 else row // size[axis]
+        position, row = row - outer * size[axis], outer
+        first, second = first + position * first_strides[axis], second + position * second_strides[axis]
+    return first, second
+
+
+@inlined
+def _index(position: int, length: int, depth: int, mode: int, first: int) -> int:
+    """Where an array that starts at position `first`, and may wrap round, holds a padded position; or -1."""
+    if depth == 1:
+        source = border_position(position, length, mode)
+    else:
+        source = border_position(position // depth, length // depth, mode) * depth + position % depth
+    if source < 0:
+        return -1
+    return source - first + (length if source < first else -length if source - first >= length else 0)
+
+
+@kernel
+def _gather(
+    job: Job, term: TermJob, one: PassJob, source: Strided, address: int, fill: Reals, block: Reals, thread: Thread
+) -> None:
+    """Copy the current block, with its halo."""
+    start, size = _axis_list(job, thread, _BLOCK_START), _axis_list(job, thread, _BLOCK_SIZE)
+    source_start, offsets = _axis_list(job, thread, _SOURCE_START), _axis_list(job, thread, AXIS_LISTS)
+    last, rows, listed, head, inside, width = job.rank - 1, 1, 0, 0, 0, 0
+    # List the offset of each position along each axis, but for the part of a row that lies inside the array.
+    for axis in range(job.rank):
+        first, width, length = start[axis] - one.befores[axis], size[axis] + one.halos[axis], job.lengths[axis]
+        if axis == last:
+            head = min(max(-first, 0), width)
+            inside = max(min(first + width, length) - max(first, 0), 0)
+            address += (max(first, 0) - source_start[axis]) * source.strides[axis]
+        else:
+            rows *= width
+        for i in range(width - inside):
+            position = first + i + (inside if i >= head else 0)
+            index = _index(position, length, job.depth if axis == last else 1, term.modes[axis], source_start[axis])
+            shift = max(first, 0) - source_start[axis] if axis == last else 0
+            offsets[listed + i] = (index - shift) * source.strides[axis] if index >= 0 else _PADDING
+        listed += width if axis < last else 0
+    ends = offsets + listed
+    for row in range(rows):
+        rest, offset, target, along = row, 0, block, ends
+        for axis in range(last - 1, -1, -1):
+            count = size[axis] + one.halos[axis]
+            outer, along = 0 if rest < count else rest if count == 1 else rest // count, along + -count
+            position, rest = rest - outer * count, outer
+            offset, target = max(offset + along[position], _PADDING), target + position * one.pitches[axis]
+        if offset < _PADDING // 2:
+            for i in range(width):
+                target[i] = fill[0]
+            continue
+        move_run(IN, source.array, address + offset, source.strides[last], inside, target + head)
+        for i in range(width - inside):
+            value = fill[0] if ends[i] == _PADDING else get_element(source.array, address + offset + ends[i], block)
+            target[i + (inside if i >= head else 0)] = value
+
+
+@kernel
+def _leave_out_missing(job: Job, term: TermJob, one: PassJob, count: int, block: Reals, thread: Thread) -> None:
+    zero, spare = zeros(block), thread.reals + job.spare_at
+    for number in range(term.spoiler_count):
+        spoiler = term.spoilers[number]
+        _gather(job, term, one, spoiler, address_in(thread, spoiler.array.place), job.zero, spare, thread)
+        for i in range(0, count, lane_count(block)):
+            if number < term.twin_count:
+                store(block + i, where_nan(load(spare + i), zero + math.nan, load(block + i)))
+            else:
+                store(block + i, where_nonzero(load(spare + i), zero + math.nan, load(block + i)))
+    if term.reading == AS_IT_IS:
+        return
+    for i in range(0, count, lane_count(block)):
+        value = load(block + i)
+        store(block + i, where_nan(value, zero, value if term.reading == VALUES else zero + 1.0))
+        if any_below(where_nonzero(value, magnitude(value), zero + math.inf), zero + job.faint[0]):
+            raise_alarm(thread)
+
+
+@kernel
+def _run_pass(
+    job: Job, term: TermJob, number: int, source_address: int, target: Strided, target_address: int, thread: Thread
+) -> None:
+    one, rank, block = term.passes[number], job.rank, thread.reals + job.block_at
+    made_start, made_size = _axis_list(job, thread, _MADE_START), _axis_list(job, thread, _MADE_SIZE)
+    start, size, blocks = _axis_list(job, thread, _BLOCK_START), _axis_list(job, thread, _BLOCK_SIZE), 1
+    stride, row_of_results = target.strides[rank - 1], thread.reals + job.spare_at
+    is_direct = target.array.native and stride == item_size(block)
+    for axis in range(rank):
+        blocks *= (made_size[axis] - 1) // one.block_extents[axis] + 1
+    for block_number in range(blocks):
+        _place_box(block_number, rank, made_start, made_size, one.block_extents, start, size)
+        corner, count, rows = target_address, 1, 1
+        for axis in range(rank):
+            corner += (start[axis] - made_start[axis]) * target.strides[axis]
+            count += (size[axis] + one.halos[axis] - 1) * one.pitches[axis]
+            rows *= size[axis] if axis < rank - 1 else 1
+        if number == 0 and job.faint[0]:  # What lies between the rows must raise no alarm.
+            clear(block, count)
+        _gather(job, term, one, term.plane if number else term.source, source_address, one.fill, block, thread)
+        if number == 0 and (term.spoiler_count or term.reading != AS_IT_IS):
+            _leave_out_missing(job, term, one, count, block, thread)
+        for part in range(one.sweep_count - 1):
+            run_sweep(one.sweeps[part], block, count - one.sweeps[part].span, block + one.parts_at)
+        for row in range(rows):
+            source_offset, offset = _row_offsets(row, rank, size, one.pitches, target.strides)
+            results = pointer_at(corner + offset, block) if is_direct else row_of_results
+            run_sweep(one.sweeps[one.sweep_count - 1], block + source_offset, size[rank - 1], results)
+            if not is_direct:
+                move_run(OUT, target.array, corner + offset, stride, size[rank - 1], results)
+
+
+@kernel
+def _run_term(job: Job, term: TermJob, out_address: int, thread: Thread) -> None:
+    tile_start, tile_size = _axis_list(job, thread, _TILE_START), _axis_list(job, thread, _TILE_SIZE)
+    made_start, made_size = _axis_list(job, thread, _MADE_START), _axis_list(job, thread, _MADE_SIZE)
+    source_start, plane = _axis_list(job, thread, _SOURCE_START), address_value(thread.reals + term.plane_at)
+    for axis in range(job.rank):
+        source_start[axis], made_start[axis], made_size[axis] = 0, tile_start[axis], tile_size[axis]
+        if term.reaches[axis]:
+            made_size[axis] = term.held[axis]
+            made_start[axis] = _held_start(
+                tile_start[axis], term.reaches[axis], term.held[axis], job.lengths[axis], term.modes[axis]
+            )
+    for number in range(term.pass_count):
+        for axis in range(job.rank):
+            if number:
+                source_start[axis] = made_start[axis]
+            if term.passes[number].halos[axis]:
+                made_start[axis], made_size[axis] = tile_start[axis], tile_size[axis]
+        source = plane if number else address_in(thread, term.source.array.place)
+        is_last = number == term.pass_count - 1 and not job.has_formula
+        _run_pass(
+            job, term, number, source, job.out if is_last else term.plane, out_address if is_last else plane, thread
+        )
+
+
+@kernel
+def _join_terms(job: Job, out_address: int, thread: Thread) -> None:
+    size, registers, code = _axis_list(job, thread, _TILE_SIZE), _axis_list(job, thread, AXIS_LISTS), job.code
+    strips, last, rows = thread.reals + job.block_at, job.rank - 1, 1
+    set_up(code, strips, registers)
+    for axis in range(last):
+        rows *= size[axis]
+    for row in range(rows):
+        for first in range(0, size[last], STRIP):
+            count, offset = min(STRIP, size[last] - first), 0
+            for number in range(code.arrays):
+                term = job.terms[number]
+                in_plane, offset = _row_offsets(row, job.rank, size, term.plane.strides, job.out.strides)
+                registers[number] = address_value(thread.reals + (term.plane_at + first)) + in_plane
+            interpret(code, registers, count, strips)
+            address, results = out_address + offset + first * job.out.strides[last], registers[code.results[0]]
+            move_run(OUT, job.out.array, address, job.out.strides[last], count, pointer_at(results, strips))
+
+
+@Worker
+def filter_tile(job: Job, thread: Thread, task: int) -> None:
+    start, size = _axis_list(job, thread, _TILE_START), _axis_list(job, thread, _TILE_SIZE)
+    _place_box(task, job.rank, job.corner, job.sizes, job.extents, start, size)
+    out_address = address_in(thread, job.out.array.place)
+    for axis in range(job.rank):
+        out_address += (start[axis] - job.corner[axis]) * job.out.strides[axis]
+    for number in range(job.code.arrays):
+        _run_term(job, job.terms[number], out_address, thread)
+    if job.has_formula:
+        _join_terms(job, out_address, thread)

@@ -1,0 +1,277 @@
+"""Lays out a filter's one step: the order of the axes, the tiles, their blocks and the scratch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nbconv.core.filters import Filter, Pass, Term, held_counts
+from nbconv.core.formulas import READ
+from nbconv.core.shapes import Shape, ceil_div, round_up
+from nbconv.core.tiling import halved
+from nbconv.core.views import DType, View
+from nbconv.cpu.elementwise import Strided
+from nbconv.cpu.filters.kernels import AXIS_LISTS, Job, PassJob, TermJob, filter_tile
+from nbconv.cpu.filters.sweeps import OVERRUN
+from nbconv.cpu.filters.windows import Setting, sweeps_of, tap_count
+from nbconv.cpu.jit.simd import WIDE
+from nbconv.cpu.microkernels.dense import lanes_of
+from nbconv.cpu.microkernels.formulas import STRIP, code_for
+from nbconv.cpu.runtime.steps import Steps
+from nbconv.cpu.runtime.tasks import SLICE_CYCLES, Regions, Workload
+from nbconv.cpu.staging.runs import elements
+from nbconv.cpu.tuning import TUNING, WANTED_TASKS
+
+_SHORT_ROW = 16  # elements; a shorter one wastes the vectors
+_MOST_COLOURS = 64  # elements of an innermost axis that are folded into the rows of the next
+_LARGEST_PLANES, _LARGEST_BLOCK = 12 << 20, 2 << 20  # bytes for each thread
+_SLIGHT_GROWTH, _MOST_GROWTH = 1.15, 1.6  # of the work, when a tile is halved for the cache, and for the threads
+_MOST_REPETITION = 256  # of the work, for memory's sake
+_ROW_CYCLES, _COPY_CYCLES = 60, 3  # to start a row; and to copy a vector in and store its result
+
+
+class _Axes(NamedTuple):
+    """The axes as the kernel walks over them. Along the last, all is counted in elements."""
+
+    numbers: dict[int, int]  # of the caller's filtered axes
+    lengths: Shape
+    sizes: Shape
+    corner: Shape
+    strides: list[Shape]  # of each view
+    depth: int
+
+
+def _arranged(views: Sequence[View], corner: Shape, filtered: set[int]) -> _Axes:
+    """In the order of the memory of the last view, the result, but with long rows. The first view is the input."""
+    x, out = views[0], views[-1]
+    axes: list[list[int]] = []  # each one's number or -1, length, size, corner and strides
+    for axis in sorted(range(x.ndim), key=lambda axis: -abs(out.strides[axis])):
+        length, strides = x.shape[axis], [view.strides[axis] for view in views]
+        if axis in filtered or length != out.shape[axis]:
+            axes.append([axis, length, out.shape[axis], corner[axis], *strides])
+        elif axes and axes[-1][0] < 0 and axes[-1][4:] == [length * stride for stride in strides]:
+            axes[-1] = [-1, axes[-1][1] * length, axes[-1][1] * length, 0, *strides]
+        elif length > 1:
+            axes.append([-1, length, length, 0, *strides])
+    depth = 1
+    if len(axes) > 1 and axes[-1][0] < 0 and (colours := axes[-1][1]) <= _MOST_COLOURS:
+        (number, *counts), strides = axes[-2][:4], axes[-1][4:]
+        if axes[-2][4:] == [colours * stride for stride in strides]:
+            depth, axes[-2:] = colours, [[number, *(colours * count for count in counts), *strides]]
+    if depth == 1:
+        while axes and axes[-1][2] < _SHORT_ROW and axes[-1][2] < max(axis[2] for axis in axes):
+            axes.insert(0, axes.pop())
+    numbers, lengths, sizes, starts, *all_strides = zip([-1, 1, 1, 0, *[0] * len(views)], *axes, strict=True)
+    return _Axes({axis: number for number, axis in enumerate(numbers)}, lengths, sizes, starts, all_strides, depth)
+
+
+@lru_cache(maxsize=128)
+def _renumbered(term: Term, numbers: tuple[tuple[int, int], ...], last: int, depth: int) -> Term:
+    """With the kernel's axes, and its pads in elements."""
+    passes = []
+    for each in term.passes:
+        axes = tuple(map(dict(numbers).__getitem__, each.axes))
+        scales = (depth if axis == last else 1 for axis in axes)
+        pads = tuple((before * scale, after * scale) for (before, after), scale in zip(each.pads, scales, strict=True))
+        passes.append(each._replace(axes=axes, pads=pads))
+    return term._replace(passes=tuple(passes))
+
+
+class _Costs(NamedTuple):
+    """What a tile of some extents takes."""
+
+    terms: Sequence[Term]
+    taps: list[list[int]]  # of each term's passes
+    lengths: Shape
+    real: DType
+
+    def cycles(self, extents: Shape) -> float:
+        total, lanes = 0.0, lanes_of(self.real)
+        for term, taps in zip(self.terms, self.taps, strict=True):
+            made = held_counts(term, extents, self.lengths)
+            for one, count in zip(term.passes, taps, strict=True):
+                read = list(made)
+                for axis, pad in zip(one.axes, one.pads, strict=True):
+                    made[axis], read[axis] = extents[axis], extents[axis] + sum(pad)
+                total += math.prod(read[:-1]) * (_ROW_CYCLES + read[-1] * _COPY_CYCLES / lanes)
+                swept = made if one.weights else read
+                total += math.prod(swept[:-1]) * (swept[-1] / lanes + WIDE) * count
+        return total
+
+    def bytes(self, extents: Shape) -> int:
+        """Of the planes, and a few rows. A window with several axes is copied with the whole tile, so its halo counts too."""
+        count = 3 * extents[-1]
+        for term in self.terms:
+            held, first = held_counts(term, extents, self.lengths), term.passes[0]
+            for axis, pad in zip(first.axes, first.pads, strict=True):
+                held[axis] += sum(pad) * (len(first.axes) > 1)
+            count += math.prod(held)
+        return count * self.real.itemsize
+
+
+def _tile_extents(costs: _Costs, axes: _Axes) -> tuple[Shape, float]:
+    """And the cycles that such a tile takes."""
+    cycles = costs.cycles(axes.sizes)
+    if cycles < TUNING.parallel_cycles and costs.bytes(axes.sizes) <= TUNING.block_bytes:
+        return axes.sizes, cycles
+
+    def cost(extents: Shape) -> float:
+        return costs.cycles(extents) / math.prod(extents)
+
+    def is_shared_out(extents: Shape) -> bool:
+        return costs.cycles(extents) <= max(cycles / WANTED_TASKS, TUNING.parallel_cycles)
+
+    units, extents = (*[1] * (len(axes.sizes) - 1), axes.depth), axes.sizes
+    hopeless = _MOST_REPETITION * cost(extents)
+    for fits, most_growth in (
+        (lambda tile: costs.bytes(tile) <= _LARGEST_PLANES or cost(tile) > hopeless, math.inf),
+        (lambda tile: costs.bytes(tile) <= TUNING.block_bytes and is_shared_out(tile), _SLIGHT_GROWTH),
+        (lambda tile: costs.cycles(tile) < min(max(0.9 * cycles, TUNING.parallel_cycles), SLICE_CYCLES), _MOST_GROWTH),
+    ):
+        extents = halved(extents, cost, fits, units, most_growth)
+    return extents, costs.cycles(extents)
+
+
+def _block_extents(one: Pass, made: Sequence[int], halos: Sequence[int], real: DType) -> list[int]:
+    """Whole along the window's axes. Along the others, as much as leaves the window's rows in the first cache."""
+    extents, room = (
+        [size if halo else 1 for size, halo in zip(made, halos, strict=True)],
+        TUNING.strip_bytes // real.itemsize,
+    )
+    if not halos[-1]:
+        group, rows = (
+            WIDE * lanes_of(real),
+            math.prod(extent + halo for extent, halo in zip(extents, halos, strict=True)),
+        )
+        widest = min(
+            max(room // math.prod(one.window) // group, 1) * group, max(_LARGEST_BLOCK // real.itemsize // rows, 1)
+        )
+        extents[-1] = min(made[-1], widest)
+    for axis in range(len(made) - 2, -1, -1):
+        if not halos[axis]:
+            size = math.prod(extent + halo for extent, halo in zip(extents, halos, strict=True))
+            extents[axis] = min(made[axis], max(room // size, 1))
+    return extents
+
+
+def _pitches(shape: Sequence[int], real: DType) -> list[int]:
+    """Strides in reals, such that long rows start on a vector."""
+    lanes, pitches = lanes_of(real), [1]
+    for size in shape[::-1]:
+        pitches.append(pitches[-1] * size if len(pitches) > 1 or size < lanes else round_up(size, lanes))
+    return pitches[::-1]
+
+
+class _Planned(NamedTuple):
+    job: PassJob
+    block: int  # reals, for one block
+    reals: int  # for that, and the parts of a wide box
+    ints: int
+
+
+def _pass_job(original: Pass, one: Pass, made: list[int], depth: int, setting: Setting) -> _Planned:
+    befores, halos = [0] * len(made), [0] * len(made)
+    for axis, (before, after) in zip(one.axes, one.pads, strict=True):
+        befores[axis], halos[axis] = before, before + after
+    extents = _block_extents(original, made, halos, setting.real)
+    padded = [extent + halo for extent, halo in zip(extents, halos, strict=True)]
+    size, *pitches = _pitches(padded, setting.real)
+    size = round_up(size + OVERRUN, OVERRUN)
+    parts_at = 0 if one.weights or one.is_extremum else size  # A sum needs the single elements too.
+    spacings = tuple(depth if axis == len(made) - 1 else pitches[axis] for axis in one.axes)
+    sweeps = sweeps_of(original, spacings, parts_at, setting)
+    fill = np.array([one.fill.real], setting.bits_of or setting.real).view(setting.real)
+    job = PassJob(
+        befores=tuple(befores),
+        halos=tuple(halos),
+        block_extents=tuple(extents),
+        pitches=tuple(pitches),
+        fill=fill,
+        sweeps=sweeps,
+        sweep_count=len(sweeps),
+        parts_at=parts_at,
+    )
+    # Outside the array, a row holds its halo, or what a later pass needs where it wraps round.
+    return _Planned(job, size, size + parts_at, sum(padded[:-1]) + (halos[-1] or extents[-1]))
+
+
+@cache
+def _plane_elements(real: DType) -> Strided:
+    return Strided(array=elements(View(-1, 0, (), (), real), real), strides=None)
+
+
+def _bits_of(rule: Filter, x: View, out: View) -> DType | None:
+    """No floating type holds every 64-bit integer, but a maximum needs only to compare them."""
+    if x.is_whole and x.dtype.itemsize == 8 and out.dtype.str[1:] == x.dtype.str[1:] and rule.whole is None:
+        return x.dtype.newbyteorder("=")
+    return None
+
+
+def apply_filter(steps: Steps, rule: Filter, x: View, mask: View | None, out: View, corner: Shape) -> None:
+    real, bits_of = steps.real, _bits_of(rule, x, out)
+    if bits_of:
+        x, out = (replace(view, dtype=real.newbyteorder(view.dtype.byteorder)) for view in (x, out))
+    filtered = {axis for term in rule.terms for each in term.passes for axis in each.axes}
+    axes = _arranged([x, mask, out] if mask else [x, out], corner, filtered)
+    rank = len(axes.sizes)
+    terms = [_renumbered(term, tuple(axes.numbers.items()), rank - 1, axes.depth) for term in rule.terms]
+    costs = _Costs(terms, [list(map(tap_count, term.passes)) for term in rule.terms], axes.lengths, real)
+    extents, cycles = _tile_extents(costs, axes)
+    has_formula, regions, jobs, planned = rule.formula.operation != READ, Regions(), [], []
+    for original, term in zip(rule.terms, terms, strict=True):
+        held = held_counts(term, extents, axes.lengths)
+        made, passes = list(held), []
+        for number, one in enumerate(term.passes):
+            for axis in one.axes:
+                made[axis] = extents[axis]
+            setting = Setting(real, rule.omits, rule.whole, number < len(term.passes) - 1, bits_of)
+            passes.append(_pass_job(original.passes[number], one, made, axes.depth, setting))
+        planned += passes
+        plane_size, *pitches = _pitches(held, real)
+        reaches, modes = term.borders(rank)
+        for axis in term.passes[0].axes:
+            reaches[axis] = 0
+        twins = [x.part(not term.imaginary)] if rule.omits and x.is_complex else []
+        spoilers = [Strided(array=elements(twin, real), strides=axes.strides[0]) for twin in twins]
+        spoilers += [Strided(array=elements(mask, real), strides=axes.strides[1])] if mask else []
+        jobs.append(
+            TermJob(
+                source=Strided(array=elements(x.part(term.imaginary), real), strides=axes.strides[0]),
+                spoilers=tuple(spoilers),
+                twin_count=len(twins),
+                spoiler_count=len(spoilers),
+                reading=term.reading,
+                modes=tuple(modes),
+                reaches=tuple(reaches),
+                held=tuple(held),
+                plane=Strided(
+                    array=_plane_elements(real).array, strides=tuple(pitch * real.itemsize for pitch in pitches)
+                ),
+                plane_at=regions.reserve(plane_size + OVERRUN if has_formula or len(passes) > 1 else 0),
+                passes=tuple(each.job for each in passes),
+                pass_count=len(passes),
+            )
+        )
+    code = code_for((rule.formula,), len(terms), real)
+    job = Job(
+        rank=rank,
+        depth=axes.depth,
+        lengths=axes.lengths,
+        corner=axes.corner,
+        sizes=axes.sizes,
+        extents=extents,
+        terms=tuple(jobs),
+        code=code,
+        has_formula=has_formula,
+        out=Strided(array=elements(out, real), strides=axes.strides[-1]),
+        faint=np.array([rule.faint], real),
+        zero=np.zeros(1, real),
+        block_at=regions.reserve(max(code.registers * STRIP, *(each.reals for each in planned))),
+        spare_at=regions.reserve(max(each.block for each in planned) if jobs[0].spoiler_count else extents[-1]),
+    )
+    ints = AXIS_LISTS * rank + max(code.registers, *(each.ints for each in planned))
+    tasks = math.prod(map(ceil_div, axes.sizes, extents))
+    steps.launch(filter_tile, job, Workload(tasks, cycles, regions.size, ints))

@@ -1,0 +1,151 @@
+"""The arithmetic of filters: `target[i]` from the taps `source[i + offsets[t]]`, for a run of neighbouring `i`.
+
+An output's rounding depends neither on its place in a run nor on the direction of its taps. So neither tiles nor the
+order of an array's memory change any bit.
+"""
+
+import math
+
+import numpy as np
+
+from nbconv.core.filters import MAXIMUM, MEAN, MINIMUM, ORDERED_SUM, SLOPE
+from nbconv.cpu.jit.compiler import inlined, kernel
+from nbconv.cpu.jit.records import Ints, Reals, Record, item_size, on_the_stack
+from nbconv.cpu.jit.simd import (
+    WIDE,
+    Vector,
+    any_below,
+    fill_wide,
+    lane_count,
+    larger,
+    larger_bits,
+    load_wide,
+    magnitude,
+    rounded_product,
+    smaller,
+    store,
+    truncated,
+    where_larger,
+    where_nan,
+    where_nonzero,
+    wrapped,
+)
+from nbconv.cpu.staging.runs import copy_reals
+from nbconv.cpu.tuning import VECTOR_BYTES
+
+# Methods beside those of `core.filters`: extrema that pass over NaN, and those of 64-bit integers in a real's place.
+PRESENT_MAXIMUM, PRESENT_MINIMUM, LARGEST_BITS = range(MINIMUM + 1, MINIMUM + 4)
+PIECE_TAPS = 64  # A longer sum is added up in pieces, which keeps its rounding error small.
+OVERRUN = WIDE * VECTOR_BYTES // 4  # reals that a sweep may read past the end of its run
+# The entries of `Sweep.numbers`.
+TOTAL, TOLERANCE, SIGN, DIVISOR, LEAST, COUNT = range(6)
+
+_LARGEST_SINGLE, _TINY_SINGLE = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
+_LARGEST_DOUBLE, _TINY_DOUBLE = float(np.finfo(float).max), float(np.finfo(float).tiny)
+
+
+class Sweep(Record):
+    method: int
+    taps: int
+    offsets: Ints
+    weights: Reals
+    heaviest: int  # the offset of the tap with the largest weight
+    span: int  # from the window's first element to its last
+    flipped: int  # the bits that LARGEST_BITS inverts
+    truncates: bool  # after dividing by the divisor
+    wraps: bool  # into the `COUNT` whole numbers from `LEAST` on
+    numbers: Reals
+
+
+@inlined
+def _weighted_sum(sweep: Sweep, source: Reals, base: Vector, has_base: bool) -> Vector:
+    total = fill_wide(0, source)
+    for first in range(0, sweep.taps, PIECE_TAPS):
+        piece = fill_wide(0, source)
+        for tap in range(first, min(first + PIECE_TAPS, sweep.taps)):
+            value = load_wide(source + sweep.offsets[tap])
+            piece += (value - base if has_base else value) * sweep.weights[tap]
+        total += piece
+    return total
+
+
+@inlined
+def _sum_of_differences(sweep: Sweep, source: Reals) -> Vector:
+    """Exact where the window is flat. An infinite base would turn every difference into NaN, so it counts as zero."""
+    base = load_wide(source + sweep.heaviest)
+    base = where_nan(base - base, fill_wide(0, source), base)
+    return _weighted_sum(sweep, source, base, True) + base * sweep.numbers[TOTAL]
+
+
+@inlined
+def _mean(sweep: Sweep, source: Reals) -> Vector:
+    """A sum can round to a value outside its window's range only if it is very near the value under the largest weight.
+
+    There it is made again from differences, which is slower, and less accurate anywhere else.
+    """
+    is_single = item_size(source) == 4
+    largest, tiny = (_LARGEST_SINGLE, _TINY_SINGLE) if is_single else (_LARGEST_DOUBLE, _TINY_DOUBLE)
+    base = load_wide(source + sweep.heaviest)
+    mean = _weighted_sum(sweep, source, base, False)
+    gap = smaller(magnitude(mean), fill_wide(largest, source)) - magnitude(base)  # The sum may have overflowed.
+    gap = where_nonzero(mean - base, magnitude(gap), fill_wide(math.inf, source))
+    limit = magnitude(base) * sweep.numbers[TOLERANCE] + tiny
+    if not any_below(gap, limit):
+        return mean
+    again = _sum_of_differences(sweep, source)
+    return where_larger(limit, gap, where_nan(again - again, mean, again), mean)
+
+
+@inlined
+def _ordered_sum(sweep: Sweep, source: Reals) -> Vector:
+    total, sign = fill_wide(0, source), sweep.numbers[SIGN]
+    for tap in range(min(sweep.taps, 1) if sign else sweep.taps):
+        total += rounded_product(load_wide(source + sweep.offsets[tap]), fill_wide(sweep.weights[tap], source))
+    for tap in range(1, sweep.taps if sign else 0):
+        pair = load_wide(source + sweep.offsets[tap]) + load_wide(source + (sweep.span - sweep.offsets[tap])) * sign
+        total += rounded_product(pair, fill_wide(sweep.weights[tap], source))
+    return total
+
+
+@inlined
+def _extremum(sweep: Sweep, source: Reals) -> Vector:
+    method, best = sweep.method, load_wide(source + sweep.offsets[0])
+    for tap in range(1, sweep.taps):
+        value = load_wide(source + sweep.offsets[tap])
+        if method == MAXIMUM:
+            best = where_nan(value, value, larger(best, value))
+        elif method == MINIMUM:
+            best = where_nan(value, value, smaller(best, value))
+        elif method == PRESENT_MAXIMUM:
+            best = where_nan(best, value, larger(best, value))
+        elif method == PRESENT_MINIMUM:
+            best = where_nan(best, value, smaller(best, value))
+        else:
+            best = larger_bits(best, value, sweep.flipped)
+    return best
+
+
+@kernel
+def run_sweep(sweep: Sweep, source: Reals, count: int, target: Reals) -> None:
+    """`target` may be where the first tap lies."""
+    width, spare = WIDE * lane_count(source), on_the_stack(OVERRUN, source)
+    for i in range(0, count, width):
+        if sweep.method >= MAXIMUM:
+            result = _extremum(sweep, source + i)
+        elif sweep.method == MEAN:
+            result = _mean(sweep, source + i)
+        elif sweep.method == SLOPE:
+            result = _sum_of_differences(sweep, source + i)
+        elif sweep.method == ORDERED_SUM:
+            result = _ordered_sum(sweep, source + i)
+        else:
+            result = _weighted_sum(sweep, source + i, fill_wide(0, source), False)
+        if sweep.truncates:
+            result = truncated(result if sweep.numbers[DIVISOR] == 1 else result / sweep.numbers[DIVISOR])
+            if sweep.wraps:
+                result = wrapped(result, sweep.numbers[LEAST], sweep.numbers[COUNT])
+        if i + width <= count:
+            store(target + i, result)
+        else:
+            store(spare, result)
+            copy_reals(spare, count - i, target + i)

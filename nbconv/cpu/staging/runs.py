@@ -1,0 +1,64 @@
+"""Copies evenly spaced elements of any array to or from neighbouring reals."""
+
+from nbconv.core.views import DType, View
+from nbconv.cpu.jit.compiler import inlined, kernel
+from nbconv.cpu.jit.records import Ints, Reals, item_size, pointer_at
+from nbconv.cpu.jit.simd import lane_count, load, load_first, store, store_first
+from nbconv.cpu.staging.convert import IN, convert_run
+from nbconv.cpu.staging.operands import Operand, operand, read_element, write_element
+
+
+def elements(view: View, real: DType) -> Operand:
+    """Describe only a real view's place and type. Its strides are passed on their own."""
+    return operand(View(view.slot, view.offset, (1, 1), (0, 0), view.dtype, view.aligned), real)
+
+
+@inlined
+def copy_reals(source: Reals, count: int, target: Reals) -> None:
+    lanes = lane_count(source)
+    if count < lanes:
+        store_first(target, load_first(source, count), count)
+        return
+    # The last vector overlaps the one before it, rather than run past the end.
+    last = load(source + (count - lanes))
+    for i in range(0, count - lanes, lanes):
+        store(target + i, load(source + i))
+    store(target + (count - lanes), last)
+
+
+@kernel
+def move_run(direction: int, array: Operand, address: int, stride: int, count: int, reals: Reals) -> None:
+    if array.native:
+        own, step = pointer_at(address, reals), stride // item_size(reals)
+        if step == 1:
+            copy_reals(own if direction == IN else reals, count, reals if direction == IN else own)
+        elif direction == IN:
+            for i in range(count):
+                reals[i] = own[i * step]
+        else:
+            for i in range(count):
+                own[i * step] = reals[i]
+    elif stride == array.size:
+        convert_run(direction, array, address, count, reals)
+    elif direction == IN:
+        for i in range(count):
+            reals[i] = read_element(array, address + i * stride)
+    else:
+        for i in range(count):
+            write_element(array, address + i * stride, reals[i])
+
+
+@kernel
+def move_range(
+    direction: int, array: Operand, address: int, sizes: Ints, strides: Ints, first: int, count: int, reals: Reals
+) -> None:
+    """Move `count` elements from number `first` on, in an array whose axes are listed innermost first."""
+    row, column = divmod(first, sizes[0])
+    while count > 0:
+        start, rest, axis = address + column * strides[0], row, 1
+        while rest > 0:
+            outer = rest // sizes[axis] if rest >= sizes[axis] else 0
+            start, rest, axis = start + (rest - outer * sizes[axis]) * strides[axis], outer, axis + 1
+        length = min(count, sizes[0] - column)
+        move_run(direction, array, start, strides[0], length, reals)
+        reals, count, row, column = reals + length, count - length, row + 1, 0

@@ -1,0 +1,108 @@
+"""Adds a filter's steps to a program, on either back end."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from nbconv.core.filters import SUM, Filter, Pass
+from nbconv.core.formulas import READ
+from nbconv.core.program import NO_EPILOGUE, ConvWeights, Program
+from nbconv.core.shapes import MAX_RANK, Axis, ConvGeometry, Shape
+from nbconv.core.views import DType, View
+from nbconv.ops.filters.kinds import ADDED, Description
+from nbconv.ops.filters.numerics import numerics
+from nbconv.ops.omit.quotients import carefully
+
+_LEAST_CONVOLVED_WORK = 1 << 22  # multiplications; a convolution takes longer to plan than fewer take to do
+_MOST_GUARDED_TAPS = 25  # A larger array of weights is summed plainly, which is about twice as fast.
+_SHORT_ROW = 16
+_MOST_KEPT_BYTES = 1 << 15
+
+_kept_numerics = lru_cache(maxsize=64)(numerics)
+
+
+def checked(description: Description, shape: Shape) -> Description:
+    filtered = {axis for chain in description.chains for each in chain for axis in each.axes}
+    if max(len(filtered), len(description.chains)) > MAX_RANK:
+        raise ValueError(f"at most {MAX_RANK} axes can be filtered, and input has shape {shape}; name fewer in axes")
+    return description
+
+
+def leaves_out(description: Description, data: DType, result: DType, may_be_masked: bool) -> bool:
+    """Whether `nan_policy="omit"` can change anything. Raises if it cannot be used."""
+    weights = [each.weight_array for chain in description.chains for each in chain if each.weights]
+    if len(description.chains) > 1 or description.joining != ADDED or any(w.min() < 0 for w in weights):
+        raise ValueError('nan_policy="omit" takes no negative or complex weights, and so no derivatives')
+    if not all(np.isfinite(w).all() for w in weights):
+        raise ValueError('nan_policy="omit" takes only finite weights')
+    lacks_fill = any(each.fill != each.fill for each in description.chains[0])
+    if data.kind in "biu" and not (may_be_masked or lacks_fill) and all(w.any() for w in weights):
+        return False
+    if result.kind in "biu":
+        raise TypeError(f'nan_policy="omit" may give NaN, which {result} cannot hold; pass a floating output')
+    return True
+
+
+def _clipped(rule: Filter, shape: Shape) -> Filter:
+    """Twice an axis' length holds every value that the padding can, so a maximum need look no further."""
+
+    def clipped(one: Pass) -> Pass:
+        (before, after), most = one.pads[0], 2 * shape[one.axes[0]]
+        return one._replace(pads=((min(before, most), min(after, most)),))
+
+    (term, *_) = rule.terms
+    if len(rule.terms) > 1 or not term.passes[0].is_extremum:
+        return rule
+    return rule._replace(terms=(term._replace(passes=tuple(map(clipped, term.passes))),))
+
+
+def _is_convolution(rule: Filter, x: View, out: View) -> bool:
+    """Whether it is one large, dense array of weights, for which `conv` has faster kernels."""
+    one = rule.terms[0].passes[0]
+    taps = math.prod(one.window)
+    return (
+        len(one.axes) > 1
+        and out.size * taps >= _LEAST_CONVOLVED_WORK
+        and (one.method == SUM or taps > _MOST_GUARDED_TAPS)
+        and rule.formula.operation == READ
+        and not (rule.whole or one.fill)
+        and x.ndim <= MAX_RANK
+        and bool(one.weight_array.all())
+    )
+
+
+def _convolve(program: Program, one: Pass, x: View, out: View, corner: Shape) -> None:
+    pads = dict.fromkeys(range(x.ndim), (0, 0)) | dict(zip(one.axes, one.pads, strict=True))
+    order = list(range(x.ndim))
+    if not any(pads[order[-1]]) and x.shape[-1] < _SHORT_ROW:  # Filter a picture's colours as planes.
+        order.insert(0, order.pop())
+    axes = tuple(
+        Axis(x.shape[i], out.shape[i], sum(pads[i]) + 1, before=pads[i][0] - corner[i], mode=one.mode) for i in order
+    )
+    w = program.constant(one.weight_array.astype(program.real).reshape([axis.kernel for axis in axes]))
+    x, out = x.transpose(*order)[None, None], out.transpose(*order)[None, None]
+    program.conv(ConvGeometry(1, 1, 1, 1, axes), x, ConvWeights(w[None, None, None]), out, NO_EPILOGUE, "direct")
+
+
+def add_filter(
+    program: Program, description: Description, omits: bool, x: View, mask: View | None, out: View, corner: Shape
+) -> None:
+    """`out` gets the outputs from `corner` on."""
+    is_small = sum(len(each.weights) for chain in description.chains for each in chain) <= _MOST_KEPT_BYTES
+    real, parts = (_kept_numerics if is_small else numerics)(description, omits, x.dtype, out.dtype)
+
+    def add_parts(program: Program, watches: bool) -> None:
+        for imaginary, rule in zip((False, True), parts, strict=False):
+            target = out.part(imaginary)
+            if rule is None:
+                program.combine(target, [])
+            elif _is_convolution(rule, x, target):
+                _convolve(program, rule.terms[0].passes[0], x.part(rule.terms[0].imaginary), target, corner)
+            else:
+                rule = _clipped(rule, x.shape)._replace(faint=rule.faint * watches)
+                program.filter(rule, x, mask, target, corner)
+
+    if out.size:
+        with program.computing_in(real):
+            carefully(program, add_parts, bool(parts[0] and parts[0].faint), [x, mask, out])
