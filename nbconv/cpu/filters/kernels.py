@@ -9,18 +9,32 @@ Along the last axis, all is counted in elements, of which `Job.depth` make one p
 
 import math
 
+import numpy as np
+
 from nbconv.core.filters import AS_IT_IS, VALUES, held_start
 from nbconv.cpu.elementwise import Strided
 from nbconv.cpu.filters.sweeps import Sweep, run_sweep
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, item_size, pointer_at
-from nbconv.cpu.jit.simd import any_below, lane_count, load, magnitude, store, where_nan, where_nonzero, zeros
+from nbconv.cpu.jit.simd import (
+    WIDE,
+    any_below,
+    lane_count,
+    load,
+    magnitude,
+    store,
+    transpose,
+    where_nan,
+    where_nonzero,
+    zeros,
+)
 from nbconv.cpu.microkernels.formulas import STRIP, Code, interpret, set_up
-from nbconv.cpu.runtime.driver import raise_alarm
+from nbconv.cpu.runtime.driver import LISTED, raise_alarm
 from nbconv.cpu.staging.boxes import border_position
 from nbconv.cpu.staging.convert import IN, OUT
 from nbconv.cpu.staging.operands import address_in, get_element
-from nbconv.cpu.staging.runs import move_run
+from nbconv.cpu.staging.prefetch import expect_nothing, list_run
+from nbconv.cpu.staging.runs import copy_reals, move_run
 from nbconv.cpu.staging.transfer import clear
 
 # A thread's ints start with these lists, which each have an entry for every axis: where the tile starts, and its size;
@@ -38,6 +52,7 @@ class PassJob(Record):
     halos: Ints  # the window's size, less one
     block_extents: Ints  # without the halo
     pitches: Ints  # of a block's copy
+    row_axis: int  # along which a block's rows are taken first
     fill: Reals
     sweeps: tuple[Sweep, ...]  # All but the last go over the whole block, and make parts of a wide box.
     sweep_count: int
@@ -69,6 +84,7 @@ class Job(Record):
     extents: Ints  # of a tile
     terms: tuple[TermJob, ...]
     code: Code
+    is_large: bool  # too large to be in a core's own caches
     has_formula: bool  # Otherwise the last pass writes the result.
     out: Strided
     faint: Reals  # as in `Filter`
@@ -94,13 +110,15 @@ def _place_box(number: int, rank: int, start: Ints, size: Ints, extents: Ints, b
 
 
 @inlined
-def _row_offsets(row: int, rank: int, size: Ints, first_strides: Ints, second_strides: Ints) -> tuple[int, int]:
-    """Where a box's row starts in two arrays."""
+def _row_offsets(
+    row: int, rank: int, skipped: int, size: Ints, first_strides: Ints, second_strides: Ints
+) -> tuple[int, int]:
+    """Where a box's row starts in two arrays. Rows are counted as if the `skipped` axis had only one position."""
     first = second = 0
     for axis in range(rank - 2, -1, -1):
-        outer = 0 if row < size[axis] else row if size[axis] == 1 else row // size[axis]
-        position, row = row - outer * size[axis], outer
-        first, second = first + position * first_strides[axis], second + position * second_strides[axis]
+        if row and axis != skipped and size[axis] > 1:
+            row, position = divmod(row, size[axis])
+            first, second = first + position * first_strides[axis], second + position * second_strides[axis]
     return first, second
 
 
@@ -117,44 +135,108 @@ def _index(position: int, length: int, depth: int, mode: int, first: int) -> int
 
 
 @kernel
-def _gather(
-    job: Job, term: TermJob, one: PassJob, source: Strided, address: int, fill: Reals, block: Reals, thread: Thread
-) -> None:
-    """Copy the current block, with its halo."""
+def _list_offsets(job: Job, term: TermJob, one: PassJob, source: Strided, thread: Thread) -> tuple[int, int, int]:
+    """List where each position of the current block lies, axis by axis, but for the part of a row inside the array.
+
+    Returns how many elements come before that part, how many it has, and its own offset.
+    """
     start, size = _axis_list(job, thread, _BLOCK_START), _axis_list(job, thread, _BLOCK_SIZE)
     source_start, offsets = _axis_list(job, thread, _SOURCE_START), _axis_list(job, thread, AXIS_LISTS)
-    last, rows, listed, head, inside, width = job.rank - 1, 1, 0, 0, 0, 0
-    # List the offset of each position along each axis, but for the part of a row that lies inside the array.
+    head = inside = inside_at = 0
     for axis in range(job.rank):
         first, width, length = start[axis] - one.befores[axis], size[axis] + one.halos[axis], job.lengths[axis]
-        if axis == last:
-            head = min(max(-first, 0), width)
-            inside = max(min(first + width, length) - max(first, 0), 0)
-            address += (max(first, 0) - source_start[axis]) * source.strides[axis]
+        stride, depth = source.strides[axis], 1
+        if axis == job.rank - 1:
+            head, inside = min(max(-first, 0), width), max(min(first + width, length) - max(first, 0), 0)
+            inside_at, depth = (max(first, 0) - source_start[axis]) * stride, job.depth
+        for i in range(width - inside):
+            index = _index(
+                first + i + (inside if i >= head else 0), length, depth, term.modes[axis], source_start[axis]
+            )
+            offsets[i] = index * stride if index >= 0 else _PADDING
+        offsets += width
+    return head, inside, inside_at
+
+
+@inlined
+def _copy_rows(
+    source: Strided, address: int, offsets: Ints, rows: int, stride: int, count: int, target: Reals, pitch: int
+) -> None:
+    """Rows whose elements lie `stride` bytes apart. Where it is the rows that are neighbours, they go in squares."""
+    lanes, size, row = lane_count(target), item_size(target), 0
+    while row < rows:
+        first = min(row, rows - lanes)
+        if offsets[row] == _PADDING:
+            row += 1
+        elif source.array.native and stride == size:
+            copy_reals(pointer_at(address + offsets[row], target), count, target + row * pitch)
+            row += 1
+        elif (
+            source.array.native
+            and first >= 0
+            and count >= lanes
+            and offsets[first + lanes - 1] - offsets[first] == (lanes - 1) * size
+        ):
+            for start in range(0, count, lanes):
+                column = min(start, count - lanes)
+                square = pointer_at(address + offsets[first] + column * stride, target)
+                transpose(square, stride // size, target + (first * pitch + column), pitch)
+            row = first + lanes
         else:
-            rows *= width
-        for i in range(width - inside):
-            position = first + i + (inside if i >= head else 0)
-            index = _index(position, length, job.depth if axis == last else 1, term.modes[axis], source_start[axis])
-            shift = max(first, 0) - source_start[axis] if axis == last else 0
-            offsets[listed + i] = (index - shift) * source.strides[axis] if index >= 0 else _PADDING
-        listed += width if axis < last else 0
-    ends = offsets + listed
-    for row in range(rows):
-        rest, offset, target, along = row, 0, block, ends
+            move_run(IN, source.array, address + offsets[row], stride, count, target + row * pitch)
+            row += 1
+
+
+@kernel
+def _gather(
+    job: Job,
+    term: TermJob,
+    one: PassJob,
+    source: Strided,
+    address: int,
+    fill: Reals,
+    block: Reals,
+    ahead: int,
+    thread: Thread,
+) -> None:
+    """Copy the current block, with its halo. Unless `ahead` is 0, list for fetching what lies that many bytes on."""
+    (head, inside, inside_at), last = _list_offsets(job, term, one, source, thread), job.rank - 1
+    size, ends, row_offsets, stacks = (
+        _axis_list(job, thread, _BLOCK_SIZE),
+        _axis_list(job, thread, AXIS_LISTS),
+        thread.ints,
+        1,
+    )
+    for axis in range(last):
+        row_offsets, stacks = (
+            (ends, stacks) if axis == one.row_axis else (row_offsets, stacks * (size[axis] + one.halos[axis]))
+        )
+        ends += size[axis] + one.halos[axis]
+    rows, width = size[one.row_axis] + one.halos[one.row_axis], size[last] + one.halos[last]
+    pitch, stride = one.pitches[one.row_axis], source.strides[last]
+    for stack in range(stacks):
+        offset, first_row, along = 0, block, ends
         for axis in range(last - 1, -1, -1):
-            count = size[axis] + one.halos[axis]
-            outer, along = 0 if rest < count else rest if count == 1 else rest // count, along + -count
-            position, rest = rest - outer * count, outer
-            offset, target = max(offset + along[position], _PADDING), target + position * one.pitches[axis]
-        if offset < _PADDING // 2:
-            for i in range(width):
-                target[i] = fill[0]
-            continue
-        move_run(IN, source.array, address + offset, source.strides[last], inside, target + head)
-        for i in range(width - inside):
-            value = fill[0] if ends[i] == _PADDING else get_element(source.array, address + offset + ends[i], block)
-            target[i + (inside if i >= head else 0)] = value
+            position, along = 0, along + -(size[axis] + one.halos[axis])
+            if axis != one.row_axis:
+                if stack:
+                    stack, position = divmod(stack, size[axis] + one.halos[axis])
+                offset, first_row = max(offset + along[position], _PADDING), first_row + position * one.pitches[axis]
+        if offset > _PADDING // 2:
+            _copy_rows(source, address + offset + inside_at, row_offsets, rows, stride, inside, first_row + head, pitch)
+        for row in range(rows):
+            start, target = address + offset + row_offsets[row], first_row + row * pitch
+            if offset + row_offsets[row] < _PADDING // 2:
+                for i in range(width):
+                    target[i] = fill[0]
+                continue
+            for i in range(width - inside):
+                value = fill[0] if ends[i] == _PADDING else get_element(source.array, start + ends[i], block)
+                target[i + (inside if i >= head else 0)] = value
+            if ahead and stride == source.array.size:
+                thread.ahead[LISTED] = list_run(
+                    thread.ahead, thread.ahead[LISTED], start + inside_at + ahead, inside * stride
+                )
 
 
 @kernel
@@ -162,7 +244,7 @@ def _leave_out_missing(job: Job, term: TermJob, one: PassJob, count: int, block:
     zero, spare = zeros(block), thread.reals + job.spare_at
     for number in range(term.spoiler_count):
         spoiler = term.spoilers[number]
-        _gather(job, term, one, spoiler, address_in(thread, spoiler.array.place), job.zero, spare, thread)
+        _gather(job, term, one, spoiler, address_in(thread, spoiler.array.place), job.zero, spare, np.int64(0), thread)
         for i in range(0, count, lane_count(block)):
             if number < term.twin_count:
                 store(block + i, where_nan(load(spare + i), zero + math.nan, load(block + i)))
@@ -178,36 +260,61 @@ def _leave_out_missing(job: Job, term: TermJob, one: PassJob, count: int, block:
 
 
 @kernel
+def _sweep_block(job: Job, one: PassJob, target: Strided, corner: int, thread: Thread) -> None:
+    """The last sweep, which makes the current block's results. The first of them goes to `corner`."""
+    size, block, spare = _axis_list(job, thread, _BLOCK_SIZE), thread.reals + job.block_at, thread.reals + job.spare_at
+    sweep, last, stacks = one.sweeps[one.sweep_count - 1], job.rank - 1, 1
+    rows, length, pitch, step = size[one.row_axis], size[last], one.pitches[one.row_axis], target.strides[one.row_axis]
+    for axis in range(last):
+        stacks *= size[axis] if axis != one.row_axis else 1
+    vectors = stacks * rows * ((length - 1) // (WIDE * lane_count(block)) + 1)
+    lines = (thread.ahead[LISTED] + vectors - 1) // vectors
+    for stack in range(stacks):
+        in_block, offset = _row_offsets(stack, job.rank, one.row_axis, size, one.pitches, target.strides)
+        if target.array.native and target.strides[last] == item_size(block):
+            results = pointer_at(corner + offset, block)
+            run_sweep(sweep, block + in_block, results, (rows, length, pitch, step // item_size(block), lines), thread)
+            continue
+        for row in range(rows):
+            run_sweep(
+                sweep, block + (in_block + row * pitch), spare, (np.int64(1), length, pitch, pitch, lines), thread
+            )
+            move_run(OUT, target.array, corner + offset + row * step, target.strides[last], length, spare)
+
+
+@kernel
 def _run_pass(
     job: Job, term: TermJob, number: int, source_address: int, target: Strided, target_address: int, thread: Thread
 ) -> None:
     one, rank, block = term.passes[number], job.rank, thread.reals + job.block_at
     made_start, made_size = _axis_list(job, thread, _MADE_START), _axis_list(job, thread, _MADE_SIZE)
     start, size, blocks = _axis_list(job, thread, _BLOCK_START), _axis_list(job, thread, _BLOCK_SIZE), 1
-    stride, row_of_results = target.strides[rank - 1], thread.reals + job.spare_at
-    is_direct = target.array.native and stride == item_size(block)
+    source, none = term.plane if number else term.source, np.int64(0)
     for axis in range(rank):
         blocks *= (made_size[axis] - 1) // one.block_extents[axis] + 1
     for block_number in range(blocks):
+        # The next block of a large input is fetched while this one is swept.
+        fetches, ahead = number == 0 and job.is_large and block_number + 1 < blocks, 0
+        if fetches:
+            _place_box(block_number + 1, rank, made_start, made_size, one.block_extents, start, size)
+            for axis in range(rank):
+                ahead += start[axis] * source.strides[axis]
         _place_box(block_number, rank, made_start, made_size, one.block_extents, start, size)
-        corner, count, rows = target_address, 1, 1
+        corner, count = target_address, 1
         for axis in range(rank):
             corner += (start[axis] - made_start[axis]) * target.strides[axis]
             count += (size[axis] + one.halos[axis] - 1) * one.pitches[axis]
-            rows *= size[axis] if axis < rank - 1 else 1
+            ahead -= start[axis] * source.strides[axis] if fetches else 0
         if number == 0 and job.faint[0]:  # What lies between the rows must raise no alarm.
             clear(block, count)
-        _gather(job, term, one, term.plane if number else term.source, source_address, one.fill, block, thread)
+        expect_nothing(thread)
+        _gather(job, term, one, source, source_address, one.fill, block, ahead, thread)
         if number == 0 and (term.spoiler_count or term.reading != AS_IT_IS):
             _leave_out_missing(job, term, one, count, block, thread)
         for part in range(one.sweep_count - 1):
-            run_sweep(one.sweeps[part], block, count - one.sweeps[part].span, block + one.parts_at)
-        for row in range(rows):
-            source_offset, offset = _row_offsets(row, rank, size, one.pitches, target.strides)
-            results = pointer_at(corner + offset, block) if is_direct else row_of_results
-            run_sweep(one.sweeps[one.sweep_count - 1], block + source_offset, size[rank - 1], results)
-            if not is_direct:
-                move_run(OUT, target.array, corner + offset, stride, size[rank - 1], results)
+            whole_block = none + 1, count - one.sweeps[part].span, none, none, none
+            run_sweep(one.sweeps[part], block, block + one.parts_at, whole_block, thread)
+        _sweep_block(job, one, target, corner, thread)
 
 
 @kernel
@@ -247,7 +354,7 @@ def _join_terms(job: Job, out_address: int, thread: Thread) -> None:
             count, offset = min(STRIP, size[last] - first), 0
             for number in range(code.arrays):
                 term = job.terms[number]
-                in_plane, offset = _row_offsets(row, job.rank, size, term.plane.strides, job.out.strides)
+                in_plane, offset = _row_offsets(row, job.rank, last, size, term.plane.strides, job.out.strides)
                 registers[number] = address_value(thread.reals + (term.plane_at + first)) + in_plane
             interpret(code, registers, count, strips)
             address, results = out_address + offset + first * job.out.strides[last], registers[code.results[0]]

@@ -30,7 +30,8 @@ _MOST_COLOURS = 64  # elements of an innermost axis that are folded into the row
 _LARGEST_PLANES, _LARGEST_BLOCK = 12 << 20, 2 << 20  # bytes for each thread
 _SLIGHT_GROWTH, _MOST_GROWTH = 1.15, 1.6  # of the work, when a tile is halved for the cache, and for the threads
 _MOST_REPETITION = 256  # of the work, for memory's sake
-_ROW_CYCLES, _COPY_CYCLES = 60, 3  # to start a row; and to copy a vector in and store its result
+# To start a row; and to copy a vector into a block and store its result, from the input and from a plane.
+_ROW_CYCLES, _READ_CYCLES, _COPY_CYCLES = 60, 14, 6
 
 
 class _Axes(NamedTuple):
@@ -96,7 +97,8 @@ class _Costs(NamedTuple):
                 read = list(made)
                 for axis, pad in zip(one.axes, one.pads, strict=True):
                     made[axis], read[axis] = extents[axis], extents[axis] + sum(pad)
-                total += math.prod(read[:-1]) * (_ROW_CYCLES + read[-1] * _COPY_CYCLES / lanes)
+                copy_cycles = _READ_CYCLES if one is term.passes[0] else _COPY_CYCLES
+                total += math.prod(read[:-1]) * (_ROW_CYCLES + read[-1] * copy_cycles / lanes)
                 swept = made if one.weights else read
                 total += math.prod(swept[:-1]) * (swept[-1] / lanes + WIDE) * count
         return total
@@ -121,14 +123,17 @@ def _tile_extents(costs: _Costs, axes: _Axes) -> tuple[Shape, float]:
     def cost(extents: Shape) -> float:
         return costs.cycles(extents) / math.prod(extents)
 
+    def is_cached(extents: Shape) -> bool:
+        return costs.bytes(extents) <= TUNING.block_bytes
+
     def is_shared_out(extents: Shape) -> bool:
         return costs.cycles(extents) <= max(cycles / WANTED_TASKS, TUNING.parallel_cycles)
 
     units, extents = (*[1] * (len(axes.sizes) - 1), axes.depth), axes.sizes
-    hopeless = _MOST_REPETITION * cost(extents)
+    least = cost(extents)
     for fits, most_growth in (
-        (lambda tile: costs.bytes(tile) <= _LARGEST_PLANES or cost(tile) > hopeless, math.inf),
-        (lambda tile: costs.bytes(tile) <= TUNING.block_bytes and is_shared_out(tile), _SLIGHT_GROWTH),
+        (lambda tile: costs.bytes(tile) <= _LARGEST_PLANES or cost(tile) > _MOST_REPETITION * least, math.inf),
+        (lambda tile: (is_cached(tile) and is_shared_out(tile)) or cost(tile) > _SLIGHT_GROWTH * least, _SLIGHT_GROWTH),
         (lambda tile: costs.cycles(tile) < min(max(0.9 * cycles, TUNING.parallel_cycles), SLICE_CYCLES), _MOST_GROWTH),
     ):
         extents = halved(extents, cost, fits, units, most_growth)
@@ -189,6 +194,7 @@ def _pass_job(original: Pass, one: Pass, made: list[int], depth: int, setting: S
         halos=tuple(halos),
         block_extents=tuple(extents),
         pitches=tuple(pitches),
+        row_axis=max(range(len(made) - 1), key=lambda axis: (halos[axis] > 0, extents[axis] > 1, axis)),
         fill=fill,
         sweeps=sweeps,
         sweep_count=len(sweeps),
@@ -265,6 +271,7 @@ def apply_filter(steps: Steps, rule: Filter, x: View, mask: View | None, out: Vi
         extents=extents,
         terms=tuple(jobs),
         code=code,
+        is_large=x.size * x.dtype.itemsize > TUNING.cached_bytes,
         has_formula=has_formula,
         out=Strided(array=elements(out, real), strides=axes.strides[-1]),
         faint=np.array([rule.faint], real),

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from nbconv.core.filters import MAXIMUM, MEAN, MINIMUM, ORDERED_SUM, SLOPE
-from nbconv.cpu.jit.compiler import inlined, kernel
+from nbconv.cpu.jit.compiler import Thread, inlined, kernel
 from nbconv.cpu.jit.records import Ints, Reals, Record, item_size, on_the_stack
 from nbconv.cpu.jit.simd import (
     WIDE,
@@ -30,6 +30,7 @@ from nbconv.cpu.jit.simd import (
     where_nonzero,
     wrapped,
 )
+from nbconv.cpu.staging.prefetch import fetch
 from nbconv.cpu.staging.runs import copy_reals
 from nbconv.cpu.tuning import VECTOR_BYTES
 
@@ -42,6 +43,8 @@ TOTAL, TOLERANCE, SIGN, DIVISOR, LEAST, COUNT = range(6)
 
 _LARGEST_SINGLE, _TINY_SINGLE = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
 _LARGEST_DOUBLE, _TINY_DOUBLE = float(np.finfo(float).max), float(np.finfo(float).tiny)
+# How many rows, their length, their pitch in the source and in the target, and the lines to fetch for each wide vector.
+Rows = tuple[int, int, int, int, int]
 
 
 class Sweep(Record):
@@ -58,14 +61,25 @@ class Sweep(Record):
 
 
 @inlined
+def _weighted(sweep: Sweep, tap: int, source: Reals, base: Vector, has_base: bool) -> Vector:
+    value = load_wide(source + sweep.offsets[tap])
+    return (value - base if has_base else value) * sweep.weights[tap]
+
+
+@inlined
 def _weighted_sum(sweep: Sweep, source: Reals, base: Vector, has_base: bool) -> Vector:
-    total = fill_wide(0, source)
-    for first in range(0, sweep.taps, PIECE_TAPS):
-        piece = fill_wide(0, source)
-        for tap in range(first, min(first + PIECE_TAPS, sweep.taps)):
-            value = load_wide(source + sweep.offsets[tap])
-            piece += (value - base if has_base else value) * sweep.weights[tap]
-        total += piece
+    """The even and the odd taps are added up side by side, since each addition waits for the one before it."""
+    total, tap = fill_wide(0, source), sweep.taps & 1
+    if tap:
+        total = _weighted(sweep, 0, source, base, has_base)
+    while tap < sweep.taps:
+        even, odd = _weighted(sweep, tap, source, base, has_base), _weighted(sweep, tap + 1, source, base, has_base)
+        tap += 2
+        while tap < sweep.taps and tap & (PIECE_TAPS - 2):
+            even += _weighted(sweep, tap, source, base, has_base)
+            odd += _weighted(sweep, tap + 1, source, base, has_base)
+            tap += 2
+        total += even + odd
     return total
 
 
@@ -108,44 +122,61 @@ def _ordered_sum(sweep: Sweep, source: Reals) -> Vector:
 
 
 @inlined
-def _extremum(sweep: Sweep, source: Reals) -> Vector:
-    method, best = sweep.method, load_wide(source + sweep.offsets[0])
+def _extremum(method: int, sweep: Sweep, source: Reals) -> Vector:
+    best = load_wide(source + sweep.offsets[0])
     for tap in range(1, sweep.taps):
         value = load_wide(source + sweep.offsets[tap])
-        if method == MAXIMUM:
-            best = where_nan(value, value, larger(best, value))
-        elif method == MINIMUM:
-            best = where_nan(value, value, smaller(best, value))
-        elif method == PRESENT_MAXIMUM:
-            best = where_nan(best, value, larger(best, value))
-        elif method == PRESENT_MINIMUM:
-            best = where_nan(best, value, smaller(best, value))
-        else:
+        if method == LARGEST_BITS:
             best = larger_bits(best, value, sweep.flipped)
+        elif method == MAXIMUM or method == PRESENT_MAXIMUM:  # noqa: SIM109
+            best = where_nan(value if method == MAXIMUM else best, value, larger(best, value))
+        else:
+            best = where_nan(value if method == MINIMUM else best, value, smaller(best, value))
     return best
 
 
+@inlined
+def _result(method: int, sweep: Sweep, source: Reals) -> Vector:
+    if method >= MAXIMUM:
+        return _extremum(method, sweep, source)
+    if method == MEAN:
+        return _mean(sweep, source)
+    if method == SLOPE:
+        return _sum_of_differences(sweep, source)
+    if method == ORDERED_SUM:
+        return _ordered_sum(sweep, source)
+    return _weighted_sum(sweep, source, fill_wide(0, source), False)
+
+
+@inlined
+def _sweep_rows(method: int, sweep: Sweep, source: Reals, target: Reals, rows: Rows, thread: Thread) -> None:
+    (count, length, source_pitch, target_pitch, lines), width = rows, WIDE * lane_count(source)
+    spare = on_the_stack(OVERRUN, source)
+    for _ in range(count):
+        for i in range(0, length, width):
+            result = _result(method, sweep, source + i)
+            if sweep.truncates:
+                result = truncated(result if sweep.numbers[DIVISOR] == 1 else result / sweep.numbers[DIVISOR])
+                if sweep.wraps:
+                    result = wrapped(result, sweep.numbers[LEAST], sweep.numbers[COUNT])
+            if i + width <= length:
+                store(target + i, result)
+            else:
+                store(spare, result)
+                copy_reals(spare, length - i, target + i)
+            if lines:
+                fetch(thread, lines)
+        source, target = source + source_pitch, target + target_pitch
+
+
 @kernel
-def run_sweep(sweep: Sweep, source: Reals, count: int, target: Reals) -> None:
-    """`target` may be where the first tap lies."""
-    width, spare = WIDE * lane_count(source), on_the_stack(OVERRUN, source)
-    for i in range(0, count, width):
-        if sweep.method >= MAXIMUM:
-            result = _extremum(sweep, source + i)
-        elif sweep.method == MEAN:
-            result = _mean(sweep, source + i)
-        elif sweep.method == SLOPE:
-            result = _sum_of_differences(sweep, source + i)
-        elif sweep.method == ORDERED_SUM:
-            result = _ordered_sum(sweep, source + i)
-        else:
-            result = _weighted_sum(sweep, source + i, fill_wide(0, source), False)
-        if sweep.truncates:
-            result = truncated(result if sweep.numbers[DIVISOR] == 1 else result / sweep.numbers[DIVISOR])
-            if sweep.wraps:
-                result = wrapped(result, sweep.numbers[LEAST], sweep.numbers[COUNT])
-        if i + width <= count:
-            store(target + i, result)
-        else:
-            store(spare, result)
-            copy_reals(spare, count - i, target + i)
+def run_sweep(sweep: Sweep, source: Reals, target: Reals, rows: Rows, thread: Thread) -> None:
+    """`target` may be where the first tap lies. A constant method takes the choice out of the loops."""
+    if sweep.method == MEAN:
+        _sweep_rows(MEAN, sweep, source, target, rows, thread)
+    elif sweep.method == MAXIMUM:
+        _sweep_rows(MAXIMUM, sweep, source, target, rows, thread)
+    elif sweep.method == MINIMUM:
+        _sweep_rows(MINIMUM, sweep, source, target, rows, thread)
+    else:
+        _sweep_rows(sweep.method, sweep, source, target, rows, thread)

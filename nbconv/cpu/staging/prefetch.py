@@ -37,7 +37,7 @@ def _inside(span: Span, box: int) -> tuple[int, int]:
 
 
 @inlined
-def _list_run(ahead: Ints, count: int, start: int, size: int) -> int:
+def list_run(ahead: Ints, count: int, start: int, size: int) -> int:
     lines = min(((start & CACHE_LINE - 1) + size + CACHE_LINE - 1) // CACHE_LINE, AHEAD_LINES - count)
     for i in range(0, lines, LINES_AT_ONCE):
         for j in range(LINES_AT_ONCE):
@@ -84,5 +84,5 @@ def expect(
         if is_inside and count < AHEAD_LINES:
             for row in range(rows):
                 for run in range(runs):
-                    count = _list_run(ahead, count, address + row * row_step + run * run_step, size)
+                    count = list_run(ahead, count, address + row * row_step + run * run_step, size)
     ahead[LISTED] = count
