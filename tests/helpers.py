@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 
 import nbconv
-from nbconv.cpu.tuning import TUNING
+from nbconv.cpu.filters import plan
 
 # norm(result - reference) / norm(reference), by bytes in a real number
 TOLERANCE = {2: 1e-3, 4: 5e-6, 8: 1e-13}
@@ -58,7 +58,7 @@ def filter_tiles_of(elements):
     """Make the CPU's filters cut their work into tiles whose planes have about so many elements."""
     with (
         mock.patch("nbconv.cpu.filters.plan._LARGEST_PLANES", 4 * elements),
-        mock.patch("nbconv.cpu.filters.plan.TUNING", TUNING._replace(parallel_cycles=0)),
+        mock.patch.object(plan, "_small_recipe", plan._small_recipe if elements > 100_000 else lambda *_: None),
         mock.patch("nbconv.dispatch.calls._programs", {}),
     ):
         yield

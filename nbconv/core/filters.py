@@ -1,7 +1,7 @@
 """A filter as the back ends take it: windows that slide over an array in turn, and a formula for their results."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from nbconv.core.views import DType
 SUM, MEAN, SLOPE, ORDERED_SUM, MAXIMUM, MINIMUM = range(6)
 # What a term reads: the array; the array with zeros for its missing values; or ones where values are present.
 AS_IT_IS, VALUES, PRESENCE = range(3)
+_LIGHT_BYTES = 1 << 15
 
 
 class Pass(NamedTuple):
@@ -43,6 +44,11 @@ class Pass(NamedTuple):
     @property
     def is_extremum(self) -> bool:
         return self.method in (MAXIMUM, MINIMUM)
+
+
+def are_light(passes: Iterable[Pass]) -> bool:
+    """Whether so little memory goes with them that caches need not count it."""
+    return sum([len(each.weights) for each in passes]) <= _LIGHT_BYTES
 
 
 class Term(NamedTuple):

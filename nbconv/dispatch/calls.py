@@ -20,6 +20,7 @@ from nbconv.dispatch.placement import PLAIN_GPU_TYPES, on_one_gpu, views_on_gpu
 Planner = Callable[..., Sequence[View | None]]
 
 _MOST_PROGRAMS, _MOST_BYTES = 256, 48 << 20
+_NEGLIGIBLE_BYTES = 32 << 10  # A cache full of such programs takes 8 MiB.
 _programs: dict[Hashable, tuple[Program, list[int | None]]] = {}
 _PLAIN = {int, str, type(None), FunctionType, Activation}
 Options = dict[str, Any]
@@ -78,13 +79,13 @@ def _gpu_backend() -> Backend:
     return CudaProgram
 
 
-def _frozen(value: Any) -> Any:
+def frozen(value: Any) -> Any:
     """A key for an option. Equality alone would let 1.0 and True pass for 1, and would never find a NaN again."""
     kind = type(value)
     if kind is float:
         return float, value.hex()
     if kind is tuple or kind is list or kind is range:
-        return "sequence", *[entry if type(entry) in _PLAIN else _frozen(entry) for entry in value]
+        return "sequence", *[entry if type(entry) in _PLAIN else frozen(entry) for entry in value]
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
         return kind, value.dtype.str, value.shape, value.tobytes()
     if kind is bool or kind is complex:
@@ -96,7 +97,8 @@ def call(planner: Planner, arrays: dict[str, Array], options: Options, kept: Kep
     """Precision and array type follow the first of `arrays`. Any other may be None. `OUTS` are written."""
     arguments: list[Array] = []
     key: list[Hashable] = [planner, *options]
-    key += [option if type(option) in _PLAIN else _frozen(option) for option in options.values()]
+    for option in options.values():
+        key.append(option if type(option) in _PLAIN else frozen(option))
     converted = is_written = False
     for name, value in arrays.items():
         if value is None and arguments:
@@ -146,11 +148,13 @@ def _plan(
     planned = program, [None if view is None else view.slot for view in planner(program, *views, **options)]
     _programs[key] = planned
     # Each of these steps is atomic, so threads need no lock, which a fork could leave taken.
-    held = _programs.copy()
-    count, memory = len(held), sum([each.memory for each, _ in held.values()])
-    for oldest, (program, _) in held.items():
-        if count == 1 or (count <= _MOST_PROGRAMS and memory <= _MOST_BYTES):
-            break
-        _programs.pop(oldest, None)
-        count, memory = count - 1, memory - program.memory
+    if len(_programs) > _MOST_PROGRAMS:
+        for oldest in list(_programs)[:-_MOST_PROGRAMS]:
+            _programs.pop(oldest, None)
+    if program.memory > _NEGLIGIBLE_BYTES:
+        memory = 0
+        for age, (older, (program, _)) in enumerate(reversed(_programs.copy().items())):
+            memory += program.memory
+            if age and memory > _MOST_BYTES:
+                _programs.pop(older, None)
     return planned

@@ -110,7 +110,7 @@ def run_routed(operator: Operator, arguments: dict[str, Any]) -> Any:
 
 def run(operator: Operator, *values: Any) -> Any:
     """`values` has an argument for each of the operator's parameters."""
-    arguments = dict(zip(operator.parameters, values, strict=True))
+    arguments = dict(zip(operator.parameters, values))  # noqa: B905  Being strict takes as long as the rest of this.
     axes, policy = arguments.pop("axes", None), arguments.pop("nan_policy", "propagate")
     if axes is not None or type(policy) is not str or policy != "propagate":
         return _run_in(_FIELDS, None, operator, arguments, axes, policy)

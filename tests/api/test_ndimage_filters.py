@@ -225,6 +225,7 @@ def test_output_may_be_the_input(rng):
 
 def test_a_stencil_is_checked_once_and_is_never_stale(rng):
     x, w = normal(rng, (8, 9)), normal(rng, (3, 3))
+    operator._descriptions.clear()
     with mock.patch.object(operator, "describe", wraps=operator.describe) as check:
         for change in (7, 0, 1):
             w[0, 0] += change

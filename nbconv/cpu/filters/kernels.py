@@ -4,7 +4,7 @@ A term's first pass reads the caller's array and writes the term's *plane* in sc
 plane in place. A pass goes block by block: it copies a block with its padding, and sweeps over the copy row by row.
 Padding is made only in those copies, so a window that is wider than its axis takes little memory.
 
-Along the last axis, all is counted in elements, of which `Job.depth` make one position: a picture's colours, say.
+Along the last axis, all is counted in elements, of which `Recipe.depth` make one position: a picture's colours, say.
 """
 
 import math
@@ -12,10 +12,9 @@ import math
 import numpy as np
 
 from nbconv.core.filters import AS_IT_IS, VALUES, held_start
-from nbconv.cpu.elementwise import Strided
 from nbconv.cpu.filters.sweeps import Sweep, run_sweep
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
-from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, item_size, pointer_at
+from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, pointer_at
 from nbconv.cpu.jit.simd import (
     WIDE,
     any_below,
@@ -32,7 +31,7 @@ from nbconv.cpu.microkernels.formulas import STRIP, Code, interpret, set_up
 from nbconv.cpu.runtime.driver import LISTED, raise_alarm
 from nbconv.cpu.staging.boxes import border_position
 from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.operands import address_in, get_element
+from nbconv.cpu.staging.operands import Operand, address_in, get_element
 from nbconv.cpu.staging.prefetch import expect_nothing, list_run
 from nbconv.cpu.staging.runs import copy_reals, move_run
 from nbconv.cpu.staging.transfer import clear
@@ -60,42 +59,53 @@ class PassJob(Record):
 
 
 class TermJob(Record):
-    source: Strided
-    # Arrays that can make an element missing: the other part of a complex array, where NaN; then a mask, where set.
-    spoilers: tuple[Strided, ...]
-    twin_count: int
-    spoiler_count: int
+    source: Operand
+    twin: tuple[Operand, ...]  # the other part of a complex array, if a NaN there makes an element missing
     reading: int
     modes: Ints
     reaches: Ints  # along the axes of all passes but the first
-    held: Ints
-    plane: Strided
+    held: Ints  # the plane's shape, unless the array is shorter
+    plane_strides: Ints
     plane_at: int
     passes: tuple[PassJob, ...]
     pass_count: int
 
 
-class Job(Record):
+class Recipe(Record):
+    """All that arrays of like shapes can share."""
+
     rank: int
     depth: int
-    lengths: Ints  # of the input
-    corner: Ints  # the first output's position
-    sizes: Ints  # of the output
-    extents: Ints  # of a tile
     terms: tuple[TermJob, ...]
     code: Code
-    is_large: bool  # too large to be in a core's own caches
     has_formula: bool  # Otherwise the last pass writes the result.
-    out: Strided
+    mask: tuple[Operand, ...]  # one or none
+    plane: Operand  # only for its type
+    out: Operand
     faint: Reals  # as in `Filter`
-    zero: Reals  # a spoiler's padding
+    zero: Reals
     block_at: int
-    spare_at: int  # room for a spoiler's block; or for a row of results
+    spare_at: int  # room for a block of the twin or the mask; or for a row of results
+
+
+class Job(Record):
+    recipe: Recipe
+    is_large: bool  # too large to be in a core's own caches
+    axes: Ints  # the lists below, end to end
+
+
+# The input's shape; the first output's position, and the output's shape; a tile's shape; and each array's strides.
+_LENGTHS, _CORNER, _SIZES, _EXTENTS, _INPUT_STRIDES, _OUT_STRIDES, _MASK_STRIDES = range(7)
+
+
+@inlined
+def _given(job: Job, number: int) -> Ints:
+    return job.axes + number * job.recipe.rank
 
 
 @inlined
 def _axis_list(job: Job, thread: Thread, number: int) -> Ints:
-    return thread.ints + number * job.rank
+    return thread.ints + number * job.recipe.rank
 
 
 @kernel
@@ -135,7 +145,7 @@ def _index(position: int, length: int, depth: int, mode: int, first: int) -> int
 
 
 @kernel
-def _list_offsets(job: Job, term: TermJob, one: PassJob, source: Strided, thread: Thread) -> tuple[int, int, int]:
+def _list_offsets(job: Job, term: TermJob, one: PassJob, strides: Ints, thread: Thread) -> tuple[int, int, int]:
     """List where each position of the current block lies, axis by axis, but for the part of a row inside the array.
 
     Returns how many elements come before that part, how many it has, and its own offset.
@@ -143,12 +153,16 @@ def _list_offsets(job: Job, term: TermJob, one: PassJob, source: Strided, thread
     start, size = _axis_list(job, thread, _BLOCK_START), _axis_list(job, thread, _BLOCK_SIZE)
     source_start, offsets = _axis_list(job, thread, _SOURCE_START), _axis_list(job, thread, AXIS_LISTS)
     head = inside = inside_at = 0
-    for axis in range(job.rank):
-        first, width, length = start[axis] - one.befores[axis], size[axis] + one.halos[axis], job.lengths[axis]
-        stride, depth = source.strides[axis], 1
-        if axis == job.rank - 1:
+    for axis in range(job.recipe.rank):
+        first, width, length = (
+            start[axis] - one.befores[axis],
+            size[axis] + one.halos[axis],
+            _given(job, _LENGTHS)[axis],
+        )
+        stride, depth = strides[axis], 1
+        if axis == job.recipe.rank - 1:
             head, inside = min(max(-first, 0), width), max(min(first + width, length) - max(first, 0), 0)
-            inside_at, depth = (max(first, 0) - source_start[axis]) * stride, job.depth
+            inside_at, depth = (max(first, 0) - source_start[axis]) * stride, job.recipe.depth
         for i in range(width - inside):
             index = _index(
                 first + i + (inside if i >= head else 0), length, depth, term.modes[axis], source_start[axis]
@@ -160,7 +174,7 @@ def _list_offsets(job: Job, term: TermJob, one: PassJob, source: Strided, thread
 
 @inlined
 def _copy_rows(
-    source: Strided, address: int, offsets: Ints, rows: int, stride: int, count: int, target: Reals, pitch: int
+    source: Operand, address: int, offsets: Ints, rows: int, stride: int, count: int, target: Reals, pitch: int
 ) -> None:
     """Rows whose elements lie `stride` bytes apart. Where it is the rows that are neighbours, they go in squares."""
     lanes, size, row = lane_count(target), item_size(target), 0
@@ -168,11 +182,11 @@ def _copy_rows(
         first = min(row, rows - lanes)
         if offsets[row] == _PADDING:
             row += 1
-        elif source.array.native and stride == size:
+        elif source.native and stride == size:
             copy_reals(pointer_at(address + offsets[row], target), count, target + row * pitch)
             row += 1
         elif (
-            source.array.native
+            source.native
             and first >= 0
             and count >= lanes
             and offsets[first + lanes - 1] - offsets[first] == (lanes - 1) * size
@@ -183,7 +197,7 @@ def _copy_rows(
                 transpose(square, stride // size, target + (first * pitch + column), pitch)
             row = first + lanes
         else:
-            move_run(IN, source.array, address + offsets[row], stride, count, target + row * pitch)
+            move_run(IN, source, address + offsets[row], stride, count, target + row * pitch)
             row += 1
 
 
@@ -192,7 +206,8 @@ def _gather(
     job: Job,
     term: TermJob,
     one: PassJob,
-    source: Strided,
+    source: Operand,
+    strides: Ints,
     address: int,
     fill: Reals,
     block: Reals,
@@ -200,7 +215,7 @@ def _gather(
     thread: Thread,
 ) -> None:
     """Copy the current block, with its halo. Unless `ahead` is 0, list for fetching what lies that many bytes on."""
-    (head, inside, inside_at), last = _list_offsets(job, term, one, source, thread), job.rank - 1
+    (head, inside, inside_at), last = _list_offsets(job, term, one, strides, thread), job.recipe.rank - 1
     size, ends, row_offsets, stacks = (
         _axis_list(job, thread, _BLOCK_SIZE),
         _axis_list(job, thread, AXIS_LISTS),
@@ -213,7 +228,7 @@ def _gather(
         )
         ends += size[axis] + one.halos[axis]
     rows, width = size[one.row_axis] + one.halos[one.row_axis], size[last] + one.halos[last]
-    pitch, stride = one.pitches[one.row_axis], source.strides[last]
+    pitch, stride = one.pitches[one.row_axis], strides[last]
     for stack in range(stacks):
         offset, first_row, along = 0, block, ends
         for axis in range(last - 1, -1, -1):
@@ -231,9 +246,9 @@ def _gather(
                     target[i] = fill[0]
                 continue
             for i in range(width - inside):
-                value = fill[0] if ends[i] == _PADDING else get_element(source.array, start + ends[i], block)
+                value = fill[0] if ends[i] == _PADDING else get_element(source, start + ends[i], block)
                 target[i + (inside if i >= head else 0)] = value
-            if ahead and stride == source.array.size:
+            if ahead and stride == source.size:
                 thread.ahead[LISTED] = list_run(
                     thread.ahead, thread.ahead[LISTED], start + inside_at + ahead, inside * stride
                 )
@@ -241,37 +256,45 @@ def _gather(
 
 @kernel
 def _leave_out_missing(job: Job, term: TermJob, one: PassJob, count: int, block: Reals, thread: Thread) -> None:
-    zero, spare = zeros(block), thread.reals + job.spare_at
-    for number in range(term.spoiler_count):
-        spoiler = term.spoilers[number]
-        _gather(job, term, one, spoiler, address_in(thread, spoiler.array.place), job.zero, spare, np.int64(0), thread)
+    zero, spare = zeros(block), thread.reals + job.recipe.spare_at
+    for is_mask in range(2):
+        others, strides = (
+            job.recipe.mask if is_mask else term.twin,
+            _given(job, _MASK_STRIDES if is_mask else _INPUT_STRIDES),
+        )
+        if not is_set(others):
+            continue
+        address = address_in(thread, others[0].place)
+        _gather(job, term, one, others[0], strides, address, job.recipe.zero, spare, np.int64(0), thread)
         for i in range(0, count, lane_count(block)):
-            if number < term.twin_count:
-                store(block + i, where_nan(load(spare + i), zero + math.nan, load(block + i)))
-            else:
-                store(block + i, where_nonzero(load(spare + i), zero + math.nan, load(block + i)))
+            other, value, nan = load(spare + i), load(block + i), zero + math.nan
+            store(block + i, where_nonzero(other, nan, value) if is_mask else where_nan(other, nan, value))
     if term.reading == AS_IT_IS:
         return
     for i in range(0, count, lane_count(block)):
         value = load(block + i)
         store(block + i, where_nan(value, zero, value if term.reading == VALUES else zero + 1.0))
-        if any_below(where_nonzero(value, magnitude(value), zero + math.inf), zero + job.faint[0]):
+        if any_below(where_nonzero(value, magnitude(value), zero + math.inf), zero + job.recipe.faint[0]):
             raise_alarm(thread)
 
 
 @kernel
-def _sweep_block(job: Job, one: PassJob, target: Strided, corner: int, thread: Thread) -> None:
+def _sweep_block(job: Job, one: PassJob, target: Operand, target_strides: Ints, corner: int, thread: Thread) -> None:
     """The last sweep, which makes the current block's results. The first of them goes to `corner`."""
-    size, block, spare = _axis_list(job, thread, _BLOCK_SIZE), thread.reals + job.block_at, thread.reals + job.spare_at
-    sweep, last, stacks = one.sweeps[one.sweep_count - 1], job.rank - 1, 1
-    rows, length, pitch, step = size[one.row_axis], size[last], one.pitches[one.row_axis], target.strides[one.row_axis]
+    size, block, spare = (
+        _axis_list(job, thread, _BLOCK_SIZE),
+        thread.reals + job.recipe.block_at,
+        thread.reals + job.recipe.spare_at,
+    )
+    sweep, last, stacks = one.sweeps[one.sweep_count - 1], job.recipe.rank - 1, 1
+    rows, length, pitch, step = size[one.row_axis], size[last], one.pitches[one.row_axis], target_strides[one.row_axis]
     for axis in range(last):
         stacks *= size[axis] if axis != one.row_axis else 1
     vectors = stacks * rows * ((length - 1) // (WIDE * lane_count(block)) + 1)
     lines = (thread.ahead[LISTED] + vectors - 1) // vectors
     for stack in range(stacks):
-        in_block, offset = _row_offsets(stack, job.rank, one.row_axis, size, one.pitches, target.strides)
-        if target.array.native and target.strides[last] == item_size(block):
+        in_block, offset = _row_offsets(stack, job.recipe.rank, one.row_axis, size, one.pitches, target_strides)
+        if target.native and target_strides[last] == item_size(block):
             results = pointer_at(corner + offset, block)
             run_sweep(sweep, block + in_block, results, (rows, length, pitch, step // item_size(block), lines), thread)
             continue
@@ -279,17 +302,25 @@ def _sweep_block(job: Job, one: PassJob, target: Strided, corner: int, thread: T
             run_sweep(
                 sweep, block + (in_block + row * pitch), spare, (np.int64(1), length, pitch, pitch, lines), thread
             )
-            move_run(OUT, target.array, corner + offset + row * step, target.strides[last], length, spare)
+            move_run(OUT, target, corner + offset + row * step, target_strides[last], length, spare)
 
 
 @kernel
 def _run_pass(
-    job: Job, term: TermJob, number: int, source_address: int, target: Strided, target_address: int, thread: Thread
+    job: Job,
+    term: TermJob,
+    number: int,
+    source_address: int,
+    target: Operand,
+    target_strides: Ints,
+    target_address: int,
+    thread: Thread,
 ) -> None:
-    one, rank, block = term.passes[number], job.rank, thread.reals + job.block_at
+    one, rank, block = term.passes[number], job.recipe.rank, thread.reals + job.recipe.block_at
     made_start, made_size = _axis_list(job, thread, _MADE_START), _axis_list(job, thread, _MADE_SIZE)
     start, size, blocks = _axis_list(job, thread, _BLOCK_START), _axis_list(job, thread, _BLOCK_SIZE), 1
-    source, none = term.plane if number else term.source, np.int64(0)
+    source, none = job.recipe.plane if number else term.source, np.int64(0)
+    strides = term.plane_strides if number else _given(job, _INPUT_STRIDES)
     for axis in range(rank):
         blocks *= (made_size[axis] - 1) // one.block_extents[axis] + 1
     for block_number in range(blocks):
@@ -298,23 +329,23 @@ def _run_pass(
         if fetches:
             _place_box(block_number + 1, rank, made_start, made_size, one.block_extents, start, size)
             for axis in range(rank):
-                ahead += start[axis] * source.strides[axis]
+                ahead += start[axis] * strides[axis]
         _place_box(block_number, rank, made_start, made_size, one.block_extents, start, size)
         corner, count = target_address, 1
         for axis in range(rank):
-            corner += (start[axis] - made_start[axis]) * target.strides[axis]
+            corner += (start[axis] - made_start[axis]) * target_strides[axis]
             count += (size[axis] + one.halos[axis] - 1) * one.pitches[axis]
-            ahead -= start[axis] * source.strides[axis] if fetches else 0
-        if number == 0 and job.faint[0]:  # What lies between the rows must raise no alarm.
+            ahead -= start[axis] * strides[axis] if fetches else 0
+        if number == 0 and job.recipe.faint[0]:  # What lies between the rows must raise no alarm.
             clear(block, count)
         expect_nothing(thread)
-        _gather(job, term, one, source, source_address, one.fill, block, ahead, thread)
-        if number == 0 and (term.spoiler_count or term.reading != AS_IT_IS):
+        _gather(job, term, one, source, strides, source_address, one.fill, block, ahead, thread)
+        if number == 0 and (is_set(term.twin) or is_set(job.recipe.mask) or term.reading != AS_IT_IS):
             _leave_out_missing(job, term, one, count, block, thread)
         for part in range(one.sweep_count - 1):
             whole_block = none + 1, count - one.sweeps[part].span, none, none, none
             run_sweep(one.sweeps[part], block, block + one.parts_at, whole_block, thread)
-        _sweep_block(job, one, target, corner, thread)
+        _sweep_block(job, one, target, target_strides, corner, thread)
 
 
 @kernel
@@ -322,30 +353,29 @@ def _run_term(job: Job, term: TermJob, out_address: int, thread: Thread) -> None
     tile_start, tile_size = _axis_list(job, thread, _TILE_START), _axis_list(job, thread, _TILE_SIZE)
     made_start, made_size = _axis_list(job, thread, _MADE_START), _axis_list(job, thread, _MADE_SIZE)
     source_start, plane = _axis_list(job, thread, _SOURCE_START), address_value(thread.reals + term.plane_at)
-    for axis in range(job.rank):
+    for axis in range(job.recipe.rank):
         source_start[axis], made_start[axis], made_size[axis] = 0, tile_start[axis], tile_size[axis]
         if term.reaches[axis]:
-            made_size[axis] = term.held[axis]
-            made_start[axis] = _held_start(
-                tile_start[axis], term.reaches[axis], term.held[axis], job.lengths[axis], term.modes[axis]
-            )
+            length = _given(job, _LENGTHS)[axis]
+            made_size[axis] = count = min(term.held[axis], length)
+            made_start[axis] = _held_start(tile_start[axis], term.reaches[axis], count, length, term.modes[axis])
     for number in range(term.pass_count):
-        for axis in range(job.rank):
+        for axis in range(job.recipe.rank):
             if number:
                 source_start[axis] = made_start[axis]
             if term.passes[number].halos[axis]:
                 made_start[axis], made_size[axis] = tile_start[axis], tile_size[axis]
-        source = plane if number else address_in(thread, term.source.array.place)
-        is_last = number == term.pass_count - 1 and not job.has_formula
-        _run_pass(
-            job, term, number, source, job.out if is_last else term.plane, out_address if is_last else plane, thread
-        )
+        source = plane if number else address_in(thread, term.source.place)
+        target, strides, address = job.recipe.plane, term.plane_strides, plane
+        if number == term.pass_count - 1 and not job.recipe.has_formula:
+            target, strides, address = job.recipe.out, _given(job, _OUT_STRIDES), out_address
+        _run_pass(job, term, number, source, target, strides, address, thread)
 
 
 @kernel
 def _join_terms(job: Job, out_address: int, thread: Thread) -> None:
-    size, registers, code = _axis_list(job, thread, _TILE_SIZE), _axis_list(job, thread, AXIS_LISTS), job.code
-    strips, last, rows = thread.reals + job.block_at, job.rank - 1, 1
+    size, registers, code = _axis_list(job, thread, _TILE_SIZE), _axis_list(job, thread, AXIS_LISTS), job.recipe.code
+    strips, last, rows = thread.reals + job.recipe.block_at, job.recipe.rank - 1, 1
     set_up(code, strips, registers)
     for axis in range(last):
         rows *= size[axis]
@@ -353,22 +383,27 @@ def _join_terms(job: Job, out_address: int, thread: Thread) -> None:
         for first in range(0, size[last], STRIP):
             count, offset = min(STRIP, size[last] - first), 0
             for number in range(code.arrays):
-                term = job.terms[number]
-                in_plane, offset = _row_offsets(row, job.rank, last, size, term.plane.strides, job.out.strides)
+                term = job.recipe.terms[number]
+                in_plane, offset = _row_offsets(
+                    row, job.recipe.rank, last, size, term.plane_strides, _given(job, _OUT_STRIDES)
+                )
                 registers[number] = address_value(thread.reals + (term.plane_at + first)) + in_plane
             interpret(code, registers, count, strips)
-            address, results = out_address + offset + first * job.out.strides[last], registers[code.results[0]]
-            move_run(OUT, job.out.array, address, job.out.strides[last], count, pointer_at(results, strips))
+            address, results = (
+                out_address + offset + first * _given(job, _OUT_STRIDES)[last],
+                registers[code.results[0]],
+            )
+            move_run(OUT, job.recipe.out, address, _given(job, _OUT_STRIDES)[last], count, pointer_at(results, strips))
 
 
 @Worker
 def filter_tile(job: Job, thread: Thread, task: int) -> None:
     start, size = _axis_list(job, thread, _TILE_START), _axis_list(job, thread, _TILE_SIZE)
-    _place_box(task, job.rank, job.corner, job.sizes, job.extents, start, size)
-    out_address = address_in(thread, job.out.array.place)
-    for axis in range(job.rank):
-        out_address += (start[axis] - job.corner[axis]) * job.out.strides[axis]
-    for number in range(job.code.arrays):
-        _run_term(job, job.terms[number], out_address, thread)
-    if job.has_formula:
+    _place_box(task, job.recipe.rank, _given(job, _CORNER), _given(job, _SIZES), _given(job, _EXTENTS), start, size)
+    out_address = address_in(thread, job.recipe.out.place)
+    for axis in range(job.recipe.rank):
+        out_address += (start[axis] - _given(job, _CORNER)[axis]) * _given(job, _OUT_STRIDES)[axis]
+    for number in range(job.recipe.code.arrays):
+        _run_term(job, job.recipe.terms[number], out_address, thread)
+    if job.recipe.has_formula:
         _join_terms(job, out_address, thread)

@@ -3,18 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from nbconv.core.filters import Filter, Pass, Term, held_counts
+from nbconv.core.filters import Filter, Pass, Term, are_light, held_counts
 from nbconv.core.formulas import READ
 from nbconv.core.shapes import Shape, ceil_div, round_up
 from nbconv.core.tiling import halved
 from nbconv.core.views import DType, View
-from nbconv.cpu.elementwise import Strided
-from nbconv.cpu.filters.kernels import AXIS_LISTS, Job, PassJob, TermJob, filter_tile
+from nbconv.cpu.filters.kernels import AXIS_LISTS, Job, PassJob, Recipe, TermJob, filter_tile
 from nbconv.cpu.filters.sweeps import OVERRUN
 from nbconv.cpu.filters.windows import Setting, sweeps_of, tap_count
 from nbconv.cpu.jit.simd import WIDE
@@ -29,6 +28,7 @@ _SHORT_ROW = 16  # elements; a shorter one wastes the vectors
 _MOST_COLOURS = 64  # elements of an innermost axis that are folded into the rows of the next
 _LARGEST_PLANES, _LARGEST_BLOCK = 12 << 20, 2 << 20  # bytes for each thread
 _SLIGHT_GROWTH, _MOST_GROWTH = 1.15, 1.6  # of the work, when a tile is halved for the cache, and for the threads
+_SMALL_JOBS = 4  # An array is not cut up if it takes fewer than so many times the cycles at which threads pay.
 _MOST_REPETITION = 256  # of the work, for memory's sake
 # To start a row; and to copy a vector into a block and store its result, from the input and from a plane.
 _ROW_CYCLES, _READ_CYCLES, _COPY_CYCLES = 60, 14, 6
@@ -37,7 +37,7 @@ _ROW_CYCLES, _READ_CYCLES, _COPY_CYCLES = 60, 14, 6
 class _Axes(NamedTuple):
     """The axes as the kernel walks over them. Along the last, all is counted in elements."""
 
-    numbers: dict[int, int]  # of the caller's filtered axes
+    numbers: Shape  # that the caller gives them, or -1
     lengths: Shape
     sizes: Shape
     corner: Shape
@@ -66,16 +66,15 @@ def _arranged(views: Sequence[View], corner: Shape, filtered: set[int]) -> _Axes
         while axes and axes[-1][2] < _SHORT_ROW and axes[-1][2] < max(axis[2] for axis in axes):
             axes.insert(0, axes.pop())
     numbers, lengths, sizes, starts, *all_strides = zip([-1, 1, 1, 0, *[0] * len(views)], *axes, strict=True)
-    return _Axes({axis: number for number, axis in enumerate(numbers)}, lengths, sizes, starts, all_strides, depth)
+    return _Axes(numbers, lengths, sizes, starts, all_strides, depth)
 
 
-@lru_cache(maxsize=128)
-def _renumbered(term: Term, numbers: tuple[tuple[int, int], ...], last: int, depth: int) -> Term:
+def _renumbered(term: Term, numbers: Shape, depth: int) -> Term:
     """With the kernel's axes, and its pads in elements."""
     passes = []
     for each in term.passes:
-        axes = tuple(map(dict(numbers).__getitem__, each.axes))
-        scales = (depth if axis == last else 1 for axis in axes)
+        axes = tuple(map(numbers.index, each.axes))
+        scales = (depth if axis == len(numbers) - 1 else 1 for axis in axes)
         pads = tuple((before * scale, after * scale) for (before, after), scale in zip(each.pads, scales, strict=True))
         passes.append(each._replace(axes=axes, pads=pads))
     return term._replace(passes=tuple(passes))
@@ -114,11 +113,8 @@ class _Costs(NamedTuple):
         return count * self.real.itemsize
 
 
-def _tile_extents(costs: _Costs, axes: _Axes) -> tuple[Shape, float]:
-    """And the cycles that such a tile takes."""
+def _tile_extents(costs: _Costs, axes: _Axes) -> Shape:
     cycles = costs.cycles(axes.sizes)
-    if cycles < TUNING.parallel_cycles and costs.bytes(axes.sizes) <= TUNING.block_bytes:
-        return axes.sizes, cycles
 
     def cost(extents: Shape) -> float:
         return costs.cycles(extents) / math.prod(extents)
@@ -137,7 +133,7 @@ def _tile_extents(costs: _Costs, axes: _Axes) -> tuple[Shape, float]:
         (lambda tile: costs.cycles(tile) < min(max(0.9 * cycles, TUNING.parallel_cycles), SLICE_CYCLES), _MOST_GROWTH),
     ):
         extents = halved(extents, cost, fits, units, most_growth)
-    return extents, costs.cycles(extents)
+    return extents
 
 
 def _block_extents(one: Pass, made: Sequence[int], halos: Sequence[int], real: DType) -> list[int]:
@@ -204,9 +200,83 @@ def _pass_job(original: Pass, one: Pass, made: list[int], depth: int, setting: S
     return _Planned(job, size, size + parts_at, sum(padded[:-1]) + (halos[-1] or extents[-1]))
 
 
-@cache
-def _plane_elements(real: DType) -> Strided:
-    return Strided(array=elements(View(-1, 0, (), (), real), real), strides=None)
+class _Outline(NamedTuple):
+    """All that a `Recipe` depends on but shapes. The views say only where each array is, and of what type."""
+
+    rule: Filter
+    numbers: Shape
+    depth: int
+    x: View
+    mask: View | None
+    out: View
+    real: DType
+    bits_of: DType | None
+
+    @property
+    def terms(self) -> list[Term]:
+        return [_renumbered(term, self.numbers, self.depth) for term in self.rule.terms]
+
+    def costs(self, lengths: Shape) -> _Costs:
+        return _Costs(self.terms, [list(map(tap_count, term.passes)) for term in self.rule.terms], lengths, self.real)
+
+
+def _recipe(outline: _Outline, lengths: Shape, extents: Shape) -> tuple[Recipe, Workload]:
+    """For tiles of at most these extents; and what one such takes."""
+    (rule, _, depth, x, mask, out, real, bits_of), rank = outline, len(lengths)
+    has_formula, regions, jobs, planned = rule.formula.operation != READ, Regions(), [], []
+    for original, term in zip(rule.terms, outline.terms, strict=True):
+        held = held_counts(term, extents, lengths)
+        made = list(held)
+        for number, one in enumerate(term.passes):
+            for axis in one.axes:
+                made[axis] = extents[axis]
+            setting = Setting(real, rule.omits, rule.whole, number < len(term.passes) - 1, bits_of)
+            planned.append(_pass_job(original.passes[number], one, made, depth, setting))
+        (plane_size, *pitches), (reaches, modes) = _pitches(held, real), term.borders(rank)
+        jobs.append(
+            TermJob(
+                source=elements(x.part(term.imaginary), real),
+                twin=(elements(x.part(not term.imaginary), real),) if rule.omits and x.is_complex else (),
+                reading=term.reading,
+                modes=tuple(modes),
+                reaches=tuple(0 if axis in term.passes[0].axes else reach for axis, reach in enumerate(reaches)),
+                held=tuple(held),
+                plane_strides=tuple(pitch * real.itemsize for pitch in pitches),
+                plane_at=regions.reserve(plane_size + OVERRUN if has_formula or len(term.passes) > 1 else 0),
+                passes=tuple(each.job for each in planned[-len(term.passes) :]),
+                pass_count=len(term.passes),
+            )
+        )
+    code = code_for((rule.formula,), len(jobs), real)
+    recipe = Recipe(
+        rank=rank,
+        depth=depth,
+        terms=tuple(jobs),
+        code=code,
+        has_formula=has_formula,
+        mask=(elements(mask, real),) if mask else (),
+        plane=elements(replace(out, dtype=real, aligned=True), real),
+        out=elements(out, real),
+        faint=np.array([rule.faint], real),
+        zero=np.zeros(1, real),
+        block_at=regions.reserve(max(code.registers * STRIP, *(each.reals for each in planned))),
+        spare_at=regions.reserve(max(each.block for each in planned) if mask or jobs[0].twin else extents[-1]),
+    )
+    ints = AXIS_LISTS * rank + max(code.registers, *(each.ints for each in planned))
+    return recipe, Workload(1, outline.costs(lengths).cycles(extents), regions.size, ints)
+
+
+@lru_cache(maxsize=128)
+def _small_recipe(outline: _Outline, capacity: Shape) -> tuple[Recipe, Workload] | None:
+    """One that takes any array up to this shape as one tile, if that is quick. Crops of many sizes then plan little."""
+    costs = outline.costs(capacity)
+    if costs.cycles(capacity) > _SMALL_JOBS * TUNING.parallel_cycles or costs.bytes(capacity) > TUNING.block_bytes:
+        return None
+    return _recipe(outline, capacity, capacity)
+
+
+def _bare(view: View) -> View:
+    return View(view.slot, view.offset, (), (), view.dtype, view.aligned)
 
 
 def _bits_of(rule: Filter, x: View, out: View) -> DType | None:
@@ -222,63 +292,12 @@ def apply_filter(steps: Steps, rule: Filter, x: View, mask: View | None, out: Vi
         x, out = (replace(view, dtype=real.newbyteorder(view.dtype.byteorder)) for view in (x, out))
     filtered = {axis for term in rule.terms for each in term.passes for axis in each.axes}
     axes = _arranged([x, mask, out] if mask else [x, out], corner, filtered)
-    rank = len(axes.sizes)
-    terms = [_renumbered(term, tuple(axes.numbers.items()), rank - 1, axes.depth) for term in rule.terms]
-    costs = _Costs(terms, [list(map(tap_count, term.passes)) for term in rule.terms], axes.lengths, real)
-    extents, cycles = _tile_extents(costs, axes)
-    has_formula, regions, jobs, planned = rule.formula.operation != READ, Regions(), [], []
-    for original, term in zip(rule.terms, terms, strict=True):
-        held = held_counts(term, extents, axes.lengths)
-        made, passes = list(held), []
-        for number, one in enumerate(term.passes):
-            for axis in one.axes:
-                made[axis] = extents[axis]
-            setting = Setting(real, rule.omits, rule.whole, number < len(term.passes) - 1, bits_of)
-            passes.append(_pass_job(original.passes[number], one, made, axes.depth, setting))
-        planned += passes
-        plane_size, *pitches = _pitches(held, real)
-        reaches, modes = term.borders(rank)
-        for axis in term.passes[0].axes:
-            reaches[axis] = 0
-        twins = [x.part(not term.imaginary)] if rule.omits and x.is_complex else []
-        spoilers = [Strided(array=elements(twin, real), strides=axes.strides[0]) for twin in twins]
-        spoilers += [Strided(array=elements(mask, real), strides=axes.strides[1])] if mask else []
-        jobs.append(
-            TermJob(
-                source=Strided(array=elements(x.part(term.imaginary), real), strides=axes.strides[0]),
-                spoilers=tuple(spoilers),
-                twin_count=len(twins),
-                spoiler_count=len(spoilers),
-                reading=term.reading,
-                modes=tuple(modes),
-                reaches=tuple(reaches),
-                held=tuple(held),
-                plane=Strided(
-                    array=_plane_elements(real).array, strides=tuple(pitch * real.itemsize for pitch in pitches)
-                ),
-                plane_at=regions.reserve(plane_size + OVERRUN if has_formula or len(passes) > 1 else 0),
-                passes=tuple(each.job for each in passes),
-                pass_count=len(passes),
-            )
-        )
-    code = code_for((rule.formula,), len(terms), real)
-    job = Job(
-        rank=rank,
-        depth=axes.depth,
-        lengths=axes.lengths,
-        corner=axes.corner,
-        sizes=axes.sizes,
-        extents=extents,
-        terms=tuple(jobs),
-        code=code,
-        is_large=x.size * x.dtype.itemsize > TUNING.cached_bytes,
-        has_formula=has_formula,
-        out=Strided(array=elements(out, real), strides=axes.strides[-1]),
-        faint=np.array([rule.faint], real),
-        zero=np.zeros(1, real),
-        block_at=regions.reserve(max(code.registers * STRIP, *(each.reals for each in planned))),
-        spare_at=regions.reserve(max(each.block for each in planned) if jobs[0].spoiler_count else extents[-1]),
-    )
-    ints = AXIS_LISTS * rank + max(code.registers, *(each.ints for each in planned))
-    tasks = math.prod(map(ceil_div, axes.sizes, extents))
-    steps.launch(filter_tile, job, Workload(tasks, cycles, regions.size, ints))
+    outline = _Outline(rule, axes.numbers, axes.depth, _bare(x), mask and _bare(mask), _bare(out), real, bits_of)
+    *capacity, row = [1 << (length - 1).bit_length() for length in (*axes.lengths[:-1], axes.lengths[-1] // axes.depth)]
+    is_light = are_light(each for term in rule.terms for each in term.passes)
+    small = _small_recipe(outline, (*capacity, row * axes.depth)) if is_light else None
+    extents = axes.sizes if small else _tile_extents(outline.costs(axes.lengths), axes)
+    recipe, load = small or _recipe(outline, axes.lengths, extents)
+    lists = axes.lengths, axes.corner, axes.sizes, extents, axes.strides[0], axes.strides[-1], axes.strides[1]
+    job = Job(recipe=recipe, is_large=x.size * x.dtype.itemsize > TUNING.cached_bytes, axes=np.array(lists, np.int64))
+    steps.launch(filter_tile, job, load._replace(tasks=math.prod(map(ceil_div, axes.sizes, extents))))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from nbconv.cpu.filters.sweeps import LARGEST_BITS, PIECE_TAPS, PRESENT_MAXIMUM,
 
 _WIDEST_PLAIN_BOX = 8
 _PARTS = 4  # of a wider box
-_MOST_KEPT_TAPS = 1 << 12
 
 
 class Setting(NamedTuple):
@@ -77,7 +75,8 @@ def _sweep(method: int, offsets: np.ndarray, taps: Weighing, span: int, setting:
     )
 
 
-def _sweeps(one: Pass, spacings: Shape, parts_at: int, setting: Setting) -> tuple[Sweep, ...]:
+def sweeps_of(one: Pass, spacings: Shape, parts_at: int, setting: Setting) -> tuple[Sweep, ...]:
+    """For a block whose positions lie `spacings` apart along the pass's axes."""
     if one.weights:
         taps, span = weighing(one), sum(sum(pad) * spacing for pad, spacing in zip(one.pads, spacings, strict=True))
         return (_sweep(one.method, taps.positions @ np.array(spacings, np.int64), taps, span, setting, 1),)
@@ -91,11 +90,3 @@ def _sweeps(one: Pass, spacings: Shape, parts_at: int, setting: Setting) -> tupl
         divisor = 0 if width < window else window if method == SUM else 1
         sweeps.append(_sweep(method, offsets, taps, (width - 1) * spacing, setting, divisor))
     return tuple(sweeps)
-
-
-_kept_sweeps = lru_cache(maxsize=128)(_sweeps)
-
-
-def sweeps_of(one: Pass, spacings: Shape, parts_at: int, setting: Setting) -> tuple[Sweep, ...]:
-    """For a block whose positions lie `spacings` apart along the pass's axes. Small ones are shared by plans."""
-    return (_kept_sweeps if tap_count(one) <= _MOST_KEPT_TAPS else _sweeps)(one, spacings, parts_at, setting)

@@ -5,13 +5,12 @@ It checks them all. How the sums are then made is for the planner to say.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermeval
 
-from nbconv.core.filters import MAXIMUM, MEAN, SUM, Pass
+from nbconv.core.filters import MAXIMUM, MEAN, SUM, Pass, are_light
 from nbconv.core.shapes import ZEROS
 from nbconv.dispatch import options
 from nbconv.ops.filters.arguments import Image, padding_mode, padding_modes, window_pad, window_size
@@ -23,7 +22,6 @@ ADDED, MAGNITUDE, COMPLEX = range(3)
 _LEAST_SIGMA = 1e-15  # An axis whose sigma is no larger is left alone.
 _LARGEST_RADIUS = options.LARGEST_OPTION // 2 - 1
 _LARGEST_ORDER = 100
-_LARGEST_KEPT_RADIUS = 1 << 10
 
 Chain = tuple[Pass, ...]  # in SciPy's order
 
@@ -31,6 +29,10 @@ Chain = tuple[Pass, ...]  # in SciPy's order
 class Description(NamedTuple):
     chains: tuple[Chain, ...]
     joining: int = ADDED
+
+    @property
+    def is_light(self) -> bool:
+        return are_light(each for chain in self.chains for each in chain)
 
 
 def _line(method: int, axis: int, pad: tuple[int, int], mode: int, fill: complex, weights: bytes = b"") -> Pass:
@@ -132,9 +134,6 @@ def _gaussian_weights(sigma: float, order: int, radius: int) -> bytes:
     return bytes(weights.tobytes())
 
 
-_kept_weights = lru_cache(maxsize=64)(_gaussian_weights)
-
-
 def _gaussian_line(axis: int, sigma: float, order: Any, mode: int, fill: complex, truncate: Any, radius: Any) -> Pass:
     if sigma <= 0:
         raise ValueError(f"sigma must be positive, got {sigma}")
@@ -145,7 +144,7 @@ def _gaussian_line(axis: int, sigma: float, order: Any, mode: int, fill: complex
         radius = int(reach)
     radius = options.integer("radius", radius, 0, _LARGEST_RADIUS)
     order = options.integer("order", order, 0, _LARGEST_ORDER)
-    weights = (_kept_weights if radius <= _LARGEST_KEPT_RADIUS else _gaussian_weights)(sigma, order, radius)
+    weights = _gaussian_weights(sigma, order, radius)
     return _line(SUM, axis, (radius, radius), mode, fill, weights)
 
 

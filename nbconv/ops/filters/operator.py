@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array, Program
 from nbconv.core.views import DType, View
 from nbconv.dispatch import arrays, libraries, options
-from nbconv.dispatch.calls import call, is_explained
+from nbconv.dispatch.calls import call, frozen, is_explained
 from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.placement import place_of
 from nbconv.ops.elementwise import copied
@@ -21,6 +21,8 @@ from nbconv.ops.filters.planner import add_filter, checked, leaves_out
 
 Kind = Callable[..., Description]  # a function of `kinds`
 Window = tuple[str, Array] | None  # the name and the value of a filter's weights or footprint
+_MOST_DESCRIPTIONS = 64
+_descriptions: dict[Hashable, Description] = {}  # so that a filter is checked once for crops of many shapes
 
 
 def omits(policy: Any) -> bool:
@@ -75,7 +77,13 @@ def _checked_output(output: Any, x: np.ndarray | DeviceArray) -> np.ndarray | De
 def _plan(
     program: Program, x: View, mask: View | None, out: View | None, dtype: DType | None, policy: Any, what: Any
 ) -> list[View]:
-    description = describe(x, *what)
+    key = x.ndim, x.dtype, frozen(what)
+    if (description := _descriptions.get(key)) is None:
+        description = describe(x, *what)
+        if len(_descriptions) >= _MOST_DESCRIPTIONS:
+            _descriptions.clear()
+        if description.is_light:
+            _descriptions[key] = description
     dtype = x.dtype.newbyteorder("=") if dtype is None else dtype
     if (x.is_complex or description.joining == COMPLEX) and dtype.kind != "c":
         raise TypeError(f"output must be complex, as input or weights is; got {dtype}")

@@ -17,7 +17,6 @@ from nbconv.ops.omit.quotients import carefully
 _LEAST_CONVOLVED_WORK = 1 << 22  # multiplications; a convolution takes longer to plan than fewer take to do
 _MOST_GUARDED_TAPS = 25  # A larger array of weights is summed plainly, which is about twice as fast.
 _SHORT_ROW = 16
-_MOST_KEPT_BYTES = 1 << 15
 
 _kept_numerics = lru_cache(maxsize=64)(numerics)
 
@@ -52,7 +51,11 @@ def _clipped(rule: Filter, shape: Shape) -> Filter:
         return one._replace(pads=((min(before, most), min(after, most)),))
 
     (term, *_) = rule.terms
-    if len(rule.terms) > 1 or not term.passes[0].is_extremum:
+    if (
+        len(rule.terms) > 1
+        or not term.passes[0].is_extremum
+        or max(max(each.pads[0]) for each in term.passes) <= min(shape)
+    ):
         return rule
     return rule._replace(terms=(term._replace(passes=tuple(map(clipped, term.passes))),))
 
@@ -89,8 +92,7 @@ def add_filter(
     program: Program, description: Description, omits: bool, x: View, mask: View | None, out: View, corner: Shape
 ) -> None:
     """`out` gets the outputs from `corner` on."""
-    is_small = sum(len(each.weights) for chain in description.chains for each in chain) <= _MOST_KEPT_BYTES
-    real, parts = (_kept_numerics if is_small else numerics)(description, omits, x.dtype, out.dtype)
+    real, parts = (_kept_numerics if description.is_light else numerics)(description, omits, x.dtype, out.dtype)
 
     def add_parts(program: Program, watches: bool) -> None:
         for imaginary, rule in zip((False, True), parts, strict=False):
@@ -100,7 +102,7 @@ def add_filter(
             elif _is_convolution(rule, x, target):
                 _convolve(program, rule.terms[0].passes[0], x.part(rule.terms[0].imaginary), target, corner)
             else:
-                rule = _clipped(rule, x.shape)._replace(faint=rule.faint * watches)
+                rule = _clipped(rule if watches or not rule.faint else rule._replace(faint=0), x.shape)
                 program.filter(rule, x, mask, target, corner)
 
     if out.size:
