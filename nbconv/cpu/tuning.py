@@ -181,7 +181,7 @@ VECTOR_BYTES, TILE_ROWS, TILE_VECTORS = TUNING.vector_bytes, TUNING.tile_rows, T
 HAS_QUICK_MASKS = TUNING.has_quick_masks
 # The machine's, however many of them are in use: how sums are cut decides their rounding.
 # A job may get only two cores of a large node, so work is never cut finer than two cores can bear.
-CORES = min(os.cpu_count() or 1, int(os.environ.get("CAP", 8)))
+CORES = min(os.cpu_count() or 1, 8)
 WANTED_TASKS = 4 * CORES
 
 # Between float16 and float32. Elsewhere LLVM would call a library function that a JIT may not find.

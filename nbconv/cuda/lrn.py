@@ -77,11 +77,11 @@ KERNEL = Kernel(_build, variants(FLOATS))
 
 
 def lrn(steps: Steps, rule: Normalisation, x: View, dy: View | None, out: View) -> None:
-    for samples in slabs(steps, x, out, dy or x, extra=math.prod(x.shape[1:]) if dy else 0):
-        with writable(steps, out[samples], flat=True) as y:
-            data = arriving = products = readable(steps, x[samples], flat=True)
+    for source, target, shares in slabs(steps, x, out, dy, extra=math.prod(x.shape[1:]) if dy else 0):
+        with writable(steps, target, flat=True) as y:
+            data = arriving = products = readable(steps, source, flat=True)
             if dy:
-                arriving = readable(steps, dy[samples], flat=True)
+                arriving = readable(steps, shares, flat=True)
                 products = steps.temporary(y.shape, channels_last=y.has_channels_innermost)
             job = Job(
                 x=data,

@@ -4,10 +4,12 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from nbconv.core import tiling
+from nbconv.core.program import Program
 from nbconv.core.shapes import Shape
 from nbconv.core.views import DType, View
 from nbconv.cuda.elementwise import combine
@@ -70,12 +72,17 @@ def writable(steps: Steps, view: View, dtype: DType | None = None, flat: bool = 
         combine(steps, view, [(1, target)])
 
 
-def slabs(steps: Steps, *views: View, extra: int = 0) -> list[slice]:
-    """Samples, as many at a time as keeps small the views' copies, and `extra` further reals for each sample."""
-    reals = sum(math.prod(view.shape[1:]) * (1 + view.is_complex) for view in views if not is_native(view, steps.real))
-    batch, size = views[0].shape[0], (reals + extra) * steps.real.itemsize
-    samples = max(1, _SLAB_BYTES // size if size else batch)
-    return [slice(start, start + samples) for start in range(0, batch, samples)]
+def slabs(steps: Steps, *views: View | None, extra: int = 0) -> Iterator[list[View]]:
+    """The views' samples, as many at a time as keeps small their copies, and `extra` further reals for each sample.
+
+    As in `tiling.slabs`, steps that are added for one slab are repeated for the like ones. The first slab stands alone,
+    so that it can start a sum to which the others add.
+    """
+    copied = [view for view in views if view and not is_native(view, steps.real)]
+    size = (sum(math.prod(view.shape[1:]) * (1 + view.is_complex) for view in copied) + extra) * steps.real.itemsize
+    samples = max(1, _SLAB_BYTES // size if size else cast(View, views[0]).shape[0])
+    for part in (slice(samples), slice(samples, None)):
+        yield from tiling.slabs(cast(Program, steps), (samples,), *(view and view[part] for view in views))
 
 
 def stretches(sizes: Sequence[int]) -> list[tuple[slice, ...]]:

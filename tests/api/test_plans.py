@@ -38,7 +38,7 @@ def steps_of(operator, *arguments, **options):
 @pytest.mark.parametrize("name", CALLS)
 def test_a_plan_does_not_grow_with_the_image(name):
     dtype, operator, arguments, options = CALLS[name]
-    images = (np.empty((rows, 2048), dtype) for rows in (1 << 13, 1 << 17))
+    images = (np.empty((rows, 2048), dtype) for rows in (1 << 15, 1 << 19))
     few, many = (steps_of(operator, x, *arguments, **options) for x in images)
     assert many <= 1.5 * few
 
@@ -154,3 +154,56 @@ def test_an_operator_hands_on_its_parameters_in_their_order(name):
     )
     (call,) = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
     assert [argument.id for argument in call.args[1:]] == list(inspect.signature(function).parameters)
+
+
+BOUNDS = {
+    "ops.tiles._TILE_BYTES": 1500,
+    "ops.omit.tiles._LARGEST_TILE_BYTES": 1500,
+    "ops.borders._MOST_TABLED_TAPS": 0,
+    "core.lowering._SLAB_BYTES": 1500,
+    "core.tiling._PLANE_ELEMENTS": 1,
+    "cpu.resample.wide._TEMPORARY_BYTES": 2000,
+}
+
+
+def tiled_call(rng, kind):
+    """A function of no arguments, whose axes are long enough for runs of like tiles."""
+
+    def number(low, high):
+        return int(rng.integers(low, high + 1))
+
+    shape = (number(1, 3), number(1, 3), *[(number(300, 700),), (number(90, 200), number(5, 60))][number(0, 1)])
+    x, rank = normal(rng, shape), len(shape) - 2
+    mode = {"padding_mode": ["zeros", "reflect", "circular", "replicate"][number(0, 3)]}
+    window = {"stride": number(1, 3), "padding": [(number(0, 2), number(0, 2))] * rank, **mode}
+    name, arguments, options = {
+        "mean": ("avg_pool", [number(3, 5)], window | {"ceil_mode": bool(number(0, 1))}),
+        "maximum": ("max_pool", [number(3, 5)], window),
+        "wide": ("avg_pool", [(19, 3)[:rank]], window | {"stride": 1, "padding_mode": "zeros"}),
+        "resizing": ("interpolate", [], {"scale_factor": [0.5, 1.5, 2, 0.77][number(0, 3)], "padding_mode": "wrap"}),
+        "conv": ("conv", [normal(rng, (2 * shape[1], 1, *[3] * rank)) ** 2], window | {"groups": shape[1]}),
+    }[kind]
+    forward, backward = getattr(nbconv, name), getattr(nbconv, f"{name}_backward")
+    gappy = np.where(rng.random(shape) < 0.3, np.nan, x)
+
+    def call():
+        y = forward(x, *arguments, **options)
+        dx = backward(y, x, *arguments, **options)
+        results = [y, dx[0] if kind == "conv" else dx, forward(gappy, *arguments, **options, nan_policy="omit")]
+        return results + ([] if kind in ("conv", "maximum") else [forward(x * 999, *arguments, **options, dtype="i4")])
+
+    return call
+
+
+@given(st.sampled_from(["mean", "maximum", "wide", "resizing", "conv"]), st.integers(0, 10**6))
+def test_runs_of_small_tiles_give_what_one_large_tile_does(kind, seed):
+    call = tiled_call(np.random.default_rng(seed), kind)
+    want = call()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nbconv.dispatch.calls._programs", {})
+        patch.setattr("nbconv.ops.borders._MOST_HELD", 64 * 6 if seed % 2 else 1 << 18)
+        for name, value in BOUNDS.items():
+            patch.setattr(f"nbconv.{name}", value)
+        got = call()
+    for tiled, whole in zip(got, want, strict=True):
+        np.testing.assert_allclose(tiled, whole, rtol=0, atol=1e-11)

@@ -218,3 +218,13 @@ if __name__ == "__main__":
 """)
     threads, cores = words(script, NUMBA_THREADING_LAYER="omp", NUMBA_NUM_THREADS=2, PYTHONPATH=ROOT)
     assert threads == ("1" if in_parent else cores)
+
+
+def test_a_large_node_cuts_work_no_finer_than_a_small_one_can_bear():
+    script = """
+        import os, numpy as np, nbconv
+        os.cpu_count = lambda: int(os.environ["CORES"])
+        x, w = np.empty((8, 64, 56, 56), "f4"), np.empty((64, 64, 3, 3), "f4")
+        print(nbconv.explain(nbconv.conv_backward, x, x, w, padding=1))
+    """
+    assert words("-c", script, CORES=192) == words("-c", script, CORES=8)

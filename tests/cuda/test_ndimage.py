@@ -256,3 +256,8 @@ def test_fill_values_of_xarray_over_cupy(cupy, dtype):
     fields = (xarray.DataArray(x, attrs={"_FillValue": -999}) for x in (cupy.asarray(values), values))
     on_gpu, on_host = (nbconv.avg_pool(field, 4, axes=0, nan_policy="omit") for field in fields)
     assert (on_gpu.data.get().tolist(), on_gpu.dtype) == ([100], on_host.dtype)
+
+
+@pytest.mark.parametrize("mode", ["wrap", "mirror", "constant"])
+def test_runs_of_like_tiles(on_cupy, small_tiles, rng, mode):
+    check(on_cupy, "gaussian_gradient_magnitude", normal(rng, (61, 75), "f4"), sigma=0.5, mode=mode, cval=2)

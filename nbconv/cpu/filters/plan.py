@@ -26,8 +26,9 @@ from nbconv.cpu.tuning import TUNING, WANTED_TASKS
 
 _SHORT_ROW = 16  # elements; a shorter one wastes the vectors
 _MOST_COLOURS = 64  # elements of an innermost axis that are folded into the rows of the next
-_LARGEST_PLANES, _LARGEST_BLOCK = 12 << 20, 2 << 20  # bytes for each thread
-_SLIGHT_GROWTH, _MOST_GROWTH = 1.15, 1.6  # of the work, when a tile is halved for the cache, and for the threads
+_USUAL_PLANES, _LARGEST_PLANES, _LARGEST_BLOCK = 4 << 20, 12 << 20, 2 << 20  # bytes for each thread
+# By how much halving a tile may multiply the work: for the cache, for the usual memory, and for the threads.
+_SLIGHT_GROWTH, _SOME_GROWTH, _MOST_GROWTH = 1.15, 1.25, 1.6
 _SMALL_JOBS = 4  # An array is not cut up if it takes fewer than so many times the cycles at which threads pay.
 _MOST_REPETITION = 256  # of the work, for memory's sake
 # To start a row; and to copy a vector into a block and store its result, from the input and from a plane.
@@ -103,7 +104,7 @@ class _Costs(NamedTuple):
         return total
 
     def bytes(self, extents: Shape) -> int:
-        """Of the planes, and a few rows. A window with several axes is copied with the whole tile, so its halo counts too."""
+        """Of the planes and a few rows; and of the halo of a window with several axes, which is copied whole."""
         count = 3 * extents[-1]
         for term in self.terms:
             held, first = held_counts(term, extents, self.lengths), term.passes[0]
@@ -129,6 +130,7 @@ def _tile_extents(costs: _Costs, axes: _Axes) -> Shape:
     least = cost(extents)
     for fits, most_growth in (
         (lambda tile: costs.bytes(tile) <= _LARGEST_PLANES or cost(tile) > _MOST_REPETITION * least, math.inf),
+        (lambda tile: costs.bytes(tile) <= _USUAL_PLANES, _SOME_GROWTH),
         (lambda tile: (is_cached(tile) and is_shared_out(tile)) or cost(tile) > _SLIGHT_GROWTH * least, _SLIGHT_GROWTH),
         (lambda tile: costs.cycles(tile) < min(max(0.9 * cycles, TUNING.parallel_cycles), SLICE_CYCLES), _MOST_GROWTH),
     ):

@@ -20,7 +20,7 @@ from nbconv.cpu.tuning import PERMUTATION
 _MOST_TAPS = 4
 
 
-class Stretch(Record):
+class RowTaps(Record):
     vectors: int
     taps: int
     size: int
@@ -30,7 +30,7 @@ class Stretch(Record):
     table: Reals  # for each vector and tap, the weights, and then any picks of `permuted`
 
 
-def plan_stretch(line: Taps, real: DType, take_max: bool, divides: bool) -> tuple[Stretch, ...]:
+def plan_stretch(line: Taps, real: DType, take_max: bool, divides: bool) -> tuple[RowTaps, ...]:
     """One, or none if the taps do not suit."""
     lanes = lanes_of(real)
     if line.output_size < lanes or line.most > _MOST_TAPS or not np.diff(line.starts).all():
@@ -42,7 +42,7 @@ def plan_stretch(line: Taps, real: DType, take_max: bool, divides: bool) -> tupl
     return () if take_max or divides else _shuffling(line, outputs, real)
 
 
-def _shuffling(line: Taps, outputs: np.ndarray, real: DType) -> tuple[Stretch, ...]:
+def _shuffling(line: Taps, outputs: np.ndarray, real: DType) -> tuple[RowTaps, ...]:
     taps, counts = np.arange(line.most)[:, None], np.diff(line.starts)[outputs]
     entries = line.starts[outputs] + np.minimum(taps, counts - 1)
     firsts = line.sources[entries].min(axis=(1, 2))
@@ -53,7 +53,7 @@ def _shuffling(line: Taps, outputs: np.ndarray, real: DType) -> tuple[Stretch, .
     picks = (picks[..., None] * pieces + np.arange(pieces)).astype(np.int32).view(real)[..., 0]
     weights = np.where(taps < counts, line.weights[entries], 0).astype(real)
     return (
-        Stretch(
+        RowTaps(
             vectors=len(firsts),
             taps=line.most,
             size=line.output_size,
@@ -65,7 +65,7 @@ def _shuffling(line: Taps, outputs: np.ndarray, real: DType) -> tuple[Stretch, .
     )
 
 
-def _alternating(line: Taps, outputs: np.ndarray, real: DType, divides: bool) -> tuple[Stretch, ...]:
+def _alternating(line: Taps, outputs: np.ndarray, real: DType, divides: bool) -> tuple[RowTaps, ...]:
     owners = line.owners
     shifts = line.sources - 2 * owners
     first, taps = int(shifts.min()), int(np.ptp(shifts)) + 1
@@ -76,7 +76,7 @@ def _alternating(line: Taps, outputs: np.ndarray, real: DType, divides: bool) ->
     weights[owners, shifts - first] = line.weights
     table = np.ascontiguousarray(weights[outputs, np.arange(taps)[:, None]])
     return (
-        Stretch(
+        RowTaps(
             vectors=len(outputs),
             taps=taps,
             size=line.output_size,
@@ -90,7 +90,7 @@ def _alternating(line: Taps, outputs: np.ndarray, real: DType, divides: bool) ->
 
 @inlined
 def _apply(
-    alternates: bool, take_max: bool, plan: Stretch, source: Reals, target: Reals, divisors: Reals, row_divisor: float
+    alternates: bool, take_max: bool, plan: RowTaps, source: Reals, target: Reals, divisors: Reals, row_divisor: float
 ) -> None:
     lanes, table = lane_count(source), plan.table
     nothing = zeros(source) - math.inf if take_max else zeros(source)
@@ -107,7 +107,7 @@ def _apply(
 
 @kernel
 def stretch_row(
-    plan: Stretch, take_max: bool, source: Reals, target: Reals, divisors: Reals, row_divisor: float
+    plan: RowTaps, take_max: bool, source: Reals, target: Reals, divisors: Reals, row_divisor: float
 ) -> None:
     """Reads up to a vector past the end of `source`, or three reals past either end, but gives those no weight."""
     if plan.alternates:

@@ -31,7 +31,7 @@ from nbconv.cpu.microkernels.blend import (
     merge,
 )
 from nbconv.cpu.microkernels.dense import lanes_of
-from nbconv.cpu.resample.along_rows import Stretch, plan_stretch, stretch_row
+from nbconv.cpu.resample.along_rows import RowTaps, plan_stretch, stretch_row
 from nbconv.cpu.resample.long_axes import in_pieces
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Regions, Workload
@@ -84,7 +84,7 @@ class Job(Record):
     results_at: int
     streams: bool  # whether the result is too large to be worth caching, and its pixels are whole cache lines
     picks: bool  # whether each output is a copy of one input, and rows are dense and of one channel
-    stretch: tuple[Stretch, ...]  # if there is one, it takes the place of `line`
+    stretch: tuple[RowTaps, ...]  # if there is one, it takes the place of `line`
 
 
 @inlined

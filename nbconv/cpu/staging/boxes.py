@@ -75,7 +75,7 @@ class Footprint(Record):
         return 4 * self.pixels
 
 
-class Reach(NamedTuple):
+class Reading(NamedTuple):
     """The input positions that some outputs read along an axis, and how to step through their copy."""
 
     positions: np.ndarray
@@ -96,12 +96,12 @@ def reach_length(axis: Axis, extent: int) -> int:
     return min(_stretch_length(axis, extent), extent * axis.kernel)
 
 
-def reach(axis: Axis, extent: int) -> Reach:
+def reach(axis: Axis, extent: int) -> Reading:
     """One stretch of the input; or, if a long stride or dilation leaves gaps in that, a copy for each tap."""
     length, grain = _stretch_length(axis, extent), _grain(axis)
     if length == reach_length(axis, extent):
-        return Reach(np.arange(length, dtype=np.int64) * grain, axis.stride // grain, axis.dilation // grain)
-    return Reach(outer_sum([np.arange(axis.kernel) * axis.dilation, np.arange(extent) * axis.stride]), 1, extent)
+        return Reading(np.arange(length, dtype=np.int64) * grain, axis.stride // grain, axis.dilation // grain)
+    return Reading(outer_sum([np.arange(axis.kernel) * axis.dilation, np.arange(extent) * axis.stride]), 1, extent)
 
 
 def outer_sum(terms: Iterable[np.ndarray]) -> np.ndarray:
@@ -163,7 +163,7 @@ class Tiling:
         )
         self.grid = Grid(rank=len(axes), cuts=cuts, boxes=math.prod(counts))
 
-    def input_footprint(self, reaches: Sequence[Reach], pitch: int) -> Footprint:
+    def input_footprint(self, reaches: Sequence[Reading], pitch: int) -> Footprint:
         spans = tuple(
             Span(
                 cut=cut,

@@ -138,12 +138,11 @@ def _correlation(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: Vi
     return Contraction(layers, rows, columns, depth, x, w, out, addend, epilogue.bias, finish)
 
 
-def _of_samples(steps: Steps, epilogue: Epilogue, samples: slice) -> Epilogue:
-    bias, addend, residual = epilogue.bias, epilogue.addend, epilogue.residual
+def _of_slab(steps: Steps, epilogue: Epilogue, residual: View | None, added: View | None = None) -> Epilogue:
     return epilogue._replace(
-        addend=addend and Addend(addend.view[samples], addend.taps),
-        residual=residual and readable(steps, residual[samples]),
-        bias=bias and readable(steps, bias),
+        addend=epilogue.addend and added and Addend(added, epilogue.addend.taps),
+        residual=residual and readable(steps, residual),
+        bias=epilogue.bias and readable(steps, epilogue.bias),
     )
 
 
@@ -152,9 +151,10 @@ def conv(
 ) -> None:
     _check(steps, algorithm)
     weights = readable(steps, w.weights)
-    for samples in slabs(steps, x, out, *filter(None, [epilogue.residual]), extra=_padded_size(geometry)):
-        with writable(steps, out[samples]) as y:
-            _correlate(steps, geometry, readable(steps, x[samples]), weights, y, _of_samples(steps, epilogue, samples))
+    views = x, out, epilogue.residual, epilogue.addend and epilogue.addend.view
+    for source, target, residual, added in slabs(steps, *views, extra=_padded_size(geometry)):
+        with writable(steps, target) as y:
+            _correlate(steps, geometry, readable(steps, source), weights, y, _of_slab(steps, epilogue, residual, added))
 
 
 def conv_phases(
@@ -173,9 +173,9 @@ def conv_phases(
         return False
     _check(steps, algorithm)
     w = ConvWeights(readable(steps, w.weights))
-    for samples in slabs(steps, dy, out, *filter(None, [epilogue.residual])):
-        with writable(steps, out[samples]) as dx:
-            source, finish = readable(steps, dy[samples]), _of_samples(steps, epilogue, samples)
+    for shares, target, residual in slabs(steps, dy, out, epilogue.residual):
+        with writable(steps, target) as dx:
+            source, finish = readable(steps, shares), _of_slab(steps, epilogue, residual)
             batch = []
             for geometry, each in zip(geometries, combinations, strict=True):
                 made, taps = partial(positions, combination=each), phase_filter(w, each).weights
@@ -194,7 +194,7 @@ def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View
             return {"out": offsets(dw, axis), "addend": offsets(dw, axis)}
 
         every_slab = slabs(steps, x, dy, extra=_padded_size(geometry))
-        pieces = (piece for samples in every_slab for piece in _boxes(axes, x[samples], dy[samples]))
+        pieces = (piece for slab in every_slab for piece in _boxes(axes, *slab))
         for number, (_, local, inputs, gradients) in enumerate(pieces):
             (a, pixels, taps), b = _windows(steps, local, readable(steps, inputs)), readable(steps, gradients)
             (a_groups, a_channels), (b_groups, b_channels) = _channels(a, groups), _channels(b, groups)

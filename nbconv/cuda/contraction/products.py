@@ -104,10 +104,10 @@ def _sum(steps: Steps, x: View, out: View) -> None:
     """Over the axes along which `out`, which is real and in working precision, broadcasts to `x`."""
     is_kept = [kept == size for kept, size in zip(out.shape, x.shape, strict=True)]
     boxes = stretches([1 if kept else size for kept, size in zip(is_kept[1:], x.shape[1:], strict=True)])
-    for number, (slab, box) in enumerate(itertools.product([slice(None)] if is_kept[0] else slabs(steps, x), boxes)):
-        terms = readable(
-            steps, x[tuple(slice(None) if kept else part for kept, part in zip(is_kept, (slab, *box), strict=True))]
-        )
+    pieces = ((slab, box) for (slab,) in ([[x]] if is_kept[0] else slabs(steps, x)) for box in boxes)
+    for number, (slab, box) in enumerate(pieces):
+        summed = (slice(None) if kept else part for kept, part in zip(is_kept[1:], box, strict=True))
+        terms = readable(steps, slab[(slice(None), *summed)])
         rows: Sequence[Dimension] = [
             dimension(size, offsets(terms, axis), out=offsets(out, axis), addend=offsets(out, axis))
             for axis, size in enumerate(terms.shape)

@@ -34,7 +34,7 @@ from nbconv.cuda.runtime.steps import Steps
 from nbconv.cuda.runtime.toolkit import cuda
 
 
-class Line(NamedTuple):
+class TabledAxis(NamedTuple):
     """A map along one axis: output `o` has the taps from `starts[o]` to `starts[o + 1]`. Offsets count elements."""
 
     starts: np.ndarray
@@ -138,10 +138,10 @@ KERNEL = Kernel(
     ],
 )
 
-_UNIT = Line(np.arange(2), np.zeros(1, int), np.zeros(1, int), np.ones(1), np.zeros(1, int), np.ones(1))
+_UNIT = TabledAxis(np.arange(2), np.zeros(1, int), np.zeros(1, int), np.ones(1), np.zeros(1, int), np.ones(1))
 
 
-def _product(outer: Line, inner: Line) -> Line:
+def _product(outer: TabledAxis, inner: TabledAxis) -> TabledAxis:
     """Two axes as one."""
     outer_counts, inner_counts = np.diff(outer.starts), np.diff(inner.starts)
     owners = np.add.outer(
@@ -149,7 +149,7 @@ def _product(outer: Line, inner: Line) -> Line:
         np.repeat(np.arange(len(inner_counts)), inner_counts),
     )
     order = np.argsort(owners.ravel(), kind="stable")
-    return Line(
+    return TabledAxis(
         np.concatenate([[0], np.cumsum(np.outer(outer_counts, inner_counts))]),
         np.add.outer(outer.targets, inner.targets).ravel(),
         np.add.outer(outer.sources, inner.sources).ravel()[order],
@@ -159,7 +159,7 @@ def _product(outer: Line, inner: Line) -> Line:
     )
 
 
-def gather(steps: Steps, mode: str, x: View, out: View, planes: np.ndarray, lines: Sequence[Line]) -> None:
+def gather(steps: Steps, mode: str, x: View, out: View, planes: np.ndarray, lines: Sequence[TabledAxis]) -> None:
     """`planes` is `(outer, inner, 2)`: the source and target of each. The inner ones lie closer than pixels do."""
     if planes.shape[1] == 1:
         planes = planes.reshape(-1, 2)

@@ -161,11 +161,11 @@ def _move(steps: Steps, move: Move, pooled: View, indices: View, full: View) -> 
 def move_indexed(steps: Steps, move: Move, pooled: View, indices: View, full: View) -> None:
     fills = move in (Move.ADD, Move.PUT)
     source, target = (pooled, full) if fills else (full, pooled)
-    for samples in slabs(steps, pooled, full, extra=2 * math.prod(full.shape[1:])):
-        with writable(steps, target[samples], flat=True) as written:
+    for given, made, found in slabs(steps, source, target, indices, extra=2 * math.prod(full.shape[1:])):
+        with writable(steps, made, flat=True) as written:
             read, positions = (
-                readable(steps, source[samples], flat=True),
-                readable(steps, indices[samples], _LONG, True),
+                readable(steps, given, flat=True),
+                readable(steps, found, _LONG, True),
             )
             _move(steps, move, read if fills else written, positions, written if fills else read)
 

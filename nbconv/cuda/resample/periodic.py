@@ -47,7 +47,7 @@ class Shape(NamedTuple):
         return 8 // self.vertical.down, self.horizontal.up
 
 
-class Line(NamedTuple):
+class PeriodicAxis(NamedTuple):
     weights: Elements  # four for each output
     divisors: Elements
     shift: Index
@@ -57,8 +57,8 @@ class Job(NamedTuple):
     x: Volume
     out: Volume
     patches: Patches
-    vertical: Line
-    horizontal: Line
+    vertical: PeriodicAxis
+    horizontal: PeriodicAxis
     layer_starts: Indices
     layer_sources: Indices
     layer_weights: Elements
@@ -158,7 +158,7 @@ def _divisors(taps: Taps) -> np.ndarray:
     return np.ones(taps.output_size) if taps.divisors is None else taps.divisors
 
 
-def _fitted(taps: Taps) -> tuple[Pattern, Line] | None:
+def _fitted(taps: Taps) -> tuple[Pattern, PeriodicAxis] | None:
     """A map fits if each output has exactly those of the pattern's taps that lie in the input."""
     outputs, owners = np.arange(taps.output_size), taps.owners
     for up, down, phase in [(1, 1, 0), (1, 2, 0), (2, 1, 0), (2, 1, 1)] if len(owners) else []:
@@ -172,7 +172,7 @@ def _fitted(taps: Taps) -> tuple[Pattern, Line] | None:
         if np.array_equal(used, (sources >= 0) & (sources < taps.input_size)):
             weights, divisors = np.zeros((round_up(len(outputs), 8), 4)), np.ones(round_up(len(outputs), 8))
             weights[owners, places + shift], divisors[outputs] = taps.weights, _divisors(taps)
-            return Pattern(up, down, phase, count), Line(weights, divisors, shift)
+            return Pattern(up, down, phase, count), PeriodicAxis(weights, divisors, shift)
     return None
 
 

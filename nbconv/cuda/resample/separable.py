@@ -12,7 +12,7 @@ from nbconv.core.shapes import Axis
 from nbconv.core.tables import Taps
 from nbconv.core.views import View
 from nbconv.cuda.resample import periodic, windows
-from nbconv.cuda.resample.gather import Line, gather
+from nbconv.cuda.resample.gather import TabledAxis, gather
 from nbconv.cuda.resample.sums import ARGMAX, LONG_SUM, MAX, SUM
 from nbconv.cuda.runtime.steps import Steps
 from nbconv.cuda.staging import offsets, readable, slabs, stretches, temporary_like, writable
@@ -34,9 +34,9 @@ def _planes(x: View, out: View, leading: int) -> np.ndarray:
     return np.stack(pairs, -1).reshape(-1, inner * len(parts), 2)
 
 
-def _line(taps: Taps, sources: Any, targets: Any, label_step: int = 0) -> Line:
+def _line(taps: Taps, sources: Any, targets: Any, label_step: int = 0) -> TabledAxis:
     divisors = np.ones(taps.output_size) if taps.divisors is None else taps.divisors
-    return Line(taps.starts, targets, sources[taps.sources], taps.weights, taps.sources * label_step, divisors)
+    return TabledAxis(taps.starts, targets, sources[taps.sources], taps.weights, taps.sources * label_step, divisors)
 
 
 def _apply(steps: Steps, mode: str, x: View, taps: Sequence[Taps], out: View, is_long: bool = False) -> None:
@@ -93,17 +93,17 @@ def narrowed_to(box: Sequence[slice], x: View, taps: Sequence[Taps]) -> tuple[Vi
 def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: bool = False) -> None:
     for box in stretches(out.shape[2:]):
         (source, local), target = narrowed_to(box, x, taps), out[(slice(None), slice(None), *box)]
-        for samples in slabs(steps, source, target):
-            with writable(steps, target[samples]) as y:
-                _resample(steps, MAX if take_max else SUM, readable(steps, source[samples]), local, y)
+        for read, made in slabs(steps, source, target):
+            with writable(steps, made) as y:
+                _resample(steps, MAX if take_max else SUM, readable(steps, read), local, y)
 
 
 def argmax(steps: Steps, x: View, taps: Sequence[Taps], indices: View) -> None:
     # Only 64-bit integers could tie in working precision when they differ.
     exact = x.dtype.newbyteorder("=") if len(x.exact_parts()) > 1 else steps.real
-    for samples in slabs(steps, x):
-        with writable(steps, indices[samples], _LONG) as found:
-            source = readable(steps, x[samples], exact)
+    for read, made in slabs(steps, x, indices):
+        with writable(steps, made, _LONG) as found:
+            source = readable(steps, read, exact)
             if described := windows.described(taps, ARGMAX):
                 windows.pool(steps, ARGMAX, source, described, found)
             else:
@@ -115,11 +115,11 @@ def maxima_gradient(steps: Steps, x: View, taps: Sequence[Taps], dy: View, dx: V
     described = windows.described(taps, ARGMAX)
     if not described:
         return False
-    for samples in slabs(steps, x, dy, dx):
-        with writable(steps, dx[samples]) as out:
-            indices = steps.temporary(dy[samples].shape, channels_last=x.has_channels_innermost, dtype=_LONG)
-            argmax(steps, x[samples], taps, indices)
-            windows.route(steps, readable(steps, dy[samples]), described, indices, out)
+    for read, shares, made in slabs(steps, x, dy, dx):
+        with writable(steps, made) as out:
+            indices = steps.temporary(shares.shape, channels_last=x.has_channels_innermost, dtype=_LONG)
+            argmax(steps, read, taps, indices)
+            windows.route(steps, readable(steps, shares), described, indices, out)
     return True
 
 
@@ -136,16 +136,16 @@ def _unrolled(axes: Sequence[Axis], x: View, columns: View) -> list[tuple[Taps, 
 
 
 def im2col(steps: Steps, axes: Sequence[Axis], x: View, columns: View) -> None:
-    for samples in slabs(steps, x, columns):
-        with writable(steps, columns[samples]) as out:
-            image = readable(steps, x[samples])
+    for read, made in slabs(steps, x, columns):
+        with writable(steps, made) as out:
+            image = readable(steps, read)
             lines = [_line(*along) for along in _unrolled(axes, image, out)]
             gather(steps, SUM, image, out, _planes(image, out, 3), lines)
 
 
 def col2im(steps: Steps, axes: Sequence[Axis], columns: View, x: View) -> None:
-    for samples in slabs(steps, x, columns):
-        with writable(steps, x[samples]) as out:
-            source = readable(steps, columns[samples])
+    for made, read in slabs(steps, x, columns):
+        with writable(steps, made) as out:
+            source = readable(steps, read)
             lines = [_line(taps.transposed, there, here) for taps, here, there in _unrolled(axes, out, source)]
             gather(steps, SUM, source, out, _planes(source, out, 3), lines)

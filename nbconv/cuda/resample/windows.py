@@ -56,7 +56,7 @@ class Ranges(NamedTuple):
         return cls(step, start, stop, Divisor.of(scale), lift)
 
 
-class Line(NamedTuple):
+class WindowAxis(NamedTuple):
     windows: Ranges
     reads: Ranges
     dilation: Divisor
@@ -67,7 +67,7 @@ class Line(NamedTuple):
     divisor: Index
 
     @classmethod
-    def of(cls, windows: core.Windows, shares: int = 1) -> "Line":
+    def of(cls, windows: core.Windows, shares: int = 1) -> "WindowAxis":
         low, high = windows.counted or (0, 0)
         return cls(
             windows=Ranges.of(windows.ranges),
@@ -88,9 +88,9 @@ class Job(NamedTuple):
     index_layout: Volume
     partial: Doubles
     patches: Patches
-    layers: Line
-    rows: Line
-    columns: Line
+    layers: WindowAxis
+    rows: WindowAxis
+    columns: WindowAxis
     shares: Divisor
     threads: Index
     reach: Index  # unused, but it calls for long indices in time
@@ -114,23 +114,23 @@ def _build(variant: Variant) -> Callable[[Job], None]:
         return index(first - ranges.lift), index(stop - ranges.lift)
 
     @device_function
-    def steps_over(distance: Any, line: Line) -> Any:
+    def steps_over(distance: Any, line: WindowAxis) -> Any:
         return divide(index(max(distance, 0) + line.dilation.value - 1), line.dilation)[0]
 
     @device_function
-    def clipped(line: Line, number: Any, low: Any, high: Any) -> tuple[Any, Any]:
+    def clipped(line: WindowAxis, number: Any, low: Any, high: Any) -> tuple[Any, Any]:
         first, stop = bounds(line.windows, number)
         return index(first + steps_over(low - first, line) * line.dilation.value), index(min(stop, high))
 
     @device_function
-    def divisor(line: Line, number: Any) -> Any:
+    def divisor(line: WindowAxis, number: Any) -> Any:
         if not line.is_counted:
             return carrier(line.divisor)
         first, stop = clipped(line, number, line.low, line.high)
         return carrier(steps_over(stop - first, line))
 
     @device_function
-    def walk(line: Line, number: Any, length: Any, share: Any) -> tuple[Any, Any, Any]:
+    def walk(line: WindowAxis, number: Any, length: Any, share: Any) -> tuple[Any, Any, Any]:
         """The first input, the end, and the step."""
         if is_transposed:
             first, stop = bounds(line.reads, number)
@@ -139,7 +139,7 @@ def _build(variant: Variant) -> Callable[[Job], None]:
         return index(first + share * line.dilation.value), stop, index(line.dilation.value * line.shares.value)
 
     @device_function
-    def weight(line: Line, window: Any, position: Any) -> Any:
+    def weight(line: WindowAxis, window: Any, position: Any) -> Any:
         """Of a window's value at one of the positions in its range; zero between its taps."""
         if not is_spread:
             return carrier(1)
@@ -262,7 +262,7 @@ def _shares(windows: Sequence[core.Windows], outputs: int) -> list[int]:
 
 
 def _job(x: View, windows: Sequence[core.Windows], out: View, indices: View | None, shares: Sequence[int]) -> Job:
-    layers, rows, columns = map(Line.of, windows, shares)
+    layers, rows, columns = map(WindowAxis.of, windows, shares)
     largest = math.prod(axis.longest if axis.counted else abs(axis.divisor) for axis in windows)
     return Job(
         x=Volume.of(x),

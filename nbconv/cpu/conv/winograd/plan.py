@@ -16,7 +16,15 @@ from nbconv.cpu.conv.winograd.transforms import MOST_POINTS, SIDE, Tile
 from nbconv.cpu.jit.records import Ints, Record
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of, multiply_cycles, panel_of
 from nbconv.cpu.runtime.tasks import Regions, Workload
-from nbconv.cpu.staging.boxes import Footprint, Reach, Tiling, choose_extents, copy_cycles, inputs_per_output, outer_sum
+from nbconv.cpu.staging.boxes import (
+    Footprint,
+    Reading,
+    Tiling,
+    choose_extents,
+    copy_cycles,
+    inputs_per_output,
+    outer_sum,
+)
 from nbconv.cpu.tuning import CACHE_LINE, CORES, COSTS, TILE_ROWS, TUNING, WANTED_TASKS
 
 _LARGEST_INPUT_BYTES = 8 << 20
@@ -147,7 +155,7 @@ def _tiling(scheme: Scheme, most_tiles: int, channels: int, real: DType) -> Tili
 
 def _box(scheme: Scheme, tiling: Tiling, shape: Shape, split: Split, real: DType) -> Box:
     along = [line.stretch(extent) for line, extent in zip(scheme.lines, shape, strict=True)]
-    reaches = [Reach(each.positions, 1, 1) for each in along]
+    reaches = [Reading(each.positions, 1, 1) for each in along]
     source = tiling.input_footprint(reaches, block_pitch(split.channel_chunk, real))
     result = tiling.output_footprint(tuple(each.outputs for each in along), block_pitch(split.filter_chunk, real))
 

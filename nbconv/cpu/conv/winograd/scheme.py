@@ -22,7 +22,7 @@ from nbconv.cpu.staging.boxes import box_axes, outer_sum, reach, reach_length
 _REPEATED_TAPS = 4  # With tiles of three outputs, such pieces leave no gaps.
 
 
-class Stretch(NamedTuple):
+class BoxAxis(NamedTuple):
     """What a box holds along an axis. Offsets count input tiles."""
 
     positions: np.ndarray  # of the input
@@ -60,10 +60,10 @@ class Plain(NamedTuple):
     def input_tiles(self, extent: int) -> int:
         return reach_length(self.axis, extent)
 
-    def stretch(self, extent: int) -> Stretch:
+    def stretch(self, extent: int) -> BoxAxis:
         positions, output_step, tap_step = reach(self.axis, extent)
         outputs, taps = np.arange(extent), np.arange(self.axis.kernel)
-        return Stretch(positions, np.arange(len(positions)), extent, outputs, outputs * output_step, taps * tap_step)
+        return BoxAxis(positions, np.arange(len(positions)), extent, outputs, outputs * output_step, taps * tap_step)
 
     def windows(self, extent: int) -> Spread:
         _, output_step, tap_step = reach(self.axis, extent)
@@ -111,7 +111,7 @@ class Transformed(NamedTuple):
     def input_tiles(self, extent: int) -> int:
         return (self.output_tiles(extent) + self._last_repeat(0) * self.axis.dilation) * self.axis.stride
 
-    def stretch(self, extent: int) -> Stretch:
+    def stretch(self, extent: int) -> BoxAxis:
         stride, dilation, count = self.axis.stride, self.axis.dilation, self.output_tiles(extent)
         numbers = np.arange(self.input_tiles(extent) // stride)
         corners = numbers // dilation * self.unit + numbers % dilation
@@ -119,7 +119,7 @@ class Transformed(NamedTuple):
         positions = np.arange(inputs[-1] + (SIDE - 1) * stride * dilation + 1)
         outputs = int(corners[count - 1]) + (self.outputs - 1) * dilation + 1
         offsets = numbers[:count] * stride, np.arange(self.pieces) * dilation
-        return Stretch(positions, inputs, outputs, corners[:count], *offsets)
+        return BoxAxis(positions, inputs, outputs, corners[:count], *offsets)
 
     def windows(self, extent: int) -> Spread:
         return Spread(np.arange(extent) * self.axis.stride, self.axis.kernel, self.axis.dilation)
