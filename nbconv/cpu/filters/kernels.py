@@ -9,8 +9,6 @@ Along the last axis, all is counted in elements, of which `Recipe.depth` make on
 
 import math
 
-import numpy as np
-
 from nbconv.core.filters import AS_IT_IS, VALUES, held_start
 from nbconv.cpu.filters.sweeps import Sweep, run_sweep
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
@@ -265,7 +263,7 @@ def _leave_out_missing(job: Job, term: TermJob, one: PassJob, count: int, block:
         if not is_set(others):
             continue
         address = address_in(thread, others[0].place)
-        _gather(job, term, one, others[0], strides, address, job.recipe.zero, spare, np.int64(0), thread)
+        _gather(job, term, one, others[0], strides, address, job.recipe.zero, spare, 0, thread)
         for i in range(0, count, lane_count(block)):
             other, value, nan = load(spare + i), load(block + i), zero + math.nan
             store(block + i, where_nonzero(other, nan, value) if is_mask else where_nan(other, nan, value))
@@ -299,9 +297,7 @@ def _sweep_block(job: Job, one: PassJob, target: Operand, target_strides: Ints, 
             run_sweep(sweep, block + in_block, results, (rows, length, pitch, step // item_size(block), lines), thread)
             continue
         for row in range(rows):
-            run_sweep(
-                sweep, block + (in_block + row * pitch), spare, (np.int64(1), length, pitch, pitch, lines), thread
-            )
+            run_sweep(sweep, block + (in_block + row * pitch), spare, (1, length, pitch, pitch, lines), thread)
             move_run(OUT, target, corner + offset + row * step, target_strides[last], length, spare)
 
 
@@ -319,7 +315,7 @@ def _run_pass(
     one, rank, block = term.passes[number], job.recipe.rank, thread.reals + job.recipe.block_at
     made_start, made_size = _axis_list(job, thread, _MADE_START), _axis_list(job, thread, _MADE_SIZE)
     start, size, blocks = _axis_list(job, thread, _BLOCK_START), _axis_list(job, thread, _BLOCK_SIZE), 1
-    source, none = job.recipe.plane if number else term.source, np.int64(0)
+    source = job.recipe.plane if number else term.source
     strides = term.plane_strides if number else _given(job, _INPUT_STRIDES)
     for axis in range(rank):
         blocks *= (made_size[axis] - 1) // one.block_extents[axis] + 1
@@ -343,7 +339,7 @@ def _run_pass(
         if number == 0 and (is_set(term.twin) or is_set(job.recipe.mask) or term.reading != AS_IT_IS):
             _leave_out_missing(job, term, one, count, block, thread)
         for part in range(one.sweep_count - 1):
-            whole_block = none + 1, count - one.sweeps[part].span, none, none, none
+            whole_block = 1, count - one.sweeps[part].span, 0, 0, 0
             run_sweep(one.sweeps[part], block, block + one.parts_at, whole_block, thread)
         _sweep_block(job, one, target, target_strides, corner, thread)
 

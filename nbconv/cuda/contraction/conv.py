@@ -140,7 +140,7 @@ def _correlation(steps: Steps, geometry: ConvGeometry, x: View, w: View, out: Vi
 
 def _of_slab(steps: Steps, epilogue: Epilogue, residual: View | None, added: View | None = None) -> Epilogue:
     return epilogue._replace(
-        addend=epilogue.addend and added and Addend(added, epilogue.addend.taps),
+        addend=Addend(added, epilogue.addend.taps) if epilogue.addend and added else None,
         residual=residual and readable(steps, residual),
         bias=epilogue.bias and readable(steps, epilogue.bias),
     )
