@@ -1,18 +1,27 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-host test-cuda test-versions test-floors test-newest lint gpu-targets gpu-check bench bench-save bench-compare
+.PHONY: wheel demo test test-host test-cuda test-versions test-floors test-newest lint gpu-targets gpu-check bench bench-save bench-compare
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/denoise.py
 
+# A wheel that holds the CPU's kernels, compiled. They go into a copy of the package, so this one stays plain source.
+wheel: .venv-wheel/installed
+	rm -rf build/wheel && mkdir -p build/wheel && cp -R nbconv pyproject.toml README.md build/wheel
+	cd build/wheel && for level in avx2 avx512 neon; do echo "Compiling for $$level"; \
+		_NBCONV_LEVEL=$$level ../../.venv-wheel/bin/python -c "from nbconv.cpu.ahead import ship; ship()" || exit; done
+	.venv-wheel/bin/python -m build --wheel --outdir dist build/wheel
+
 # Idle threads must sleep, not spin, since the test processes share the cores.
-PYTEST = OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(1) .venv-$(or $(2),test)/bin/pytest -q -n auto --dist worksteal
+# Many tests start a process, which without bytecode would parse its libraries afresh.
+PYTEST = PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(1) .venv-$(or $(2),test)/bin/pytest -q -n auto --dist worksteal
 SOFTGPU = SOFTGPU_DEVICES=2 .venv-test/bin/python tests/softgpu/run
 
 test: test-host test-cuda
 
 test-host: .venv-test/installed
+	.venv-test/bin/python -m nbconv warmup 2>/dev/null
 	$(call PYTEST) -m "not cuda and not slow" tests bench --benchmark-disable
 
 # The compiled kernels, on a stand-in driver that does no work until something waits for it.

@@ -38,7 +38,7 @@ LARGE_CALLS = [
     ("octave_conv_backward", (1, 32, 2048, 2048), f"nbconv.octave_conv_backward((x, {HALVED}), x, {HALVED}, weights)"),
 ]
 ANY_CALL = """
-import itertools, tracemalloc, nbconv.__main__
+import itertools, tracemalloc, nbconv.cpu.ahead, nbconv.cpu.runtime.threads
 from concurrent.futures import ThreadPoolExecutor
 from bench import calls
 from bench.layers import flat
@@ -49,8 +49,9 @@ def extra(race):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak - sum(result.nbytes for result in results)
-for job in nbconv.__main__._compilations().values():
-    job()
+nbconv.cpu.runtime.threads.pool.thread_count()
+for kernel in nbconv.cpu.ahead.every_object():
+    kernel.address()
 print(max(map(extra, itertools.chain(calls.cliffs(), calls.random_calls(150)))) / 2**20)
 """
 PLANS = """

@@ -7,7 +7,7 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
-from nbconv.cpu import tuning
+from nbconv.cpu import targets, tuning
 
 DOCS = Path(__file__).parent.parent / "docs"
 MARKER = "<!-- The rest of this page is written by `make bench ARGS=--publish`. -->\n"
@@ -18,7 +18,7 @@ LONGEST_TABLE = 18  # of a larger group, only the rows that a peer wins, or that
 def _processor():
     info = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{found[1] if found else platform.processor()} ({tuning.CPU_NAME}, {tuning.KIND})"
+    return f"{found[1] if found else platform.processor()} ({targets.HOST.processor}, {tuning.KIND})"
 
 
 def _tables(outcomes, budgets, method):

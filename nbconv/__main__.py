@@ -1,20 +1,20 @@
 """Describe this installation of nbconv, or compile its kernels ahead of a job."""
 
 import argparse
-import os
 import platform
 import sys
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections import Counter
+from collections.abc import Sequence
 from importlib import import_module, metadata
-
-import numpy as np
+from pathlib import Path
 
 import nbconv
+from nbconv.core import store
 
 _LIBRARIES = "numba", "llvmlite", "numpy", "scipy", "array-api-compat", "dask", "torch", "jax", "numba-cuda"
-_BAR_WIDTH = 30
+_BAR_WIDTH = 20
+_NO_FOLDER = "No cache folder can be written, so nothing would be kept. Set NUMBA_CACHE_DIR to one that can."
 
 
 def _version(library: str) -> str | None:
@@ -24,17 +24,18 @@ def _version(library: str) -> str | None:
         return None
 
 
-def _cache_folder() -> str | None:
-    """Numba keeps a folder for each of the source's. This is the one that holds them all."""
-    from numba.core.caching import FunctionCache
+def _cache_folder() -> Path | None:
+    """The first that can be written."""
+    from nbconv.cpu.jit.objects import cache_folders
 
-    from nbconv.cpu.microkernels import dense
-    from nbconv.cpu.runtime import driver
+    return store.write(cache_folders(), "a trial", b"")
 
-    try:
-        return os.path.commonpath([str(FunctionCache(each).cache_path) for each in (driver.drive, dense.multiply)])
-    except RuntimeError:  # No folder is writable.
-        return None
+
+def _kernels() -> str:
+    from nbconv.cpu.ahead import every_object
+
+    places = Counter("package" if each.in_package() else "cache" if each.in_cache() else "" for each in every_object())
+    return f"{places['package']} in the package, {places['cache']} in the cache, {places['']} compiled when first used"
 
 
 def _cuda() -> str:
@@ -53,16 +54,17 @@ def _cuda() -> str:
 def _info() -> None:
     import numba
 
-    from nbconv.cpu import tuning
+    from nbconv.cpu import targets, tuning
 
     facts = {
         "nbconv": nbconv.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{library: _version(library) or "not installed" for library in _LIBRARIES},
-        "processor": tuning.CPU_NAME,
+        "processor": targets.HOST.processor,
         "tuning": tuning.KIND,
         "vector width": f"{tuning.VECTOR_BYTES} bytes",
         "threads": f"{numba.get_num_threads()} ({numba.threading_layer()})",
+        "kernels": _kernels(),
         "cache folder": _cache_folder() or "none is writable, so every process compiles; set NUMBA_CACHE_DIR",
         "CUDA": _cuda(),
     }
@@ -70,47 +72,35 @@ def _info() -> None:
         print(f"{name:18}{value}")
 
 
-def _compilations() -> dict[str, Callable[[], object]]:
-    """All CPU code is a worker, for either precision, or the driver that calls one. So no operator need be run."""
-    from nbconv.cpu.jit import compiler
-    from nbconv.cpu.runtime import driver
-
-    import_module("nbconv.cpu.program")  # and through it, every worker
-    jobs: dict[str, Callable[[], object]] = {
-        "serial driver": partial(compiler.compile_driver, driver.drive, False),
-        "parallel driver": partial(compiler.compile_driver, driver.drive, True),
-    }
-    for real in map(np.dtype, ("float32", "float64")):
-        jobs |= {f"{real} {worker.name}": partial(worker.address, real) for worker in compiler.WORKERS}
-    return jobs
-
-
 def _show_progress(done: int, total: int, label: str) -> None:
     """A terminal gets one line that is redrawn; a log gets them all."""
-    line = f"[{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}] {done:2}/{total} {label}"
+    line = f"[{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}] {done:3}/{total} {label}"
     if sys.stderr.isatty():
-        print(f"\r{line:79}", end="\n" * (done == total), file=sys.stderr, flush=True)
+        print(f"\r{line:79.79}", end="\n" * (done == total), file=sys.stderr, flush=True)
     else:
         print(line, file=sys.stderr, flush=True)
 
 
 def _warmup() -> None:
-    start, folder = time.perf_counter(), _cache_folder()
-    if folder is None:
-        sys.exit("No cache folder is writable, so nothing would be kept. Set NUMBA_CACHE_DIR to one that is.")
-    jobs = _compilations()
-    for done, (name, job) in enumerate(jobs.items()):
-        _show_progress(done, len(jobs), name)
-        job()
-    _show_progress(len(jobs), len(jobs), "done")
-    print(f"{len(jobs)} kernels are ready in {folder}, after {time.perf_counter() - start:.1f} s.")
+    from nbconv.cpu.ahead import compile_all, every_object
+    from nbconv.cpu.jit.objects import cache_folders
+
+    start = time.perf_counter()
+    missing = [each for each in every_object() if not (each.in_package() or each.in_cache())]
+    if missing and not _cache_folder():
+        sys.exit(_NO_FOLDER)
+    for done, (each, content) in enumerate(compile_all(missing), 1):
+        if not store.write(cache_folders(), each.cache_key, content):
+            sys.exit(_NO_FOLDER)
+        _show_progress(done, len(missing), each.symbol.removeprefix("nbconv.cpu."))
+    print(f"Compiled {len(missing)} kernels in {time.perf_counter() - start:.1f} s. There are now {_kernels()}.")
 
 
 def _main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m nbconv", description=__doc__)
     commands = parser.add_subparsers(required=True, dest="command")
-    commands.add_parser("info", help="versions, vector width, threads, cache folder and CUDA").set_defaults(run=_info)
-    commands.add_parser("warmup", help="compile every CPU kernel into the disk cache").set_defaults(run=_warmup)
+    commands.add_parser("info", help="versions, processor, threads, kernels and CUDA").set_defaults(run=_info)
+    commands.add_parser("warmup", help="compile the CPU kernels that are not yet on disk").set_defaults(run=_warmup)
     parser.parse_args(arguments).run()
 
 

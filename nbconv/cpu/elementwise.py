@@ -17,7 +17,8 @@ from nbconv.cpu.microkernels.formulas import STRIP, Code, code_for, interpret, s
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.operands import Operand, address_in
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in
 from nbconv.cpu.staging.runs import elements, move_range
 
 _TASK_ELEMENTS = 32 * STRIP

@@ -12,7 +12,8 @@ from nbconv.cpu.microkernels.dense import lanes_of
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.boxes import Footprint, Grid, gather, pixel_boxes, scatter, shape_number
-from nbconv.cpu.staging.operands import Operand, operand
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import operand
 from nbconv.cpu.staging.transfer import clear
 
 

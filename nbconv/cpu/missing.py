@@ -30,7 +30,8 @@ from nbconv.cpu.runtime.driver import raise_alarm
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.boxes import border_position
-from nbconv.cpu.staging.operands import Operand, address_in, operand, place, read_element, reals_in
+from nbconv.cpu.staging.elements import Operand, read_element
+from nbconv.cpu.staging.operands import address_in, operand, place, reals_in
 
 _TASK_ELEMENTS = 1 << 14
 _ZERO, _ABSENT = -1, -2  # in place of an element's position

@@ -1,4 +1,4 @@
-"""All that depends on the processor: what Numba compiles for, and a row of sizes and costs for each kind.
+"""All that depends on the processor: a row of sizes and costs for each kind.
 
 Limits that only bound memory or rounding error stand beside the code that they bound.
 """
@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from numba.core.registry import cpu_target
+from nbconv.cpu.targets import LEVEL, TARGET
 
-TRIPLE, CPU_NAME, FEATURES = cpu_target.target_context.codegen().magic_tuple()
 CACHE_LINE = 64
-_FEATURES = set(FEATURES.split(","))
-_IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+_IS_ARM = TARGET.triple.startswith(("aarch64", "arm64"))
 
 
 @dataclass
@@ -78,7 +76,7 @@ class Tuning(NamedTuple):
     tile_vectors: int = 2
     has_quick_masks: bool = False  # whether a store of some lanes costs what one of all does
     sparse_share: float = 0.5  # zeros are skipped where no more than this share of the inputs are nonzero
-    caches: Caches = reported_caches()
+    caches: Caches = Caches() if LEVEL else reported_caches()
     cached_weight_bytes: int = 4 << 20
     depthwise_bytes: int = 2 << 20  # a depthwise box's input
     streamed_bytes: int = 16 << 20  # a larger result is not worth caching
@@ -166,14 +164,14 @@ ROWS = {
 
 def _kind() -> str:
     by_width = {"16": "neon" if _IS_ARM else "sse", "32": "avx2", "64": "avx512"}
-    own = "64" if "+avx512f" in _FEATURES else "32" if "+avx" in _FEATURES else "16"
+    own = "64" if TARGET.has("+avx512f") else "32" if TARGET.has("+avx") else "16"
     width = os.environ.get("NBCONV_VECTOR_BYTES") or own
     if width not in by_width:
         raise ValueError(f"NBCONV_VECTOR_BYTES must be 16, 32 or 64, got {width!r}")
     return by_width[width]
 
 
-KIND = _kind()
+KIND = LEVEL or _kind()
 TUNING = ROWS[KIND]
 COSTS = TUNING.costs
 # Kernels read these as constants.
@@ -185,7 +183,13 @@ CORES = min(os.cpu_count() or 1, 8)
 WANTED_TASKS = 4 * CORES
 
 # Between float16 and float32. Elsewhere LLVM would call a library function that a JIT may not find.
-CONVERTS_HALVES = _IS_ARM or "+f16c" in _FEATURES
+CONVERTS_HALVES = _IS_ARM or TARGET.has("+f16c")
 # LLVM has no portable instruction that shuffles by lane numbers known only at run time.
 _PERMUTATIONS = {"avx2": ("+avx2", "llvm.x86.avx2.permps"), "avx512": ("+avx512f", "llvm.x86.avx512.permvar.sf.512")}
-PERMUTATION = _PERMUTATIONS[KIND][1] if KIND in _PERMUTATIONS and _PERMUTATIONS[KIND][0] in _FEATURES else None
+PERMUTATION = _PERMUTATIONS[KIND][1] if KIND in _PERMUTATIONS and TARGET.has(_PERMUTATIONS[KIND][0]) else None
+
+
+def compiled_constants() -> tuple[object, ...]:
+    """All of this module that kernels are compiled with. The rest reaches them only through plans."""
+    depths = TUNING.piece_depth, TUNING.stretch_depth
+    return VECTOR_BYTES, TILE_ROWS, TILE_VECTORS, HAS_QUICK_MASKS, CONVERTS_HALVES, PERMUTATION, *depths

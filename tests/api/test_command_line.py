@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import numba
 import pytest
-from numba.core.caching import CacheImpl
 
 import nbconv
 from nbconv import __main__ as command_line
+from nbconv.cpu import ahead
 from tests.processes import python
 
 
@@ -24,6 +24,7 @@ def test_info_reports_this_process(tmp_path):
     assert (found["nbconv"], found["numba"]) == (nbconv.__version__, numba.__version__)
     assert (found["vector width"], found["threads"].split()[0]) == ("16 bytes", "3")
     assert Path(found["cache folder"]).is_relative_to(tmp_path)
+    assert re.fullmatch(r"0 in the package, 0 in the cache, \d{3} compiled when first used", found["kernels"])
     assert found["CUDA"].startswith("not available")
 
 
@@ -49,40 +50,56 @@ def test_info_on_each_state_of_cuda(monkeypatch, capsys, version, is_available, 
 
 
 def test_without_a_writable_cache_info_says_so_and_warmup_fails(monkeypatch, capsys):
-    monkeypatch.setattr(CacheImpl, "_locator_classes", [])
+    monkeypatch.setattr(numba.config, "CACHE_DIR", __file__)
     command_line._main(["info"])
     assert "NUMBA_CACHE_DIR" in facts(capsys.readouterr().out)["cache folder"]
     with pytest.raises(SystemExit, match="NUMBA_CACHE_DIR"):
         command_line._main(["warmup"])
 
 
+def test_warmup_compiles_only_what_is_missing(monkeypatch, capsys, tmp_path):
+    few = sorted(ahead.every_object(), key=lambda each: each.function.__code__.co_stacksize)[:3]
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(ahead, "_FEWEST_FOR_A_PROCESS", 1)
+    for count, compiled in ((2, 2), (3, 1), (3, 0)):
+        monkeypatch.setattr(ahead, "every_object", lambda count=count: few[:count])
+        command_line._main(["warmup"])
+        assert re.match(rf"Compiled {compiled} kernels .* {count} in the cache, 0 compiled", capsys.readouterr().out)
+
+
 def test_warmup_leaves_nothing_to_compile():
-    """A load from disk is trapped as a compilation is, so a cache that other tests have filled hides nothing."""
     script = """
         import sys
-        from pathlib import Path
         import numpy as np, nbconv.__main__
-        from numba.core import event
-        from nbconv.cpu.jit import compiler
+        from nbconv.cpu.jit import objects
         from tests.operators import OPERATORS
 
-        sys.stderr = sys.stdout
         nbconv.__main__._main(["warmup"])
-        kept = Path(nbconv.__main__._cache_folder()).rglob(f"*_{compiler.fingerprint()}*.nbi")
-        print("on disk:", len(list(kept)))
-        compiler._compile = lambda function, *_: sys.exit(f"{function.__module__}.{function.__name__} was left")
-        with event.install_recorder("numba:compile") as compilations:
-            for dtype in ("f4", "f8"):
-                for operator in OPERATORS:
-                    operator.both_ways(operator.arrays(np.random.default_rng(0), dtype))
-                nbconv.ndimage.convolve(np.ones((500, 600), dtype), np.ones((3, 3)))
-                nbconv.gemm(*np.ones((2, 64, 64), dtype))
-        print("compiled:", len(compilations.buffer))
+        declared = len(objects.OBJECTS)
+        objects.Object.compiled = lambda each: sys.exit(f"{each.symbol} was left")
+        for dtype in ("f4", "f8"):
+            for operator in OPERATORS:
+                operator.both_ways(operator.arrays(np.random.default_rng(0), dtype))
+            nbconv.ndimage.convolve(np.ones((500, 600), dtype), np.ones((3, 3)))
+            nbconv.gemm(*np.ones((2, 64, 64), dtype))
+        print(declared == len(objects.OBJECTS))
     """
-    output = python("-c", script, NUMBA_NUM_THREADS="2")
-    done, total, on_disk = map(int, re.search(r"#\] (\d+)/(\d+) done\n.*\non disk: (\d+)", output).groups())
-    assert on_disk >= done == total
-    assert output.endswith("compiled: 0\n")
+    assert python("-c", script, NUMBA_NUM_THREADS="2").endswith(" 0 compiled when first used.\nTrue\n")
+
+
+@pytest.mark.parametrize(
+    ("call", "unused"),
+    [
+        ("conv(np.ones((2, 32, 40, 40), 'f4'), np.ones((32, 32, 3, 3), 'f4'))", "convert|halve|residual|direct|pixels"),
+        ("max_pool(np.ones((2, 3, 40, 40), 'f4'), 2)", "convert|conv|blend_elements"),
+        ("ndimage.gaussian_filter(np.ones((40, 40), 'f4'), 2)", "convert|conv|join_terms|missing|fork"),
+    ],
+)
+def test_a_call_loads_only_what_it_runs(call, unused):
+    script = f"import numpy as np, nbconv; nbconv.{call}; print(*nbconv.cpu.jit.objects._addresses)"
+    loaded = python("-c", script).replace("nbconv.", "")
+    assert "driver.walk" in loaded
+    assert not re.findall(f"{unused}|float64", loaded)
 
 
 @pytest.mark.parametrize("arguments", [[], ["compile"]])

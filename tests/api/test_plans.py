@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 import nbconv
 from nbconv import ndimage
 from nbconv.core.arena import Arena
-from nbconv.cpu.runtime import table
 from tests import reference
 from tests.helpers import assert_close, normal
+from tests.spies import threads_of_each_drive
 
 W = np.ones((3, 3), "f4")
 NO_OPERATORS = ("shape", "operator", "explain", "Grads", "Weights")
@@ -93,12 +93,7 @@ def test_long_strides_on_a_gpu(gpu, rng):
 
 
 def test_one_fork_serves_all_the_steps(rng, monkeypatch):
-    x, forks = normal(rng, (4, 600, 700), "f4"), []
-
-    def counted(*arguments, compile_driver=table.compile_driver):
-        return lambda *words: forks.append(compile_driver(*arguments)(*words))
-
-    monkeypatch.setattr(table, "compile_driver", counted)
+    x, forks = normal(rng, (4, 600, 700), "f4"), threads_of_each_drive(monkeypatch.setattr)
     assert " times:" in nbconv.explain(nbconv.avg_pool, x, 3, stride=1, axes=(1, 2), nan_policy="omit")
     forks.clear()
     nbconv.avg_pool(x[:, None], 3, stride=1, nan_policy="omit")

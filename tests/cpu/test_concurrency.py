@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import nbconv
-from nbconv.cpu.runtime import table
 from tests.helpers import normal
 from tests.processes import ROOT, finish, start, words
+from tests.spies import threads_of_each_drive
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 every_layer = pytest.mark.parametrize("layer", ["omp", "workqueue"])
@@ -106,14 +106,12 @@ def test_set_num_threads_is_honoured():
     script = """
 import numba
 from nbconv.cpu.runtime import table
+from tests.spies import threads_of_each_drive
 
-def spy(*arguments, compile_driver=table.compile_driver):
-    return lambda *words: (used.add(words[-1]), compile_driver(*arguments)(*words))
-
-table.compile_driver = spy
+used = threads_of_each_drive()
 table.pool.pacer.allows_threads = lambda *times: True
 for count in (1, 3, 4):
-    used = set()
+    used.clear()
     numba.set_num_threads(count)
     digest()
     print(max(used))
@@ -143,22 +141,14 @@ def test_ctrl_c_ends_a_call_that_would_take_hours():
 @pytest.mark.parametrize(("algorithm", "groups"), [("direct", 1), ("winograd", 1), ("direct", 16)])
 def test_slices_and_rounds_do_not_change_the_bits(rng, monkeypatch, algorithm, groups):
     x, w = normal(rng, (37, 16, 181, 130), "f4"), normal(rng, (16, 16 // groups, 3, 3), "f4")
-    launches, results = [], []
-
-    def counted(*arguments, compile_driver=table.compile_driver):
-        def drive(*words):
-            launches[-1] += 1
-            compile_driver(*arguments)(*words)
-
-        return drive
-
-    monkeypatch.setattr(table, "compile_driver", counted)
+    launches, results, drives = [], [], threads_of_each_drive(monkeypatch.setattr)
     for cycles in (1e12, 1):
         for module in ("runtime.table", "conv.split"):
             monkeypatch.setattr(f"nbconv.cpu.{module}.SLICE_CYCLES", cycles)
         monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
-        launches.append(0)
+        drives.clear()
         results.append(tuple(nbconv.conv_backward(x, x, w, padding=1, groups=groups, algorithm=algorithm)))
+        launches.append(len(drives))
     np.testing.assert_equal(*results)
     assert launches[1] > launches[0]
 

@@ -1,83 +1,55 @@
 """The microkernel keeps its sums in registers. A spill, which only some processors get, halves its speed."""
 
-import itertools
-import platform
+import json
 import re
-import shutil
-import subprocess
 
 import pytest
-from llvmlite import binding
 
-from nbconv.cpu.tuning import FEATURES
+from nbconv.cpu.targets import HOST
+from nbconv.cpu.tuning import KIND
 from tests.processes import python
 
 COMPILE = """
-import sys, numba
-from importlib import import_module
-from pathlib import Path
-from llvmlite import binding
-from nbconv.cpu.jit import compiler
+import json, sys
 from nbconv.cpu import program
+from nbconv.cpu.jit import machine, objects, translation
 
-for routine in compiler._routines:
-    binding.add_symbol(compiler._symbol(routine, numba.float32), 1)  # Nothing is run.
-for name in sys.argv[2:]:
-    module, attribute = name.rsplit(".", 1)
-    function = getattr(import_module(f"nbconv.cpu.{module}"), attribute)
-    compiled = compiler._compile_native(getattr(function, "_function", function), numba.float32).cres
-    Path(sys.argv[1], name).write_bytes(compiled.library._get_compiled_object())
-    Path(sys.argv[1], f"{name}.ll").write_text(compiled.library.get_llvm_str())
+listings, targets = {}, [machine.TARGET._replace(processor=processor) for processor in sys.argv[1:]]
+for name in ("microkernels.dense.multiply", "microkernels.dense.multiply_into",
+             "conv.direct.kernels._multiply_sparsely", "conv.direct.dot_products.multiply_by_dots"):
+    kernel = objects.OBJECTS[f"nbconv.cpu.{name}.float32"]
+    modules = translation.whole_code(translation.translated(kernel.function, kernel.argument_types), kernel.symbol)
+    for machine.TARGET in targets:
+        module, target_machine = machine.optimised(modules, kernel.symbol)
+        listings[f"{name} on {machine.TARGET.processor}"] = target_machine.emit_assembly(module)
+print(json.dumps(listings))
 """
-AVX2 = "+avx2,+fma,+f16c"
-PROCESSORS = {"haswell": AVX2, "znver4": f"{AVX2},+avx512f", "icelake-server": f"{AVX2},+avx512f"}
-KERNELS = ["microkernels.dense.multiply", "conv.direct.kernels._forward", "conv.direct.planar._forward"]
+# The first of each is what a wheel's kernels are compiled for.
+PROCESSORS = {
+    "avx2": ["x86-64-v3", "haswell"],
+    "avx512": ["x86-64-v4", "znver4", "icelake-server"],
+    "neon": ["generic", "neoverse-n1", "apple-m1"],
+}
+# A jump; a multiplication; and a vector that is stored on the stack, or read from it.
+X86 = r"\tj\w+\t", r"vfmadd\w+ps", r"%[yz]mm\d+, (\S*\(%rsp\))", r"\s(\S*\(%rsp\)), %[yz]mm"
+ARM = r"\t(?:b|b\.\w+|[ct]bn?z)\t", r"\tfmla\t", *(rf"\t{verb}\w+\tq.*(\[(?:sp|x29).*\])" for verb in ("st", "ld"))
 
 
-def multiplying_code(file):
-    """The runs of instructions between two jumps that multiply."""
-    listing = subprocess.run(["objdump", "-d", "--no-show-raw-insn", file], capture_output=True, text=True).stdout
-    return "".join(block for block in re.split(r"\tj\w+ ", listing) if len(re.findall(r"vfmadd\w+ps", block)) >= 8)
+def spills(listing, jump, multiplication, store, load):
+    """Places on the stack that the multiplying code both stores to and reads. Finished sums are only stored."""
+    code = "".join(block for block in re.split(jump, listing) if len(re.findall(multiplication, block)) >= 8)
+    assert code
+    return set(re.findall(store, code)) & set(re.findall(load, code))
 
 
-def spills(code):
-    """Places on the stack that it both stores vectors in and reads them from. Finished sums are only stored."""
-    return set(re.findall(r"%[yz]mm\d+,(\S*\(%rsp\))", code)) & set(re.findall(r"\s(\S*\(%rsp\)),%[yz]mm", code))
+@pytest.mark.parametrize("level", PROCESSORS)
+def test_no_spills(level):
+    processors = PROCESSORS[level] + [HOST.processor] * (level == KIND and HOST.has("+fma"))
+    listings = json.loads(python("-c", COMPILE, *processors, _NBCONV_LEVEL=level))
+    found = {name: spills(listing, *(ARM if level == "neon" else X86)) for name, listing in listings.items()}
+    assert found == {name: set() for name in listings}
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("objdump"), reason="needs x86-64 and objdump")
-@pytest.mark.parametrize("processor", ["this one", *PROCESSORS])
-def test_no_spills(tmp_path, processor):
-    settings = (
-        {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": PROCESSORS[processor]} if processor in PROCESSORS else {}
-    )
-    if not settings and "+fma" not in FEATURES.split(","):
-        pytest.skip("this processor has no fused multiply-add")
-    python("-c", COMPILE, tmp_path, *KERNELS, NUMBA_CACHE_DIR=tmp_path, NBCONV_VECTOR_BYTES="", **settings)
-    for kernel in KERNELS:
-        code = multiplying_code(tmp_path / kernel)
-        assert code
-        assert not spills(code)
-
-
-AS_NEON = """
-from nbconv.cpu import tuning
-tuning.TUNING = tuning.ROWS["neon"]
-tuning.TILE_ROWS = tuning.TUNING.tile_rows
-"""
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for Arm on x86-64")
-def test_no_spills_on_arm(tmp_path):
-    python("-c", AS_NEON + COMPILE, tmp_path, *KERNELS, NUMBA_CACHE_DIR=tmp_path, NBCONV_VECTOR_BYTES=16)
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    for kernel, processor in itertools.product(KERNELS, ["neoverse-n1", "apple-m1"]):
-        machine = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine(processor, opt=3)
-        module = binding.parse_assembly((tmp_path / f"{kernel}.ll").read_text())
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        blocks = re.split(r"\n\t(?:b|b\.\w+|[ct]bn?z)\t", machine.emit_assembly(module))
-        code = "".join(block for block in blocks if block.count("\tfmla\t") >= 8)
-        assert code
-        stored, loaded = (set(re.findall(rf"\t{verb}\w+\tq.*(\[(?:sp|x29).*\])", code)) for verb in ("st", "ld"))
-        assert not stored & loaded
+def test_a_spill_would_be_seen():
+    loop = "\tvfmadd231ps\t%ymm1, %ymm2, %ymm3\n" * 8 + "\tvmovups\t%ymm3, 32(%rsp)\n\tvmovups\t32(%rsp), %ymm4\n"
+    assert spills(loop, *X86) == {"32(%rsp)"}

@@ -12,6 +12,7 @@ from nbconv.cpu.runtime import table, tasks
 from nbconv.cpu.runtime.pacing import Pacer
 from nbconv.cpu.runtime.threads import pool
 from tests.processes import words
+from tests.spies import threads_of_each_drive
 
 
 def seconds_for(launches, alone, shared, pacer=None, now=0.0):
@@ -78,7 +79,7 @@ def test_threads_that_lose_are_noticed_though_they_beat_the_estimate(monkeypatch
 @pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two threads")
 @pytest.mark.parametrize("place", ["claim", "thread_count", "release"])
 def test_ctrl_c_at_any_step_leaves_the_threads_usable(monkeypatch, place):
-    x, usual, used = np.ones((8, 8, 200, 200), "f4"), getattr(pool, place), []
+    x, usual = np.ones((8, 8, 200, 200), "f4"), getattr(pool, place)
 
     def interrupted():
         if place == "claim":
@@ -90,11 +91,9 @@ def test_ctrl_c_at_any_step_leaves_the_threads_usable(monkeypatch, place):
         patch.setattr(pool, place, interrupted)
         with pytest.raises(KeyboardInterrupt):
             nbconv.max_pool(x, 2)
-    monkeypatch.setattr(
-        table, "compile_driver", lambda *given, real=table.compile_driver: used.append(given[1]) or real(*given)
-    )
+    used = threads_of_each_drive(monkeypatch.setattr)
     nbconv.max_pool(x, 2)
-    assert used == [True]
+    assert [threads > 1 for threads in used] == [True]
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinities")
@@ -125,12 +124,11 @@ def test_fft_in_a_thread_that_outlives_the_main_one():
 def test_compiling_is_announced_once_and_only_to_a_person(tmp_path, listener):
     script = f"""
         import io, sys
-        from nbconv.cpu.jit.compiler import compile_driver
-        from nbconv.cpu.runtime.driver import drive
+        from nbconv.cpu.runtime.driver import DRIVE, WALKER
         sys.stderr = type("Stream", (io.StringIO,), dict(isatty=lambda _: {listener == "terminal"}))()
         if {listener == "notebook"}:
             sys.modules["ipykernel"] = sys
-        compile_driver(drive, False)
+        DRIVE.address(), WALKER.address()
         print(sys.stderr.getvalue().count("compiling"))
     """
     assert [words("-c", script, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)] == [[str(int(listener != "log"))], ["0"]]

@@ -14,6 +14,7 @@ from examples import zarr_volume
 from tests.helpers import assert_close, normal
 from tests.interop.test_dask import SUPPORTED
 from tests.operators import each_array, leaves
+from tests.spies import threads_of_each_drive
 
 
 @pytest.fixture(scope="module")
@@ -37,14 +38,11 @@ def test_operators(client, rng, operator):
 
 
 def _watch_launches(dask_worker):
-    from nbconv.cpu.runtime import table
-
-    dask_worker.launches, compile_driver = [], table.compile_driver
-    table.compile_driver = lambda *args: dask_worker.launches.append(args[1]) or compile_driver(*args)
+    dask_worker.launches = threads_of_each_drive()
 
 
 def _uses_threads(dask_worker):
-    return set(dask_worker.launches)
+    return {threads > 1 for threads in dask_worker.launches}
 
 
 def test_each_worker_runs_kernels_on_its_one_thread(client, rng):

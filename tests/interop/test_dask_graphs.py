@@ -17,6 +17,7 @@ from tests.helpers import assert_close, normal
 from tests.interop.chunking import assert_same, computed, no_computing, ragged
 from tests.interop.test_dask import SUPPORTED
 from tests.operators import OPERATORS, each_array, leaves
+from tests.spies import threads_of_each_drive
 
 X, W = np.ones((2, 4, 9, 12)), np.ones((4, 4, 3, 3))
 OCTAVE = nbconv.OctaveWeights(W, W, W, W)
@@ -113,19 +114,14 @@ def test_calls_that_differ_in_one_argument_can_share_a_graph(rng):
 def test_a_task_takes_one_thread_and_gives_the_setting_back(rng, monkeypatch):
     if numba.get_num_threads() == 1:
         pytest.skip("needs two threads")
-    x, w, parallel, compile_driver = (
-        normal(rng, (4, 16, 64, 70)),
-        normal(rng, (16, 16, 3, 3)),
-        [],
-        table.compile_driver,
-    )
-    monkeypatch.setattr(table, "compile_driver", lambda *args: parallel.append(args[1]) or compile_driver(*args))
+    x, w = normal(rng, (4, 16, 64, 70)), normal(rng, (16, 16, 3, 3))
+    threads = threads_of_each_drive(monkeypatch.setattr)
     monkeypatch.setattr(table.pool.pacer, "allows_threads", lambda *times: True)  # whatever else is running
     with ThreadPoolExecutor(1) as pool:
         got = nbconv.conv(da.from_array(x, (2, 16, 64, 70)), w).compute(scheduler="threads", pool=pool)
-        assert set(parallel) == {False}
+        assert set(threads) == {1}
         assert_close(got, pool.submit(nbconv.conv, x, w).result())
-        assert True in parallel
+        assert max(threads) > 1
 
 
 BAD_CALLS = [

@@ -9,7 +9,8 @@ from nbconv.cpu.reductions import reduce
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.boxes import Footprint, Grid, gather, pixel_boxes, shape_number
-from nbconv.cpu.staging.operands import Operand, operand, place, reals_in
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import operand, place, reals_in
 
 _SUMMED_PIXELS = 64
 _MOST_TASKS = 4096

@@ -48,7 +48,8 @@ from nbconv.cpu.staging.boxes import (
     shape_number,
 )
 from nbconv.cpu.staging.convert import IN
-from nbconv.cpu.staging.operands import Operand, address_in, operand, place, reals_in
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, operand, place, reals_in
 from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import CACHE_LINE, COSTS, TUNING, VECTOR_BYTES, WANTED_TASKS
 

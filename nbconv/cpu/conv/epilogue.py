@@ -1,14 +1,17 @@
 """The last step of a forward task: the epilogue, while the block is in cache, and then the store."""
 
+from typing import Any
+
 import numpy as np
 
 from nbconv.core.activation import IDENTITY, RELU, RELU6
 from nbconv.core.program import Epilogue
 from nbconv.core.tables import identity
 from nbconv.core.views import DType, View
-from nbconv.cpu.jit.compiler import Thread, inlined, kernel, routine
+from nbconv.cpu.jit.compiler import Thread, inlined, kernel, on_demand
 from nbconv.cpu.jit.records import (
     Ints,
+    Link,
     Place,
     Reals,
     Record,
@@ -25,7 +28,8 @@ from nbconv.cpu.microkernels.dense import lanes_of
 from nbconv.cpu.microkernels.sink import Sink
 from nbconv.cpu.staging.boxes import Footprint, list_pixels, scatter, span_start
 from nbconv.cpu.staging.convert import IN
-from nbconv.cpu.staging.operands import Operand, address_in, channel_offset, operand, place, read_element
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, channel_offset, get_element, operand, place
 from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import VECTOR_BYTES
 
@@ -48,6 +52,12 @@ class Output(Record):
     bias: tuple[Operand, ...]  # one or none
     addend: tuple[Place, ...]
     addend_taps: tuple[AxisTaps, ...]
+    # The routines of this module, each where the epilogue may need it.
+    list_results: Link
+    store_pixels: Link
+    add_resampled: Link
+    add_residual: Link
+    activate: Link
 
 
 def suits_one_pass(out: View, epilogue: Epilogue, real: DType) -> bool:
@@ -71,34 +81,15 @@ def suits_sink(out: View, epilogue: Epilogue, filters: int, real: DType) -> bool
     return is_clamp(epilogue) and filters % lanes_of(real) == 0 and suits_one_pass(out, epilogue, real)
 
 
-def output(out: View, epilogue: Epilogue, real: DType) -> Output:
-    addend, residual, bias, activation = epilogue
-    addend_taps: tuple[AxisTaps, ...] = ()
-    if addend:
-        view = addend.view
-        axes = zip((identity(view.shape[0]), *addend.taps), view.strides[:1] + view.strides[2:], strict=True)
-        addend_taps = tuple(axis_taps(*axis, real) for axis in axes)
-    return Output(
-        array=operand(out, real),
-        in_one_pass=suits_one_pass(out, epilogue, real),
-        activation=activation.kind,
-        slope=np.array([activation.slope], real),
-        limits=np.array(_LIMITS.get(activation.kind, ()), real),
-        residual=(operand(residual, real),) if residual else (),
-        bias=(operand(bias[None], real),) if bias else (),
-        addend=(place(addend.view),) if addend else (),
-        addend_taps=addend_taps,
-    )
-
-
 @inlined
-def bias_of(out: Output, channel: int, thread: Thread) -> float:
+def bias_of(out: Output, channel: int, thread: Thread) -> Any:
     if not is_set(out.bias):
         return 0.0
-    return read_element(out.bias[0], address_in(thread, out.bias[0].place) + channel_offset(out.bias[0], channel))
+    address = address_in(thread, out.bias[0].place) + channel_offset(out.bias[0], channel)
+    return get_element(out.bias[0], address, thread.reals)
 
 
-@kernel
+@on_demand
 def _add_resampled(
     out: Output, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
@@ -130,7 +121,7 @@ def _add_resampled(
                 target += footprint.pitch
 
 
-@routine
+@on_demand
 def add_residual(
     array: Operand, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
@@ -173,7 +164,7 @@ def _list_addends(out: Output, footprint: Footprint, box: int, addends: Ints, th
         count *= found
 
 
-@routine
+@on_demand
 def list_results(out: Output, footprint: Footprint, box: int, _: Reals, thread: Thread) -> None:
     """For `store_pixels`. The count of pixels is left after three lists."""
     count = list_pixels(out.array, footprint, box, thread.ints)
@@ -242,7 +233,7 @@ def _store_columns(
             store_first(pixel + whole, activated(activation, out.slope, value + load(biases + whole)), rest)
 
 
-@routine
+@on_demand
 def store_pixels(
     out: Output, pixels: int, first: int, count: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
@@ -259,29 +250,61 @@ def store_pixels(
             )
 
 
-@routine
+@on_demand
+def _activate(
+    out: Output, footprint: Footprint, first_channel: int, channels: int, block: Reals, thread: Thread
+) -> None:
+    """Add the biases first."""
+    biases, lanes = on_the_stack(_VECTOR_REALS, block), lane_count(block)
+    for c in range(0, channels, lanes):
+        store(biases, zeros(block))
+        for lane in range(min(lanes, channels - c)):
+            biases[lane] = bias_of(out, first_channel + c + lane, thread)
+        bias = load(biases)
+        for i in range(c, footprint.pixels * footprint.pitch, footprint.pitch):
+            store(block + i, activated(out.activation, out.slope, load(block + i) + bias))
+
+
+@kernel
 def finish(
     out: Output, footprint: Footprint, box: int, first_channel: int, channels: int, block: Reals, thread: Thread
 ) -> None:
     """Complete a block and store it. An addend overwrites SPARE reals after the block."""
-    size, lanes = footprint.pixels * footprint.pitch, lane_count(block)
     if out.in_one_pass:
-        list_results(out, footprint, box, block, thread)
-        store_pixels(
-            out, footprint.pixels, 0, thread.ints[3 * footprint.pixels], first_channel, channels, block, thread
-        )
+        list_results(out.list_results, out, footprint, box, block, thread)
+        count = thread.ints[3 * footprint.pixels]
+        store_pixels(out.store_pixels, out, footprint.pixels, 0, count, first_channel, channels, block, thread)
         return
     if is_set(out.addend):
-        _add_resampled(out, footprint, box, first_channel, channels, block, thread)
+        _add_resampled(out.add_resampled, out, footprint, box, first_channel, channels, block, thread)
     if is_set(out.residual):
-        add_residual(out.residual[0], footprint, box, first_channel, channels, block, thread)
-    if is_set(out.bias) or out.activation != IDENTITY:
-        for c in range(0, channels, lanes):
-            biases = on_the_stack(_VECTOR_REALS, block)
-            store(biases, zeros(block))
-            for lane in range(min(lanes, channels - c)):
-                biases[lane] = bias_of(out, first_channel + c + lane, thread)
-            bias = load(biases)
-            for i in range(c, size, footprint.pitch):
-                store(block + i, activated(out.activation, out.slope, load(block + i) + bias))
+        add_residual(out.add_residual, out.residual[0], footprint, box, first_channel, channels, block, thread)
+    if is_set(out.activate):
+        _activate(out.activate, out, footprint, first_channel, channels, block, thread)
     scatter(out.array, footprint, box, first_channel, channels, block, thread)
+
+
+def output(out: View, epilogue: Epilogue, real: DType) -> Output:
+    addend, residual, bias, activation = epilogue
+    addend_taps: tuple[AxisTaps, ...] = ()
+    if addend:
+        view = addend.view
+        axes = zip((identity(view.shape[0]), *addend.taps), view.strides[:1] + view.strides[2:], strict=True)
+        addend_taps = tuple(axis_taps(*axis, real) for axis in axes)
+    in_one_pass = suits_one_pass(out, epilogue, real)
+    return Output(
+        array=operand(out, real),
+        in_one_pass=in_one_pass,
+        activation=activation.kind,
+        slope=np.array([activation.slope], real),
+        limits=np.array(_LIMITS.get(activation.kind, ()), real),
+        residual=(operand(residual, real),) if residual else (),
+        bias=(operand(bias[None], real),) if bias else (),
+        addend=(place(addend.view),) if addend else (),
+        addend_taps=addend_taps,
+        list_results=list_results if in_one_pass else None,
+        store_pixels=store_pixels if in_one_pass else None,
+        add_resampled=_add_resampled if addend and not in_one_pass else None,
+        add_residual=add_residual if residual else None,
+        activate=_activate if (bias or activation.kind != IDENTITY) and not in_one_pass else None,
+    )

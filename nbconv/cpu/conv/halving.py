@@ -6,12 +6,13 @@ import numpy as np
 
 from nbconv.core.shapes import ZEROS, Axis, Shape, ceil_div
 from nbconv.core.views import DType, View
-from nbconv.cpu.jit.compiler import Thread, inlined, kernel
-from nbconv.cpu.jit.records import Ints, Reals, Record, as_item, pointer_at
+from nbconv.cpu.jit.compiler import Thread, inlined, on_demand
+from nbconv.cpu.jit.records import Ints, Link, Reals, Record, as_item, pointer_at
 from nbconv.cpu.jit.simd import Vector, lane_count, load_first, store, store_first, zeros
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.staging.boxes import Footprint, Span, Tiling, list_pixels, make_footprint
-from nbconv.cpu.staging.operands import Operand, address_in, operand
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, operand
 
 
 class Halving(Record):
@@ -21,6 +22,7 @@ class Halving(Record):
     footprint: Footprint
     taps: int
     sources: Ints  # `[pixel, tap]`: where it lies in the input's block
+    routine: Link
 
 
 def covers(axis: Axis) -> bool:
@@ -66,6 +68,7 @@ def plan_halving(tiling: Tiling, shape: Shape, source_steps: Sequence[int], out:
         footprint=make_footprint([batch, *halves], 1),
         taps=sources.shape[1],
         sources=sources,
+        routine=_halve,
     )
 
 
@@ -78,8 +81,8 @@ def _mean(taps: int, block: Reals, sources: Ints, channels: int) -> Vector:
     return total
 
 
-@kernel
-def halve(halving: Halving, box: int, first_channel: int, channels: int, block: Reals, thread: Thread) -> None:
+@on_demand
+def _halve(halving: Halving, box: int, first_channel: int, channels: int, block: Reals, thread: Thread) -> None:
     offsets, slots, lanes = thread.ints, thread.ints + halving.footprint.pixels, lane_count(block)
     whole, rest = channels - channels % lanes, channels % lanes
     for p in range(list_pixels(halving.out, halving.footprint, box, offsets)):
@@ -92,3 +95,8 @@ def halve(halving: Halving, box: int, first_channel: int, channels: int, block: 
                 store(target + c, _mean(halving.taps, block + c, sources, lanes))
         if rest:
             store_first(target + whole, _mean(halving.taps, block + whole, sources, rest), rest)
+
+
+@inlined
+def halve(halving: Halving, box: int, first_channel: int, channels: int, block: Reals, thread: Thread) -> None:
+    _halve(halving.routine, halving, box, first_channel, channels, block, thread)

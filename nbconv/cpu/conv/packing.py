@@ -13,7 +13,8 @@ from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.boxes import outer_sum
 from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.operands import Operand, address_in, operand, place, reals_in
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, operand, place, reals_in
 from nbconv.cpu.staging.transfer import clear, transfer
 
 

@@ -11,7 +11,7 @@ from nbconv.cpu.microkernels.dense import panel_of
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import SLICE_CYCLES, Workload
 from nbconv.cpu.staging.boxes import Footprint, Grid
-from nbconv.cpu.staging.operands import Operand
+from nbconv.cpu.staging.elements import Operand
 from nbconv.cpu.staging.prefetch import expect, expect_nothing
 from nbconv.cpu.tuning import WANTED_TASKS
 

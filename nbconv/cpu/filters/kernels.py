@@ -10,9 +10,9 @@ Along the last axis, all is counted in elements, of which `Recipe.depth` make on
 import math
 
 from nbconv.core.filters import AS_IT_IS, VALUES, held_start
-from nbconv.cpu.filters.sweeps import Sweep, run_sweep
-from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
-from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, pointer_at
+from nbconv.cpu.filters.sweeps import Rows, Sweep, run_sweep
+from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel, on_demand, routine
+from nbconv.cpu.jit.records import Ints, Link, Reals, Record, address_value, is_set, item_size, pointer_at
 from nbconv.cpu.jit.simd import (
     WIDE,
     any_below,
@@ -29,7 +29,8 @@ from nbconv.cpu.microkernels.formulas import STRIP, Code, interpret, set_up
 from nbconv.cpu.runtime.driver import LISTED, raise_alarm
 from nbconv.cpu.staging.boxes import border_position
 from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.operands import Operand, address_in, get_element
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, get_element
 from nbconv.cpu.staging.prefetch import expect_nothing, list_run
 from nbconv.cpu.staging.runs import copy_reals, move_run
 from nbconv.cpu.staging.transfer import clear
@@ -76,7 +77,8 @@ class Recipe(Record):
     depth: int
     terms: tuple[TermJob, ...]
     code: Code
-    has_formula: bool  # Otherwise the last pass writes the result.
+    join_terms: Link  # With none, the last pass writes the result.
+    leave_out_missing: Link  # if anything may be missing
     mask: tuple[Operand, ...]  # one or none
     plane: Operand  # only for its type
     out: Operand
@@ -199,7 +201,7 @@ def _copy_rows(
             row += 1
 
 
-@kernel
+@routine
 def _gather(
     job: Job,
     term: TermJob,
@@ -252,8 +254,8 @@ def _gather(
                 )
 
 
-@kernel
-def _leave_out_missing(job: Job, term: TermJob, one: PassJob, count: int, block: Reals, thread: Thread) -> None:
+@on_demand
+def leave_out_missing(job: Job, term: TermJob, one: PassJob, count: int, block: Reals, thread: Thread) -> None:
     zero, spare = zeros(block), thread.reals + job.recipe.spare_at
     for is_mask in range(2):
         others, strides = (
@@ -294,10 +296,12 @@ def _sweep_block(job: Job, one: PassJob, target: Operand, target_strides: Ints, 
         in_block, offset = _row_offsets(stack, job.recipe.rank, one.row_axis, size, one.pitches, target_strides)
         if target.native and target_strides[last] == item_size(block):
             results = pointer_at(corner + offset, block)
-            run_sweep(sweep, block + in_block, results, (rows, length, pitch, step // item_size(block), lines), thread)
+            run_sweep(
+                sweep, block + in_block, results, Rows(rows, length, pitch, step // item_size(block), lines), thread
+            )
             continue
         for row in range(rows):
-            run_sweep(sweep, block + (in_block + row * pitch), spare, (1, length, pitch, pitch, lines), thread)
+            run_sweep(sweep, block + (in_block + row * pitch), spare, Rows(1, length, pitch, pitch, lines), thread)
             move_run(OUT, target, corner + offset + row * step, target_strides[last], length, spare)
 
 
@@ -336,10 +340,10 @@ def _run_pass(
             clear(block, count)
         expect_nothing(thread)
         _gather(job, term, one, source, strides, source_address, one.fill, block, ahead, thread)
-        if number == 0 and (is_set(term.twin) or is_set(job.recipe.mask) or term.reading != AS_IT_IS):
-            _leave_out_missing(job, term, one, count, block, thread)
+        if number == 0 and is_set(job.recipe.leave_out_missing):
+            leave_out_missing(job.recipe.leave_out_missing, job, term, one, count, block, thread)
         for part in range(one.sweep_count - 1):
-            whole_block = 1, count - one.sweeps[part].span, 0, 0, 0
+            whole_block = Rows(1, count - one.sweeps[part].span, 0, 0, 0)
             run_sweep(one.sweeps[part], block, block + one.parts_at, whole_block, thread)
         _sweep_block(job, one, target, target_strides, corner, thread)
 
@@ -363,15 +367,15 @@ def _run_term(job: Job, term: TermJob, out_address: int, thread: Thread) -> None
                 made_start[axis], made_size[axis] = tile_start[axis], tile_size[axis]
         source = plane if number else address_in(thread, term.source.place)
         target, strides, address = job.recipe.plane, term.plane_strides, plane
-        if number == term.pass_count - 1 and not job.recipe.has_formula:
+        if number == term.pass_count - 1 and not is_set(job.recipe.join_terms):
             target, strides, address = job.recipe.out, _given(job, _OUT_STRIDES), out_address
         _run_pass(job, term, number, source, target, strides, address, thread)
 
 
-@kernel
-def _join_terms(job: Job, out_address: int, thread: Thread) -> None:
+@on_demand
+def join_terms(job: Job, out_address: int, strips: Reals, thread: Thread) -> None:
     size, registers, code = _axis_list(job, thread, _TILE_SIZE), _axis_list(job, thread, AXIS_LISTS), job.recipe.code
-    strips, last, rows = thread.reals + job.recipe.block_at, job.recipe.rank - 1, 1
+    last, rows = job.recipe.rank - 1, 1
     set_up(code, strips, registers)
     for axis in range(last):
         rows *= size[axis]
@@ -401,5 +405,5 @@ def filter_tile(job: Job, thread: Thread, task: int) -> None:
         out_address += (start[axis] - _given(job, _CORNER)[axis]) * _given(job, _OUT_STRIDES)[axis]
     for number in range(job.recipe.code.arrays):
         _run_term(job, job.recipe.terms[number], out_address, thread)
-    if job.recipe.has_formula:
-        _join_terms(job, out_address, thread)
+    if is_set(job.recipe.join_terms):
+        join_terms(job.recipe.join_terms, job, out_address, thread.reals + job.recipe.block_at, thread)

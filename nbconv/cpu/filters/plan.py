@@ -13,7 +13,16 @@ from nbconv.core.formulas import READ
 from nbconv.core.shapes import Shape, ceil_div, round_up
 from nbconv.core.tiling import halved
 from nbconv.core.views import DType, View
-from nbconv.cpu.filters.kernels import AXIS_LISTS, Job, PassJob, Recipe, TermJob, filter_tile
+from nbconv.cpu.filters.kernels import (
+    AXIS_LISTS,
+    Job,
+    PassJob,
+    Recipe,
+    TermJob,
+    filter_tile,
+    join_terms,
+    leave_out_missing,
+)
 from nbconv.cpu.filters.sweeps import OVERRUN
 from nbconv.cpu.filters.windows import Setting, sweeps_of, tap_count
 from nbconv.cpu.jit.simd import WIDE
@@ -255,7 +264,8 @@ def _recipe(outline: _Outline, lengths: Shape, extents: Shape) -> tuple[Recipe, 
         depth=depth,
         terms=tuple(jobs),
         code=code,
-        has_formula=has_formula,
+        join_terms=join_terms if has_formula else None,
+        leave_out_missing=leave_out_missing if rule.omits else None,
         mask=(elements(mask, real),) if mask else (),
         plane=elements(replace(out, dtype=real, aligned=True), real),
         out=elements(out, real),

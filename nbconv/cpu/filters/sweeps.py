@@ -5,12 +5,14 @@ order of an array's memory change any bit.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from nbconv.core.filters import MAXIMUM, MEAN, MINIMUM, ORDERED_SUM, SLOPE
-from nbconv.cpu.jit.compiler import Thread, inlined, kernel
-from nbconv.cpu.jit.records import Ints, Reals, Record, item_size, on_the_stack
+from nbconv.core.filters import MAXIMUM, MEAN, MINIMUM, ORDERED_SUM, SLOPE, SUM
+from nbconv.cpu.jit.compiler import Thread, inlined, on_demand
+from nbconv.cpu.jit.records import Ints, Link, Reals, Record, item_size, on_the_stack
 from nbconv.cpu.jit.simd import (
     WIDE,
     Vector,
@@ -43,12 +45,18 @@ TOTAL, TOLERANCE, SIGN, DIVISOR, LEAST, COUNT = range(6)
 
 _LARGEST_SINGLE, _TINY_SINGLE = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
 _LARGEST_DOUBLE, _TINY_DOUBLE = float(np.finfo(float).max), float(np.finfo(float).tiny)
-# How many rows, their length, their pitch in the source and in the target, and the lines to fetch for each wide vector.
-Rows = tuple[int, int, int, int, int]
+
+
+class Rows(NamedTuple):
+    number: int
+    length: int
+    source_pitch: int
+    target_pitch: int
+    lines: int  # to fetch for each wide vector
 
 
 class Sweep(Record):
-    method: int
+    routine: Link  # its entry of `ROUTINES`
     taps: int
     offsets: Ints
     weights: Reals
@@ -136,25 +144,23 @@ def _extremum(method: int, sweep: Sweep, source: Reals) -> Vector:
 
 
 @inlined
-def _result(method: int, sweep: Sweep, source: Reals) -> Vector:
-    if method >= MAXIMUM:
-        return _extremum(method, sweep, source)
-    if method == MEAN:
-        return _mean(sweep, source)
-    if method == SLOPE:
-        return _sum_of_differences(sweep, source)
-    if method == ORDERED_SUM:
-        return _ordered_sum(sweep, source)
+def _sum(sweep: Sweep, source: Reals) -> Vector:
     return _weighted_sum(sweep, source, fill_wide(0, source), False)
 
 
+def _extremum_by(method: int) -> Callable[[Sweep, Reals], Vector]:
+    return inlined(lambda sweep, source: _extremum(method, sweep, source))
+
+
 @inlined
-def _sweep_rows(method: int, sweep: Sweep, source: Reals, target: Reals, rows: Rows, thread: Thread) -> None:
+def _sweep_rows(
+    result_at: Callable[[Sweep, Reals], Vector], sweep: Sweep, source: Reals, target: Reals, rows: Rows, thread: Thread
+) -> None:
     (count, length, source_pitch, target_pitch, lines), width = rows, WIDE * lane_count(source)
     spare = on_the_stack(OVERRUN, source)
     for _ in range(count):
         for i in range(0, length, width):
-            result = _result(method, sweep, source + i)
+            result = result_at(sweep, source + i)
             if sweep.truncates:
                 result = truncated(result if sweep.numbers[DIVISOR] == 1 else result / sweep.numbers[DIVISOR])
                 if sweep.wraps:
@@ -169,14 +175,21 @@ def _sweep_rows(method: int, sweep: Sweep, source: Reals, target: Reals, rows: R
         source, target = source + source_pitch, target + target_pitch
 
 
-@kernel
+def _routine(method: int, result_at: Callable[[Sweep, Reals], Vector]) -> on_demand:
+    def sweep_rows(sweep: Sweep, source: Reals, target: Reals, rows: Rows, thread: Thread) -> None:
+        _sweep_rows(result_at, sweep, source, target, rows, thread)
+
+    sweep_rows.__name__ += f"_{method}"
+    return on_demand(sweep_rows)
+
+
+_RESULTS = {SUM: _sum, MEAN: _mean, SLOPE: _sum_of_differences, ORDERED_SUM: _ordered_sum}
+_RESULTS |= {method: _extremum_by(method) for method in range(MAXIMUM, LARGEST_BITS + 1)}
+ROUTINES = {method: _routine(method, result_at) for method, result_at in _RESULTS.items()}
+_any_routine = ROUTINES[SUM]
+
+
+@inlined
 def run_sweep(sweep: Sweep, source: Reals, target: Reals, rows: Rows, thread: Thread) -> None:
-    """`target` may be where the first tap lies. A constant method takes the choice out of the loops."""
-    if sweep.method == MEAN:
-        _sweep_rows(MEAN, sweep, source, target, rows, thread)
-    elif sweep.method == MAXIMUM:
-        _sweep_rows(MAXIMUM, sweep, source, target, rows, thread)
-    elif sweep.method == MINIMUM:
-        _sweep_rows(MINIMUM, sweep, source, target, rows, thread)
-    else:
-        _sweep_rows(sweep.method, sweep, source, target, rows, thread)
+    """`target` may be where the first tap lies."""
+    _any_routine(sweep.routine, sweep, source, target, rows, thread)

@@ -10,7 +10,7 @@ from nbconv.core.filters import MAXIMUM, MEAN, MINIMUM, SUM, Pass, Weighing, wei
 from nbconv.core.formulas import integer_range
 from nbconv.core.shapes import Shape, ceil_div
 from nbconv.core.views import DType
-from nbconv.cpu.filters.sweeps import LARGEST_BITS, PIECE_TAPS, PRESENT_MAXIMUM, PRESENT_MINIMUM, Sweep
+from nbconv.cpu.filters.sweeps import LARGEST_BITS, PIECE_TAPS, PRESENT_MAXIMUM, PRESENT_MINIMUM, ROUTINES, Sweep
 
 _WIDEST_PLAIN_BOX = 8
 _PARTS = 4  # of a wider box
@@ -62,7 +62,7 @@ def _sweep(method: int, offsets: np.ndarray, taps: Weighing, span: int, setting:
     with np.errstate(over="ignore"):
         numbers = np.array([total, tolerance, taps.sign, divisor, *(integer_range(whole) if whole else (0, 0))], real)
     return Sweep(
-        method=method,
+        routine=ROUTINES[method],
         taps=len(offsets),
         offsets=offsets,
         weights=weights.astype(real),

@@ -20,7 +20,8 @@ from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.runtime.threads import pool
 from nbconv.cpu.staging.boxes import outer_sum
 from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.operands import Operand, address_in, operand
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, operand
 from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import TUNING, WANTED_TASKS
 

@@ -9,7 +9,8 @@ from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.jit.records import Ints, Record
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
-from nbconv.cpu.staging.operands import BOOL, address_in, read_bits, write_bits
+from nbconv.cpu.staging.elements import BOOL, read_bits, write_bits
+from nbconv.cpu.staging.operands import address_in
 from nbconv.cpu.staging.runs import elements
 
 _BLOCK = 64  # rows, columns and terms

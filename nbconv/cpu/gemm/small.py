@@ -12,7 +12,8 @@ from nbconv.cpu.jit.simd import lane_count, load, load_first, sum_of_lanes, zero
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.convert import IN
-from nbconv.cpu.staging.operands import Operand, address_in, get_element, operand, set_element
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, get_element, operand, set_element
 from nbconv.cpu.staging.transfer import transfer
 
 _SHORT = 8  # Shorter sums are not worth a vector.

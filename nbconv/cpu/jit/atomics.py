@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from nbconv.cpu.jit.records import WORD
-from nbconv.cpu.tuning import TRIPLE
+from nbconv.cpu.targets import TARGET
 
 _INT = types.int64
 
@@ -44,7 +44,7 @@ def relax(_: Any) -> Any:
     """Tells an x86 core that this loop only waits, so that the core's other thread runs faster."""
 
     def emit(context: Any, builder: Any, *_: Any) -> None:
-        if TRIPLE.startswith("x86_64"):
+        if TARGET.triple.startswith("x86_64"):
             prototype = ir.FunctionType(ir.VoidType(), [])
             builder.call(cgutils.get_or_insert_function(builder.module, prototype, "llvm.x86.sse2.pause"), [])
 

@@ -22,6 +22,8 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 # In Python these fields hold a contiguous array, a tuple of ints or None; in a kernel, a pointer.
 Reals: TypeAlias = Annotated[Any, "pointer to the kernel's floating type"]
 Ints: TypeAlias = Annotated[Any, "pointer to int64"]
+# In Python, an `on_demand` routine or None; in a kernel, what that routine is called through.
+Link: TypeAlias = Annotated[Any, "pointer to a routine's address for each floating type"]
 
 WORD = ir.IntType(64)
 _RECORD_BYTES = 700  # of Python's objects
@@ -41,8 +43,8 @@ def address_of(array: np.ndarray) -> int:
 class Record(int):
     """Base of all records, whose value as an int is their address.
 
-    Fields are ints, `Reals`, `Ints`, records or tuples of records. Each must be given, by name, and is checked, since a
-    kernel would take any word for anything. A record keeps alive all that it points to.
+    Fields are ints, `Reals`, `Ints`, `Link`s, records or tuples of records. Each must be given, by name, and is
+    checked, since a kernel would take any word for anything. A record keeps alive all that it points to.
     """
 
     def __new__(cls, **fields: Any) -> Self:
@@ -51,10 +53,15 @@ class Record(int):
             raise TypeError(f"{cls.__name__} is missing or does not have {sorted(fields.keys() ^ hints.keys())}")
         words, tables, size = array("q"), [], _RECORD_BYTES
         slots = [fields["slot"]] if cls is Place else []
+        links: tuple[Any, ...] = ()
         for name, hint in hints.items():
             value = fields[name]
             if type(value) is hint and (hint is int or hint is bool):
                 words.append(value)
+                continue
+            if hint is Link:
+                words.append(address_of(value.addresses) if value else 0)
+                links += (value,) if value else ()
                 continue
             if not _suits(value, hint):
                 raise TypeError(f"{cls.__name__}.{name} must be {hint}, got {value!r}")
@@ -67,10 +74,11 @@ class Record(int):
                 if isinstance(part, Record):
                     size += memory_of(part)
                     slots += slots_in(part)
+                    links += links_in(part)
                 else:
                     size += getattr(part, "nbytes", 8)
         record = int.__new__(cls, words.buffer_info()[0])
-        record.__dict__.update(fields, _words=(words, tables), _bytes=size, _slots=slots)
+        record.__dict__.update(fields, _words=(words, tables), _bytes=size, _slots=slots, _links=links)
         return record
 
 
@@ -89,6 +97,11 @@ def memory_of(record: Record) -> int:
 def slots_in(record: Record) -> list[int]:
     """The buffers that it names, with all that it points to."""
     return cast(list[int], record.__dict__["_slots"])
+
+
+def links_in(record: Record) -> tuple[Any, ...]:
+    """The `on_demand` routines that it names, with all that it points to."""
+    return cast(tuple[Any, ...], record.__dict__["_links"])
 
 
 def _suits(value: Any, hint: Any) -> bool:
@@ -120,8 +133,11 @@ def numba_type(hint: Any, real: types.Float) -> types.Type:
     """The type in a kernel of a field or parameter with this annotation."""
     if hint in (int, bool):
         return types.int64
-    if hint in (Reals, Ints):
+    if hint in (Reals, Ints, Link):
         return types.CPointer(real if hint == Reals else types.int64)
+    if isinstance(hint, type) and issubclass(hint, tuple):  # a `NamedTuple`
+        fields = [types.boolean if each is bool else numba_type(each, real) for each in _hints(hint).values()]
+        return types.BaseTuple.from_types(fields, hint)
     if get_args(hint):
         return types.CPointer(RecordType(get_args(hint)[0], real))
     return RecordType(hint, real)

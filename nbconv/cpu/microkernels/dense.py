@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from nbconv.core.shapes import ceil_div, round_up
 from nbconv.core.views import DType
-from nbconv.cpu.jit.compiler import inlined, kernel, routine
+from nbconv.cpu.jit.compiler import inlined, routine
 from nbconv.cpu.jit.records import WORD, Ints, Reals, address_value
 from nbconv.cpu.jit.simd import FUSED, VectorType, emit_load, emit_prefetch, emit_splat, emit_store, lane_count
 from nbconv.cpu.microkernels.sink import Sink, emit_delivery, emit_expectation
@@ -213,7 +213,7 @@ def multiply(
         _multiply_piece(left, rows, row_count, terms, piece, factors, width, result, result_pitch, adds, ahead, None)
 
 
-@kernel
+@routine
 def multiply_into(
     left: Reals,
     rows: Ints,

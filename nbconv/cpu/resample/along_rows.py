@@ -10,7 +10,7 @@ import numpy as np
 
 from nbconv.core.tables import Taps
 from nbconv.core.views import DType
-from nbconv.cpu.jit.compiler import inlined, kernel
+from nbconv.cpu.jit.compiler import inlined, on_demand
 from nbconv.cpu.jit.records import Ints, Reals, Record
 from nbconv.cpu.jit.simd import lane_count, load, load_alternate, permuted, store, where_nonzero, zeros
 from nbconv.cpu.microkernels.blend import merge
@@ -105,12 +105,12 @@ def _apply(
         store(target + first, total / (load(divisors + first) * row_divisor) if plan.divides else total)
 
 
-@kernel
+@on_demand
 def stretch_row(
-    plan: RowTaps, take_max: bool, source: Reals, target: Reals, divisors: Reals, row_divisor: float
+    plan: RowTaps, take_max: bool, source: Reals, target: Reals, divisors: Reals, row_divisor: Reals
 ) -> None:
     """Reads up to a vector past the end of `source`, or three reals past either end, but gives those no weight."""
     if plan.alternates:
-        _apply(True, take_max, plan, source, target, divisors, row_divisor)
+        _apply(True, take_max, plan, source, target, divisors, row_divisor[0])
     else:
-        _apply(False, False, plan, source, target, divisors, row_divisor)
+        _apply(False, False, plan, source, target, divisors, row_divisor[0])

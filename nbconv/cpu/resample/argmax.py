@@ -14,7 +14,7 @@ from nbconv.cpu.resample.long_axes import in_pieces
 from nbconv.cpu.resample.walks import Advance, Entries, Walk, plan_walk, start_row
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
-from nbconv.cpu.staging.operands import read_rank
+from nbconv.cpu.staging.elements import read_rank
 
 _EXACT_COUNT = 1 << 24  # what a float32 lane can count to
 

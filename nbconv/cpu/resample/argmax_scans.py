@@ -21,7 +21,8 @@ from nbconv.cpu.resample.lines import (
 )
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
-from nbconv.cpu.staging.operands import Operand, address_in, operand, read_rank
+from nbconv.cpu.staging.elements import Operand, read_rank
+from nbconv.cpu.staging.operands import address_in, operand
 
 _MOST_SAVED = 1 << 18
 _TASK_ELEMENTS = 16384

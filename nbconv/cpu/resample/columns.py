@@ -14,7 +14,7 @@ from nbconv.cpu.microkernels.blend import SUM, blend, extend_taps
 from nbconv.cpu.resample.walks import Advance, Entries, Line, Walk, plan_walk, start_row
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
-from nbconv.cpu.staging.operands import read_element, write_element
+from nbconv.cpu.staging.elements import read_element, write_element
 
 _LONGEST_JOINED_ROW = 1 << 13
 

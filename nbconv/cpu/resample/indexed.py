@@ -14,14 +14,8 @@ from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.jit.records import Ints, Reals, Record, item_size, pointer_at
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
-from nbconv.cpu.staging.operands import (
-    Operand,
-    address_in,
-    get_element,
-    operand,
-    read_bits,
-    set_element,
-)
+from nbconv.cpu.staging.elements import Operand, read_bits
+from nbconv.cpu.staging.operands import address_in, get_element, operand, set_element
 
 _CHANNELS_AT_ONCE = 32
 _TASK_CYCLES = 30_000

@@ -8,7 +8,8 @@ from nbconv.core.views import View
 from nbconv.core.windows import Ranges
 from nbconv.cpu.jit.compiler import Thread, inlined
 from nbconv.cpu.jit.records import Ints, Record
-from nbconv.cpu.staging.operands import Operand, address_in
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in
 
 
 class Clipped(Record):

@@ -42,7 +42,8 @@ from nbconv.cpu.resample.lines import (
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.operands import Operand, operand, set_element
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import operand, set_element
 from nbconv.cpu.staging.transfer import transfer
 from nbconv.cpu.tuning import WANTED_TASKS
 

@@ -15,8 +15,8 @@ import numpy as np
 from nbconv.core.shapes import ceil_div, round_up
 from nbconv.core.tables import Taps, identity, joined
 from nbconv.core.views import View
-from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
-from nbconv.cpu.jit.records import Ints, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
+from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel, on_demand
+from nbconv.cpu.jit.records import Ints, Link, Reals, Record, address_value, is_set, item_size, on_the_stack, pointer_at
 from nbconv.cpu.jit.simd import lane_count, load, store, transpose, zeros
 from nbconv.cpu.microkernels.blend import (
     BLEND_VECTORS,
@@ -36,13 +36,8 @@ from nbconv.cpu.resample.long_axes import in_pieces
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.convert import IN, OUT, convert_run
-from nbconv.cpu.staging.operands import (
-    Operand,
-    address_in,
-    get_element,
-    operand,
-    set_element,
-)
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, get_element, operand, set_element
 from nbconv.cpu.tuning import CACHE_LINE, TUNING, VECTOR_BYTES
 
 _TASK_ELEMENTS = 32768
@@ -85,6 +80,9 @@ class Job(Record):
     streams: bool  # whether the result is too large to be worth caching, and its pixels are whole cache lines
     picks: bool  # whether each output is a copy of one input, and rows are dense and of one channel
     stretch: tuple[RowTaps, ...]  # if there is one, it takes the place of `line`
+    blend_rows: Link  # `_blend_rows`, or `_blend_elements`
+    stretch_row: Link
+    finish_rows: Link
 
 
 @inlined
@@ -93,7 +91,7 @@ def _is_dense(rows: Rows) -> bool:
     return rows.contiguous and rows.array.native
 
 
-@kernel
+@on_demand
 def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
     """As `blend`, and with the same rounding, for a source that must first be copied."""
     array, row, length = job.source.array, blended + (job.results_at - job.blended_at), pixels * job.depth
@@ -101,7 +99,7 @@ def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: 
         store(blended + i, zeros(row) - math.inf if job.take_max else zeros(row))
     for tap in range(taps):
         if job.source.contiguous:
-            convert_run(IN, array, offsets[tap], length, row)
+            convert_run(IN, array, offsets[tap], array.size, length, row)
         else:
             for channel in range(job.depth):
                 for pixel in range(pixels):
@@ -111,11 +109,8 @@ def _blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: 
             store(blended + i, merge(job.take_max, load(blended + i), weights[tap], load(row + i)))
 
 
-@kernel
+@on_demand
 def _blend_rows(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: int, blended: Reals) -> None:
-    if not (_is_dense(job.source) or job.source.has_vectors):
-        _blend_elements(job, offsets, weights, taps, pixels, blended)
-        return
     runs, length = (1, pixels * job.depth) if job.source.contiguous else (pixels, job.depth)
     for run in range(runs):
         if job.take_max:
@@ -159,7 +154,7 @@ def _store_row(job: Job, address: int, pixels: int, row: Reals, pixel_step: int,
         if pixel_step > job.depth:  # The blended rows are spent, so one of them can take this row.
             for pixel in range(pixels):
                 spent[pixel] = row[pixel * pixel_step]
-        convert_run(OUT, array, address, pixels * job.depth, spent if pixel_step > job.depth else row)
+        convert_run(OUT, array, address, array.size, pixels * job.depth, spent if pixel_step > job.depth else row)
         return
     for pixel in range(pixels):
         for channel in range(job.depth):
@@ -167,16 +162,12 @@ def _store_row(job: Job, address: int, pixels: int, row: Reals, pixel_step: int,
             set_element(array, place, row[pixel * pixel_step + channel], row)
 
 
-@kernel
+@on_demand
 def _finish_rows(
-    job: Job, thread: Thread, addresses: Ints, members: int, start: int, stop: int, first_pixel: int, pixels: int
+    job: Job, reals: Reals, addresses: Ints, members: int, start: int, stop: int, first_pixel: int, pixels: int
 ) -> None:
     """Apply the last axis' taps to the blended rows, and store them at `addresses`."""
-    blended, columns, results = (
-        thread.reals + job.blended_at,
-        thread.reals + job.columns_at,
-        thread.reals + job.results_at,
-    )
+    blended, columns, results = (reals + job.blended_at, reals + job.columns_at, reals + job.results_at)
     lanes, count, depth = lane_count(blended), stop - start, job.depth * job.bundle
     in_place = job.target.has_vectors
     if job.bundle > 1:
@@ -186,7 +177,7 @@ def _finish_rows(
     source = columns if job.bundle > 1 else blended
     target = pointer_at(addresses[0], results) if in_place else results
     step = job.target.pixel_stride if in_place else depth * item_size(results)
-    _apply_line(job, start, stop, first_pixel, source, target, step, thread.reals + job.divisors_at)
+    _apply_line(job, start, stop, first_pixel, source, target, step, reals + job.divisors_at)
     if in_place:
         return
     squares = members // lanes * lanes if _is_dense(job.target) and count >= lanes else 0
@@ -233,21 +224,20 @@ def _resample(job: Job, thread: Thread, task: int) -> None:
         divisors[members] = plane_divisor * last.divisors[position]
         position = position + 1 if position + 1 < last.size else 0
         if job.picks:
-            source, target = (
-                offsets[job.most_taps] - first_pixel * item_size(blended),
-                pointer_at(addresses[0], blended),
-            )
+            row_start = offsets[job.most_taps] - first_pixel * item_size(blended)
+            target = pointer_at(addresses[0], blended)
             for i in range(stop - start):
-                target[i] = pointer_at(source + job.line.offsets[start + i], blended)[0]
+                target[i] = pointer_at(row_start + job.line.offsets[start + i], blended)[0]
             continue
-        _blend_rows(job, offsets + job.most_taps, weights + job.most_taps, taps, pixels, blended)
+        _blend_rows(job.blend_rows, job, offsets + job.most_taps, weights + job.most_taps, taps, pixels, blended)
         if is_set(job.stretch):
             target = pointer_at(addresses[0], blended)
-            stretch_row(job.stretch[0], job.take_max, blended + -first_pixel, target, job.line.divisors, divisors[0])
+            source = blended + -first_pixel
+            stretch_row(job.stretch_row, job.stretch[0], job.take_max, source, target, job.line.divisors, divisors)
             continue
         members += 1
         if members == job.bundle or row == last_row - 1:
-            _finish_rows(job, thread, addresses, members, start, stop, first_pixel, pixels)
+            _finish_rows(job.finish_rows, job, thread.reals, addresses, members, start, stop, first_pixel, pixels)
             members = 0
 
 
@@ -345,6 +335,9 @@ def _launch(take_max: bool, steps: Steps, inputs: Sequence[View], taps: Sequence
         streams=streams,
         picks=picks,
         stretch=stretch,
+        blend_rows=None if picks else _blend_rows if _is_dense(source) or source.has_vectors else _blend_elements,
+        stretch_row=stretch_row if stretch else None,
+        finish_rows=None if stretch or picks else _finish_rows,
     )
     tasks = ceil_div(rows, task_rows) * len(starts)
     steps.launch(_resample, job, Workload(tasks, task_rows * row_elements / 2, regions.size, 2 * (bundle + most_taps)))

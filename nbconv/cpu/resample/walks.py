@@ -18,7 +18,8 @@ from nbconv.cpu.jit.compiler import Thread, kernel
 from nbconv.cpu.jit.records import Ints, Reals, Record
 from nbconv.cpu.microkernels.blend import AxisTaps, extend_taps
 from nbconv.cpu.microkernels.dense import lanes_of
-from nbconv.cpu.staging.operands import Operand, address_in, operand
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, operand
 from nbconv.cpu.tuning import CACHE_LINE
 
 _LONGEST_RUN = 4096

@@ -5,10 +5,11 @@ the same bits for any thread count. Before a step, a thread waits until the earl
 another *thread* to arrive, so one that the system has put to sleep between tasks holds nobody up.
 """
 
-from numba import prange, types
+from numba import prange
 
 from nbconv.cpu.jit.atomics import acquire, add_and_release, call_address, relax, swap_if_equal
 from nbconv.cpu.jit.compiler import Thread, inlined, kernel
+from nbconv.cpu.jit.objects import declare
 from nbconv.cpu.jit.records import Ints, words_at
 from nbconv.cpu.tuning import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES
 
@@ -19,14 +20,17 @@ from nbconv.cpu.tuning import CACHE_LINE, TILE_VECTORS, VECTOR_BYTES
 #   PAUSE    returns to Python
 TASKS, POINT, REPEAT, PAUSE = range(4)
 ROW_WORDS = 6
+# Before the rows lie how many slots a frame has, the bytes of scratch for each thread, the cycles after which each
+# returns to Python, and the addresses of `walk` and of the system's function for giving way to another thread.
+SLOTS, PITCH, CYCLES, WALK, GIVE_WAY = range(-5, 0)
 
 # A frame holds the address in each slot. Before those lie the alarm, the next row, the next task of that row, and a 1.
 ALARM, NEXT_ROW, NEXT_TASK, ONE = -1, -2, -3, -4
 HEADER_WORDS = 4
 
 # A thread's scratch holds its `Thread` record, two counters with a cache line each, the list `Thread.ahead`, its ints,
-# its reals, and at the end its own copy of the frame.
-_STAGED_AT, _CLAIMED_AT, _DONE_AT = 40, CACHE_LINE, 2 * CACHE_LINE
+# its reals, and at the end its own copy of the frame. After the first thread's record lies the table's address.
+_STAGED_AT, _TABLE_AT, _CLAIMED_AT, _DONE_AT = 40, 48, CACHE_LINE, 2 * CACHE_LINE
 AHEAD_LINES = 8192
 LINES_AT_ONCE = 8  # are written to that list, even past its end
 # Before `Thread.ahead` lie how many addresses it holds, how many have been fetched, whether the weights are in cache
@@ -66,14 +70,13 @@ def _wait(counter: int, tasks: int, give_way: int) -> None:
             call_address(give_way, 0, 0, 0)
 
 
-@kernel
-def _walk(
-    table: int, slots: int, scratch: int, pitch: int, cycles: int, give_way: int, thread: int, threads: int
-) -> None:
-    """Go on until a row needs Python, or until the tasks have used up `cycles`. All threads stop at the same place."""
+def walk(scratch: int, thread: int, threads: int) -> None:
+    """Go on until a row needs Python, or until the cycles are used up. All threads stop at the same place."""
+    table = words_at(words_at(scratch + _TABLE_AT)[0])
+    slots, pitch, cycles = table[SLOTS], table[PITCH], threads * table[CYCLES]
     own, frame, earlier = scratch + thread * pitch, _own_frame(scratch, pitch, slots, thread), 0
     while cycles > 0:
-        row = words_at(table) + frame[NEXT_ROW] * ROW_WORDS
+        row = table + frame[NEXT_ROW] * ROW_WORDS
         if row[0] == POINT:
             slot, base, counter, stride = row[1], row[2], row[3], row[4]
             frame[slot] = frame[base] + frame[counter] * stride
@@ -87,7 +90,7 @@ def _walk(
             worker, job, tasks, task_cycles, first = row[1], row[2], row[3], row[4], frame[NEXT_TASK]
             count, done = min(tasks - first, max(cycles // task_cycles, threads)), 0
             _start_job(own, own + pitch - 8 * slots, row[5])
-            _wait(scratch + _DONE_AT, earlier, give_way)
+            _wait(scratch + _DONE_AT, earlier, table[GIVE_WAY])
             # A thread does its own share of the tasks, and then helps with the others' shares. Tasks are numbered on
             # from step to step, so a thread that comes late finds all of a finished step claimed.
             for neighbour in range(thread, thread + threads):
@@ -131,11 +134,23 @@ def _take_back(frame: int, slots: int, scratch: int, pitch: int, threads: int) -
         shared[ALARM] |= _own_frame(scratch, pitch, slots, thread)[ALARM]
 
 
-def drive(
-    table: int, frame: int, slots: int, scratch: int, pitch: int, cycles: int, give_way: int, threads: int
-) -> None:
-    """Walk from the frame's next row on. Each thread has `pitch` bytes of scratch."""
-    _hand_out(frame, slots, scratch, pitch, threads)
+def fork(function: int, argument: int, threads: int) -> None:
+    """The one parallel loop. It is small because a wheel's copy serves only the Numba that made it."""
     for thread in prange(threads):
-        _walk(table, slots, scratch, pitch, cycles, give_way, types.int64(thread), threads)
+        call_address(function, argument, thread, threads)
+
+
+def drive(table: int, frame: int, scratch: int, fork_address: int, threads: int) -> None:
+    """Walk from the frame's next row on. One thread needs no fork."""
+    slots, pitch, walk_address = words_at(table)[SLOTS], words_at(table)[PITCH], words_at(table)[WALK]
+    _hand_out(frame, slots, scratch, pitch, threads)
+    words_at(scratch + _TABLE_AT)[0] = table
+    if fork_address:
+        call_address(fork_address, walk_address, scratch, threads)
+    else:
+        call_address(walk_address, scratch, 0, 1)
     _take_back(frame, slots, scratch, pitch, threads)
+
+
+# They have no floating numbers, so one type serves.
+WALKER, FORK, DRIVE = declare(walk, "float32"), declare(fork, "float32", is_parallel=True), declare(drive, "float32")

@@ -6,13 +6,17 @@ import threading
 import time
 from array import array
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
 
 from nbconv.core.arena import Loop
 from nbconv.core.shapes import round_up
 from nbconv.core.views import DType
-from nbconv.cpu.jit.compiler import Worker, compile_driver
-from nbconv.cpu.jit.records import Record
+from nbconv.cpu.jit.compiler import Worker
+from nbconv.cpu.jit.records import Place, Record, links_in
 from nbconv.cpu.runtime import driver
 from nbconv.cpu.runtime.driver import HEADER_WORDS, NEXT_ROW, ONE, PAUSE, POINT, REPEAT, ROW_WORDS, TASKS
 from nbconv.cpu.runtime.tasks import SLICE_CYCLES, Scratch, Workload
@@ -24,13 +28,22 @@ _PAGE = 4096
 # Time spent waiting for a core is no part of a run's length. Windows counts a thread's own time too coarsely.
 _ALONE_CLOCK = time.perf_counter if sys.platform == "win32" else time.thread_time
 if sys.platform == "win32":
-    _GIVE_WAY = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value
+    _GIVE_WAY = ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value or 0
 else:
-    _GIVE_WAY = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value
+    _GIVE_WAY = ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
 _scratch = Scratch()
 
 # The words of one run: the driver's header, and then the address in each slot.
 Frame: TypeAlias = "array[int]"
+
+
+@cache
+def _entry_points() -> tuple[Callable[..., None], int]:
+    """`drive`, which lets go of the GIL while it runs; and the address of `walk`."""
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(driver.DRIVE.address()), driver.WALKER.address()
+
+
+_fork_address = cache(driver.FORK.address)  # Numba's threads must have been started.
 
 
 class Launch(NamedTuple):
@@ -81,8 +94,10 @@ class Table:
             self._add_row(POINT, slot, self.arena_slot, ONE, offset)
         self._add_steps(steps, 1)
         self._last_row = self._add_row(PAUSE)
-        self._address = self._rows.buffer_info()[0]
         self._pitch = round_up(self._scratch_bytes + 8 * (HEADER_WORDS + self._slots), _PAGE)
+        header = array("q", [self._slots, self._pitch, int(SLICE_CYCLES), _entry_points()[1], _GIVE_WAY])
+        self._words = header + self._rows
+        self._address = self._words.buffer_info()[0] + 8 * len(header)
         self.blank_frame = array("q", bytes(8 * (HEADER_WORDS + self._slots)))
         self.blank_frame[HEADER_WORDS + ONE] = 1
 
@@ -95,6 +110,8 @@ class Table:
         for step in steps:
             if isinstance(step, Launch) and step.load.tasks and not (step.is_packing and self._skips_packing):
                 tasks, cycles, leg = step.load.tasks, max(int(step.load.cycles), 1), self._leg
+                for routine in links_in(step.job):
+                    routine.link(step.real)
                 self._add_row(TASKS, step.worker.address(step.real), int(step.job), tasks, cycles, step.reals_at)
                 self._scratch_bytes = max(self._scratch_bytes, step.scratch_bytes)
                 leg.most_tasks = max(leg.most_tasks, tasks)
@@ -123,12 +140,12 @@ class Table:
             elif (leg := self._legs[row]).shared_cycles > TUNING.parallel_cycles:
                 self._share(leg, frame)
             else:
-                self._drive(frame, 1, compile_driver(driver.drive, False))
+                self._drive(frame, 1)
             row = frame[HEADER_WORDS + NEXT_ROW]
 
-    def _drive(self, frame: Frame, threads: int, drive: Callable[..., None]) -> None:
+    def _drive(self, frame: Frame, threads: int) -> None:
         words, scratch = frame.buffer_info()[0] + 8 * HEADER_WORDS, _scratch.reserve(threads * self._pitch)
-        drive(self._address, words, self._slots, scratch, self._pitch, threads * SLICE_CYCLES, _GIVE_WAY, threads)
+        _entry_points()[0](self._address, words, scratch, _fork_address() if threads > 1 else 0, threads)
 
     def _share(self, leg: _Leg, frame: Frame) -> None:
         try:
@@ -145,10 +162,11 @@ class Table:
 
     def _timed(self, frame: Frame, threads: int, clock: Callable[[], float]) -> float:
         """Run up to the next pause. Returns the time taken, less any spent on compiling."""
-        drive = compile_driver(driver.drive, threads > 1)
+        if threads > 1:
+            _fork_address()
         start = clock()
         while self._rows[frame[HEADER_WORDS + NEXT_ROW] * ROW_WORDS] != PAUSE:
-            self._drive(frame, threads, drive)
+            self._drive(frame, threads)
         return clock() - start
 
 
@@ -161,8 +179,8 @@ def _find_workers(threads: int) -> set[int]:
         found.add(threading.get_ident())
         everyone.wait()
 
-    table = Table([], 0, {}, False)
-    table._rows[:0] = array("q", [TASKS, ctypes.cast(answer, ctypes.c_void_p).value or 0, 0, threads, 1, 0])
-    table._address = table._rows.buffer_info()[0]
-    table._drive(table.blank_frame, threads, compile_driver(driver.drive, True))
+    worker = SimpleNamespace(address=lambda _: ctypes.cast(answer, ctypes.c_void_p).value)
+    step = Launch(cast(Any, worker), Place(slot=0, offset=0), Workload(threads, 1, 0, 0), np.dtype(float))
+    table = Table([step], 0, {}, False)
+    table._drive(table.blank_frame, threads)
     return found

@@ -20,7 +20,8 @@ from nbconv.cpu.jit.records import Ints, Reals, Record, item_size, pointer_at
 from nbconv.cpu.jit.simd import lane_count, load_first, store, zeros
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of
 from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.operands import Operand, address_in, channel_offset
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, channel_offset
 from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import COSTS
 

@@ -1,4 +1,4 @@
-"""Converts neighbouring elements of any type and byte order to or from reals, a vector at a time."""
+"""Converts elements of any type and byte order to or from reals. Neighbours go a vector at a time."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,10 +8,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nbconv.cpu.jit.compiler import routine
+from nbconv.cpu.jit.compiler import inlined, on_demand
 from nbconv.cpu.jit.records import WORD, Reals, item_size
 from nbconv.cpu.jit.simd import VectorType, emit_load, emit_store, lane_count
-from nbconv.cpu.staging.operands import BOOL, FLOAT, SIGNED, UNSIGNED, Operand, read_element, write_element
+from nbconv.cpu.staging.elements import BOOL, FLOAT, SIGNED, UNSIGNED, Operand, read_element, write_element
 from nbconv.cpu.tuning import CONVERTS_HALVES
 
 IN, OUT = 0, 1
@@ -80,19 +80,24 @@ def _convert_vector(_: Any, direction: Any, kind: Any, size: Any, swapped: Any, 
     return types.void(word, word, word, types.boolean, word, reals), emit
 
 
-@routine
-def convert_run(direction: int, array: Operand, address: int, count: int, reals: Reals) -> None:
-    """Between `count` elements from `address` on, and as many reals."""
+@on_demand
+def convert(direction: int, array: Operand, address: int, stride: int, count: int, reals: Reals) -> None:
     lanes, has_vectors = lane_count(reals), array.size < 8 or (array.kind == SIGNED and direction == IN)
     if array.kind == FLOAT:
         has_vectors = array.size > 2 or (CONVERTS_HALVES and item_size(reals) == 4)
-    if has_vectors and count >= lanes:
+    if count >= lanes and stride == array.size and has_vectors:
         for start in range(0, count, lanes):
             i = min(start, count - lanes)
-            _convert_vector(direction, array.kind, array.size, array.swapped, address + i * array.size, reals + i)
+            _convert_vector(direction, array.kind, array.size, array.swapped, address + i * stride, reals + i)
         return
     for i in range(count):
         if direction == IN:
-            reals[i] = read_element(array, address + i * array.size)
+            reals[i] = read_element(array, address + i * stride)
         else:
-            write_element(array, address + i * array.size, reals[i])
+            write_element(array, address + i * stride, reals[i])
+
+
+@inlined
+def convert_run(direction: int, array: Operand, address: int, stride: int, count: int, reals: Reals) -> None:
+    """Between `count` elements of an array that is not native, `stride` bytes apart, and as many reals."""
+    convert(array.converter, direction, array, address, stride, count, reals)

@@ -8,7 +8,8 @@ from nbconv.cpu.jit.records import Ints, Reals
 from nbconv.cpu.jit.simd import prefetch
 from nbconv.cpu.runtime.driver import AHEAD_LINES, FETCHED, LINES_AT_ONCE, LISTED
 from nbconv.cpu.staging.boxes import Footprint, Span, span_start
-from nbconv.cpu.staging.operands import Operand, address_in, channel_offset
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, channel_offset
 from nbconv.cpu.tuning import CACHE_LINE
 
 _SHORTEST_RUN = 3 * CACHE_LINE  # or listing it costs more than it saves

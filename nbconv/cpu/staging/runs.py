@@ -5,7 +5,8 @@ from nbconv.cpu.jit.compiler import inlined, kernel
 from nbconv.cpu.jit.records import Ints, Reals, item_size, pointer_at
 from nbconv.cpu.jit.simd import lane_count, load, load_first, store, store_first
 from nbconv.cpu.staging.convert import IN, convert_run
-from nbconv.cpu.staging.operands import Operand, operand, read_element, write_element
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import operand
 
 
 def elements(view: View, real: DType) -> Operand:
@@ -38,14 +39,8 @@ def move_run(direction: int, array: Operand, address: int, stride: int, count: i
         else:
             for i in range(count):
                 own[i * step] = reals[i]
-    elif stride == array.size:
-        convert_run(direction, array, address, count, reals)
-    elif direction == IN:
-        for i in range(count):
-            reals[i] = read_element(array, address + i * stride)
     else:
-        for i in range(count):
-            write_element(array, address + i * stride, reals[i])
+        convert_run(direction, array, address, stride, count, reals)
 
 
 @kernel

@@ -7,7 +7,8 @@ from nbconv.cpu.jit.compiler import inlined, routine
 from nbconv.cpu.jit.records import Ints, Reals, item_size, on_the_stack, pointer_at
 from nbconv.cpu.jit.simd import lane_count, load, load_alternate, load_first, store, store_first, transpose, zeros
 from nbconv.cpu.staging.convert import IN, OUT, convert_run
-from nbconv.cpu.staging.operands import Operand, channel_offset
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import channel_offset
 from nbconv.cpu.tuning import CACHE_LINE, HAS_QUICK_MASKS
 
 _CONVERTED_PIXELS = 64
@@ -44,7 +45,8 @@ def transfer(
     masks_help = HAS_QUICK_MASKS and channels > 1 and array.channel_stride == item_size(block)
     if not array.native and array.channel_stride == array.size and not array.paired:
         for p in range(count):
-            convert_run(direction, array, address + offsets[p] + first_channel * array.size, channels, block + slots[p])
+            start = address + offsets[p] + first_channel * array.size
+            convert_run(direction, array, start, array.size, channels, block + slots[p])
         return
     if array.native_parts or (array.native and channels < lanes and not masks_help):
         for channel in range(channels):
@@ -66,7 +68,7 @@ def transfer(
                     for p in range(first, stop):
                         run[p - first] = block[slots[p] + channel]
                 start = address + offsets[first] + channel_offset(array, first_channel + channel)
-                convert_run(direction, array, start, stop - first, run)
+                convert_run(direction, array, start, array.size, stop - first, run)
                 if direction == IN:
                     for p in range(first, stop):
                         block[slots[p] + channel] = run[p - first]

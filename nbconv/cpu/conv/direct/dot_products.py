@@ -7,7 +7,7 @@ import numpy as np
 
 from nbconv.core.shapes import ConvGeometry, ceil_div
 from nbconv.core.views import DType
-from nbconv.cpu.jit.compiler import Thread, kernel
+from nbconv.cpu.jit.compiler import Thread, on_demand
 from nbconv.cpu.jit.records import Ints, Reals, Record, on_the_stack
 from nbconv.cpu.jit.simd import lane_count, load, sum_of_lanes
 from nbconv.cpu.microkernels.dense import lanes_of, panel_of
@@ -58,7 +58,7 @@ def list_terms(channels: int, taps: np.ndarray, filters: int, real: DType) -> Te
     )
 
 
-@kernel
+@on_demand
 def multiply_by_dots(
     source: Reals,
     rows: Ints,

@@ -24,7 +24,8 @@ from nbconv.cpu.jit.records import Place, Record
 from nbconv.cpu.microkernels.dense import multiply, panel_width
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.staging.boxes import corner_in_place, gather, shape_number
-from nbconv.cpu.staging.operands import Operand, operand, place, reals_in
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import operand, place, reals_in
 
 
 class GradientJob(Record):

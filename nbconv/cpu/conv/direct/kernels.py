@@ -37,14 +37,15 @@ from nbconv.cpu.conv.split import (
     task_filters,
     task_partition,
 )
-from nbconv.cpu.jit.compiler import Thread, Worker, inlined
-from nbconv.cpu.jit.records import Ints, Place, Reals, Record, is_set
+from nbconv.cpu.jit.compiler import Thread, Worker, kernel, on_demand
+from nbconv.cpu.jit.records import Ints, Link, Place, Reals, Record, is_set
 from nbconv.cpu.microkernels.dense import multiply, multiply_into, panel_width
 from nbconv.cpu.microkernels.sparse import Rows, Sums, mark_nonzero, multiply_nonzero
 from nbconv.cpu.runtime.driver import FETCHED, HAS_WEIGHTS, LISTED
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.staging.boxes import corner_in_place, gather, outer_sum, shape_number
-from nbconv.cpu.staging.operands import Operand, operand, place, reals_in
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import operand, place, reals_in
 from nbconv.cpu.staging.prefetch import expect_nothing, fetch
 
 
@@ -56,9 +57,12 @@ class ForwardJob(Record):
     shifts: Ints  # from the first one's outputs to each one's, in bytes, if there is a sink
     out: Output
     halvings: tuple[Halving, ...]  # one for each shape of box, or none
+    multiply: Link  # one of the three routines that multiply a box and store it
+    multiply_sparsely: Link
+    multiply_by_dots: Link
 
 
-@inlined
+@kernel
 def _multiply_parts(
     job: ForwardJob, box: Box, task: int, source: Reals, rows: Ints, pixels: int, result: Reals, thread: Thread
 ) -> None:
@@ -90,12 +94,37 @@ def _multiply_parts(
                 if is_set(box.terms) and wide < filters:
                     terms, rest = box.terms[part], filters - wide
                     weights = reals_in(thread, job.packed_for_dots[which]) + group * terms.group_step
-                    multiply_by_dots(source, rows, pixels, terms, weights, rest, target + wide, step, thread)
+                    dots = job.multiply_by_dots
+                    multiply_by_dots(dots, source, rows, pixels, terms, weights, rest, target + wide, step, thread)
                 columns += depth
 
 
-@inlined
-def _multiply_and_store(job: ForwardJob, box: Box, task: int, source: Reals, thread: Thread) -> None:
+@on_demand
+def _multiply_whole(job: ForwardJob, box: Box, task: int, source: Reals, thread: Thread) -> None:
+    split, result = job.plan.split, thread.reals + job.plan.result_at
+    (number, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
+    _multiply_parts(job, box, task, source, box.rows, box.pixels, result, thread)
+    finish(job.out, box.result, number, group * split.filters + first_filter, filters, result, thread)
+
+
+@on_demand
+def _multiply_in_strips(job: ForwardJob, box: Box, task: int, source: Reals, thread: Thread) -> None:
+    plan, split, out, ahead, pixels = job.plan, job.plan.split, job.out, thread.ahead, box.pixels
+    (number, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
+    result, first_channel = thread.reals + plan.result_at, group * split.filters + first_filter
+    list_results(out.list_results, out, box.result, number, result, thread)
+    for first in range(0, pixels, plan.strip):
+        count = min(plan.strip, pixels - first)
+        _multiply_parts(job, box, task, source, box.rows + first, count, result, thread)
+        # Shallow sums leave the microkernel too little time to fetch its share.
+        fetch(thread, max(ahead[LISTED] * (first + count) // pixels - ahead[FETCHED], 0))
+        store_pixels(out.store_pixels, out, pixels, first, count, first_channel, filters, result, thread)
+        ahead[HAS_WEIGHTS] = True
+    ahead[HAS_WEIGHTS] = False
+
+
+@on_demand
+def _multiply_into_sink(job: ForwardJob, box: Box, task: int, source: Reals, thread: Thread) -> None:
     plan, split, panel, pixels = job.plan, job.plan.split, panel_width(source), box.result.pixels
     (_, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
     spare, biases, ahead = thread.reals + plan.result_at, thread.reals + plan.biases_at, thread.ahead
@@ -119,10 +148,10 @@ def _multiply_and_store(job: ForwardJob, box: Box, task: int, source: Reals, thr
     ahead[HAS_WEIGHTS] = False
 
 
-@inlined
+@on_demand
 def _multiply_sparsely(job: ForwardJob, box: Box, task: int, source: Reals, thread: Thread) -> None:
     plan, split, skipping, pixels = job.plan, job.plan.split, job.plan.skipping[0], box.result.pixels
-    (_, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
+    (number, group), (first_filter, filters) = task_partition(split, task), task_filters(split, task)
     result, biases = thread.reals + plan.result_at, thread.reals + plan.biases_at
     rows, running = Rows(source, box.rows, pixels, box.columns), thread.reals + plan.running_at
     first_channel, depth = group * split.filters + first_filter, plan.channels * plan.taps[0]
@@ -135,13 +164,15 @@ def _multiply_sparsely(job: ForwardJob, box: Box, task: int, source: Reals, thre
             sums = Sums(running, result + m, box.result.pitch, plan.has_sink, sink)
             width = min(skipping.width, filters - m)
             multiply_nonzero(skipping, rows, bits, weights + m * depth, width, sums, thread.ahead)
+    if not plan.has_sink:
+        finish(job.out, box.result, number, first_channel, filters, result, thread)
 
 
 @Worker
 def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     plan, split, source = job.plan, job.plan.split, thread.reals
     number, group = task_partition(split, task)
-    first_filter, filters = task_filters(split, task)
+    first_filter, _ = task_filters(split, task)
     shape = shape_number(split.grid, number)
     box = plan.boxes[shape]
     result, pixels = source + plan.result_at, box.pixels
@@ -159,31 +190,13 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
     if plan.has_sink:
         expect_nothing(thread)
         expect_input(split, task, job.x, plan.boxes[0].source, thread)
-        list_results(job.out, box.result, number, result, thread)
+        list_results(job.out.list_results, job.out, box.result, number, result, thread)
     else:
         expect_forward(split, task, job.x, plan.boxes[0].source, job.out.array, box.result, thread)
-    first_channel, ahead = group * split.filters + first_filter, thread.ahead
     if marks[0]:
-        _multiply_sparsely(job, box, task, source, thread)
-        if not plan.has_sink:
-            finish(job.out, box.result, number, first_channel, filters, result, thread)
-        return
-    if plan.has_sink:
-        _multiply_and_store(job, box, task, source, thread)
-        return
-    if not plan.strip:
-        _multiply_parts(job, box, task, source, box.rows, pixels, result, thread)
-        finish(job.out, box.result, number, first_channel, filters, result, thread)
-        return
-    list_results(job.out, box.result, number, result, thread)
-    for first in range(0, pixels, plan.strip):
-        count = min(plan.strip, pixels - first)
-        _multiply_parts(job, box, task, source, box.rows + first, count, result, thread)
-        # Shallow sums leave the microkernel too little time to fetch its share.
-        fetch(thread, max(ahead[LISTED] * (first + count) // pixels - ahead[FETCHED], 0))
-        store_pixels(job.out, pixels, first, count, first_channel, filters, result, thread)
-        ahead[HAS_WEIGHTS] = True
-    ahead[HAS_WEIGHTS] = False
+        _multiply_sparsely(job.multiply_sparsely, job, box, task, source, thread)
+    else:
+        _multiply_whole(job.multiply, job, box, task, source, thread)
 
 
 def _launch(
@@ -223,6 +236,9 @@ def _launch(
         shifts=shifts,
         out=target,
         halvings=halvings,
+        multiply=_multiply_into_sink if plan.has_sink else _multiply_in_strips if plan.strip else _multiply_whole,
+        multiply_sparsely=_multiply_sparsely if plan.skipping else None,
+        multiply_by_dots=multiply_by_dots if variant.has_dots else None,
     )
     steps.launch(_forward, job, load)
     steps.add_to_note(

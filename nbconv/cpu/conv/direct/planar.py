@@ -24,7 +24,8 @@ from nbconv.cpu.runtime.driver import FETCHED, HAS_WEIGHTS, LISTED
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.boxes import Footprint, Tiling, box_axes, corner_offset, span_start
-from nbconv.cpu.staging.operands import Operand, address_in, operand, place, reals_in
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, operand, place, reals_in
 from nbconv.cpu.staging.prefetch import expect_nothing, fetch
 from nbconv.cpu.tuning import COSTS, TILE_ROWS, TUNING, WANTED_TASKS
 

@@ -29,7 +29,8 @@ from nbconv.cpu.staging.boxes import (
     span_start,
 )
 from nbconv.cpu.staging.convert import IN
-from nbconv.cpu.staging.operands import Operand, address_in, element_strides, operand, place, reals_in
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, element_strides, operand, place, reals_in
 from nbconv.cpu.staging.prefetch import expect, expect_nothing, fetch
 from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import VECTOR_BYTES
@@ -144,7 +145,7 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
                         k > 0,
                     )
     if is_set(out.residual):
-        add_residual(out.residual[0], box.result, task, first, box.line.count, block, thread)
+        add_residual(out.add_residual, out.residual[0], box.result, task, first, box.line.count, block, thread)
     if is_set(out.bias) or out.activation != IDENTITY:
         for m in range(box.groups.count * plan.filters):
             bias = bias_of(out, first_group * plan.filters + m, thread)

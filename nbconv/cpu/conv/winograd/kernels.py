@@ -54,7 +54,8 @@ from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.boxes import gather, shape_number
 from nbconv.cpu.staging.convert import IN
-from nbconv.cpu.staging.operands import Operand, operand, place, reals_in
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import operand, place, reals_in
 from nbconv.cpu.staging.transfer import clear
 
 # The way back from transformed sums magnifies their rounding error, so they are not left to grow long.
