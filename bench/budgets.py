@@ -50,8 +50,7 @@ def extra(race):
     tracemalloc.stop()
     return peak - sum(result.nbytes for result in results)
 nbconv.cpu.runtime.threads.pool.thread_count()
-for kernel in nbconv.cpu.ahead.every_object():
-    kernel.address()
+nbconv.cpu.jit.objects.addresses_of(nbconv.cpu.ahead.every_object())
 print(max(map(extra, itertools.chain(calls.cliffs(), calls.random_calls(150)))) / 2**20)
 """
 PLANS = """

@@ -20,7 +20,7 @@ def every_object() -> list[Object]:
 
 
 def _compile(symbol: str) -> bytes:
-    return OBJECTS[symbol].compiled()
+    return OBJECTS[symbol].compiled(*OBJECTS[symbol].translated())
 
 
 def compile_all(objects: Sequence[Object]) -> Iterator[tuple[Object, bytes]]:

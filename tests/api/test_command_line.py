@@ -76,7 +76,7 @@ def test_warmup_leaves_nothing_to_compile():
 
         nbconv.__main__._main(["warmup"])
         declared = len(objects.OBJECTS)
-        objects.Object.compiled = lambda each: sys.exit(f"{each.symbol} was left")
+        objects.Object.translated = lambda each: sys.exit(f"{each.symbol} was left")
         for dtype in ("f4", "f8"):
             for operator in OPERATORS:
                 operator.both_ways(operator.arrays(np.random.default_rng(0), dtype))

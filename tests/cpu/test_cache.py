@@ -29,8 +29,8 @@ class Job(Record):
 def probe(job: Job, thread: Thread, task: int) -> None:
     job.out[task] = helper(min(task, 1) * 9, 5, REPLICATE) if task else lane_count(job.out)
 
-compiled, compile_it = [], objects.Object.compiled
-objects.Object.compiled = lambda each: compiled.append(each.function.__name__) or compile_it(each)
+compiled, compile_it = [], objects.Object.translated
+objects.Object.translated = lambda each: compiled.append(each.function.__name__) or compile_it(each)
 pool.pacer.allows_threads = lambda *times: True
 out, steps = np.zeros(2, "f4"), Steps(0, np.dtype("f4"))
 steps.launch(probe, Job(out=out), Workload(2, 1e6, 0, 0))

@@ -12,13 +12,13 @@ from tests.processes import python
 COMPILE = """
 import json, sys
 from nbconv.cpu import program
-from nbconv.cpu.jit import machine, objects, translation
+from nbconv.cpu.jit import machine, objects
 
 listings, targets = {}, [machine.TARGET._replace(processor=processor) for processor in sys.argv[1:]]
 for name in ("microkernels.dense.multiply", "microkernels.dense.multiply_into",
              "conv.direct.kernels._multiply_sparsely", "conv.direct.dot_products.multiply_by_dots"):
     kernel = objects.OBJECTS[f"nbconv.cpu.{name}.float32"]
-    modules = translation.whole_code(translation.translated(kernel.function, kernel.argument_types), kernel.symbol)
+    modules, _ = kernel.translated()
     for machine.TARGET in targets:
         module, target_machine = machine.optimised(modules, kernel.symbol)
         listings[f"{name} on {machine.TARGET.processor}"] = target_machine.emit_assembly(module)

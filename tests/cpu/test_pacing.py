@@ -124,11 +124,12 @@ def test_fft_in_a_thread_that_outlives_the_main_one():
 def test_compiling_is_announced_once_and_only_to_a_person(tmp_path, listener):
     script = f"""
         import io, sys
+        from nbconv.cpu.jit.objects import addresses_of
         from nbconv.cpu.runtime.driver import DRIVE, WALKER
         sys.stderr = type("Stream", (io.StringIO,), dict(isatty=lambda _: {listener == "terminal"}))()
         if {listener == "notebook"}:
             sys.modules["ipykernel"] = sys
-        DRIVE.address(), WALKER.address()
+        addresses_of([DRIVE, WALKER])
         print(sys.stderr.getvalue().count("compiling"))
     """
     assert [words("-c", script, NUMBA_CACHE_DIR=tmp_path) for _ in range(2)] == [[str(int(listener != "log"))], ["0"]]

@@ -183,8 +183,13 @@ def _routine(method: int, result_at: Callable[[Sweep, Reals], Vector]) -> on_dem
     return on_demand(sweep_rows)
 
 
-_RESULTS = {SUM: _sum, MEAN: _mean, SLOPE: _sum_of_differences, ORDERED_SUM: _ordered_sum}
-_RESULTS |= {method: _extremum_by(method) for method in range(MAXIMUM, LARGEST_BITS + 1)}
+_RESULTS: dict[int, Callable[[Sweep, Reals], Vector]] = {
+    SUM: _sum,
+    MEAN: _mean,
+    SLOPE: _sum_of_differences,
+    ORDERED_SUM: _ordered_sum,
+    **{method: _extremum_by(method) for method in range(MAXIMUM, LARGEST_BITS + 1)},
+}
 ROUTINES = {method: _routine(method, result_at) for method, result_at in _RESULTS.items()}
 _any_routine = ROUTINES[SUM]
 

@@ -1,38 +1,22 @@
 """The kinds of kernel, and how they call each other."""
 
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin
 
 from nbconv.core.views import DType
-from nbconv.cpu.jit.objects import Object, declare
+from nbconv.cpu.jit.calls import Function, make_callable
+from nbconv.cpu.jit.objects import Object, addresses_of, declare
 from nbconv.cpu.jit.records import WORD, Ints, Link, Reals, Record
 from nbconv.cpu.jit.translation import translated
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Job = TypeVar("Job", bound=Record)
 
 _REALS = "float32", "float64"
-
-
-def _make_callable(function: Function, signature_for: Callable[[Any], Any], emit_call: Callable[..., Any]) -> Function:
-    """Tell Numba how to type a call of this function in a kernel, and how to make it."""
-
-    class Typing(AbstractTemplate):
-        key = function
-
-        def generic(self, arguments: Any, keywords: Any) -> Any:
-            return signature_for(tuple(map(types.unliteral, arguments)))
-
-    infer_global(function, types.Function(Typing))
-    lower_builtin(function, types.VarArg(types.Any))(emit_call)
-    return function
 
 
 def kernel(function: Function, is_inlined: bool = False) -> Function:
@@ -43,7 +27,7 @@ def kernel(function: Function, is_inlined: bool = False) -> Function:
         context.add_linking_libs([callee.library])
         return callee.emit_call(builder, args)
 
-    return _make_callable(function, lambda arguments: translated(function, arguments, is_inlined).signature, emit_call)
+    return make_callable(function, lambda arguments: translated(function, arguments, is_inlined).signature, emit_call)
 
 
 def inlined(function: Function) -> Function:
@@ -56,10 +40,22 @@ class _Separate:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.objects = {real: declare(function, real) for real in _REALS}
+        self.addresses = array("q", [0] * len(_REALS))  # 0 until it is linked
+
+    def address(self, real: DType) -> int:
+        return self.addresses[real.itemsize // 8]
 
     def for_call(self, arguments: Any) -> Object:
         pointers = (each for each in arguments if isinstance(each, types.CPointer))
         return self.objects[next(each.dtype.name for each in pointers if isinstance(each.dtype, types.Float))]
+
+
+def link(needs: Iterable[tuple[_Separate, DType]], others: Iterable[Object] = ()) -> None:
+    """Give these functions their addresses. Compiling many at once is faster than one by one."""
+    if missing := [(function, real) for function, real in needs if not function.address(real)]:
+        addresses = addresses_of([*(function.objects[real.name] for function, real in missing), *others])
+        for (function, real), address in zip(missing, addresses, strict=False):
+            function.addresses[real.itemsize // 8] = address
 
 
 def _prototype(args: Any) -> Any:
@@ -77,7 +73,7 @@ def routine(function: Function) -> Function:
         symbol = object_for(signature.args).symbol
         builder.call(cgutils.get_or_insert_function(builder.module, _prototype(args), symbol), args)
 
-    return _make_callable(function, lambda arguments: types.void(*object_for(arguments).argument_types), emit_call)
+    return make_callable(function, lambda arguments: types.void(*object_for(arguments).argument_types), emit_call)
 
 
 class on_demand(_Separate):
@@ -89,8 +85,7 @@ class on_demand(_Separate):
 
     def __init__(self, function: Callable[..., None]) -> None:
         super().__init__(function)
-        self.addresses = np.zeros(len(_REALS), np.int64)
-        _make_callable(self, lambda given: types.void(given[0], *self.for_call(given).argument_types), self._emit_call)
+        make_callable(self, lambda given: types.void(given[0], *self.for_call(given).argument_types), self._emit_call)
 
     def __call__(self, link: Link, *arguments: Any) -> None:
         raise TypeError("only a kernel can call a routine")
@@ -98,10 +93,6 @@ class on_demand(_Separate):
     def _emit_call(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.load(builder.gep(args[0], [WORD(_REALS.index(self.for_call(signature.args).real))]))
         builder.call(builder.inttoptr(address, _prototype(args[1:]).as_pointer()), args[1:])
-
-    def link(self, real: DType) -> None:
-        if not self.addresses[number := real.itemsize // 8]:
-            self.addresses[number] = self.objects[real.name].address()
 
 
 class Thread(Record):
@@ -120,9 +111,3 @@ class Worker(_Separate, Generic[Job]):
     def __init__(self, function: Callable[[Job, Thread, int], None]) -> None:
         self.name = f"{function.__module__.removeprefix('nbconv.cpu.')}.{function.__name__.lstrip('_')}"
         super().__init__(function)
-        self._addresses: dict[DType, int] = {}
-
-    def address(self, real: DType) -> int:
-        if real not in self._addresses:
-            self._addresses[real] = self.objects[real.name].address()
-        return self._addresses[real]

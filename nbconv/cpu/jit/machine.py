@@ -37,10 +37,9 @@ def optimised(modules: Sequence[str], symbol: str) -> tuple[Any, Any]:
     return whole, machine
 
 
-def object_file(modules: Sequence[str], symbol: str) -> tuple[bytes, list[str]]:
-    """The machine code, and the names of the functions outside it that it calls."""
+def object_file(modules: Sequence[str], symbol: str) -> bytes:
     whole, machine = optimised(modules, symbol)
-    return machine.emit_object(whole), [each.name for each in whole.functions if each.is_declaration]
+    return bytes(machine.emit_object(whole))
 
 
 @cache
@@ -48,8 +47,9 @@ def _engine() -> Any:
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _machine(HOST))
 
 
-def load(code: bytes, symbol: str) -> int:
-    """Returns the symbol's address. What the code calls must have been loaded before."""
-    _engine().add_object_file(binding.ObjectFileRef.from_data(code))
+def load(files: dict[str, bytes]) -> dict[str, int]:
+    """Takes object files by their symbols, and returns the addresses. They may call each other and earlier ones."""
+    for code in files.values():
+        _engine().add_object_file(binding.ObjectFileRef.from_data(code))
     _engine().finalize_object()
-    return int(_engine().get_function_address(symbol))
+    return {symbol: _engine().get_function_address(symbol) for symbol in files}

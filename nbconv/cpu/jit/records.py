@@ -60,7 +60,7 @@ class Record(int):
                 words.append(value)
                 continue
             if hint is Link:
-                words.append(address_of(value.addresses) if value else 0)
+                words.append(value.addresses.buffer_info()[0] if value else 0)
                 links += (value,) if value else ()
                 continue
             if not _suits(value, hint):

@@ -4,70 +4,40 @@
 nothing is optimised until a kernel has been put together whole, which takes a fraction of the time.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numba
 from llvmlite import ir
-from numba.core import compiler, typed_passes, untyped_passes
-from numba.core.compiler_machinery import PassManager
+from numba.core import compiler, funcdesc, lowering, typed_passes, typing, untyped_passes
+from numba.core.compiler_machinery import FunctionPass, LoweringPass, PassManager, register_pass
+from numba.core.ir import Assign, Global
 from numba.core.registry import cpu_target
+
+from nbconv.cpu.jit.calls import BUILTINS
 
 
 class _Collector:
     """Stands in for Numba's `CodeLibrary`, and only keeps what it is given."""
 
-    recorded_timings = None
-
     def __init__(self) -> None:
         self.text = ""
+        self.declared: list[str] = []  # the names of the functions that it calls
         self.callees: list[Any] = []
-        self._reload_init: set[Any] = set()
 
     def create_ir_module(self, name: str) -> ir.Module:
         return ir.Module(name)
 
     def add_ir_module(self, module: ir.Module) -> None:
-        self.text = str(module)
+        self.text, self.declared = str(module), [each.name for each in module.functions if each.is_declaration]
 
     def add_linking_library(self, library: Any) -> None:
-        self.callees.append(library)
+        if getattr(library, "name", "") != "nrt":  # Numba always adds its memory manager, which no kernel uses.
+            self.callees.append(library)
 
     def get_llvm_str(self) -> str:
         return self.text
-
-
-class _Pipeline(compiler.CompilerBase):
-    """Only the passes that kernels need. They have no arrays, closures, exceptions or objects to release."""
-
-    def define_pipelines(self) -> list[PassManager]:
-        passes = PassManager("nbconv")
-        for each in (
-            untyped_passes.TranslateByteCode,
-            untyped_passes.FixupArgs,
-            untyped_passes.IRProcessing,
-            untyped_passes.GenericRewrites,
-            untyped_passes.ReconstructSSA,
-            typed_passes.NopythonTypeInference,
-            typed_passes.PreLowerStripPhis,
-            typed_passes.NativeLowering,
-            typed_passes.NoPythonBackend,
-        ):
-            passes.add_pass(each)
-        passes.finalize()
-        return [passes]
-
-
-@contextmanager
-def jit_enabled() -> Iterator[None]:
-    """`NUMBA_DISABLE_JIT` is meant for the user's own functions. Kernels use addresses, and cannot run as Python."""
-    usual, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
-    try:
-        yield
-    finally:
-        numba.config.DISABLE_JIT = usual
 
 
 class Translation(NamedTuple):
@@ -80,14 +50,70 @@ class Translation(NamedTuple):
         return context.call_internal_no_propagate(builder, self.descriptor, self.signature, arguments)[1]
 
 
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _SwapBuiltins(FunctionPass):
+    _name = "nbconv_swap_builtins"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        for block in state.func_ir.blocks.values():
+            for assignment in block.find_insts(Assign):
+                if isinstance(named := assignment.value, Global) and named.name in BUILTINS:
+                    assignment.value = Global(f"kernel_{named.name}", BUILTINS[named.name], named.loc)
+        return True
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _Lowering(LoweringPass):
+    """Numba's own pass asks LLVM for statistics, and for sizes that only a debugger needs. LLVM may be busy."""
+
+    _name = "nbconv_lowering"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        context, library = state.targetctx.subtarget(get_abi_sizeof=lambda _: None), _Collector()
+        typed = state.func_ir, state.typemap, state.return_type, state.calltypes
+        descriptor = funcdesc.PythonFunctionDescriptor.from_specialized_function(
+            *typed, mangler=context.mangler, inline=state.flags.forceinline, noalias=False, abi_tags=[]
+        )
+        with context.push_code_library(library):
+            lowering.Lower(context, library, descriptor, state.func_ir, metadata=state.metadata).lower()
+        state.cr = Translation(typing.signature(state.return_type, *state.args), descriptor, library)
+        return True
+
+
+class _Pipeline(compiler.CompilerBase):
+    """Only the passes that kernels need. They have no arrays, closures, exceptions or objects to release."""
+
+    def define_pipelines(self) -> list[PassManager]:
+        passes = PassManager("nbconv")
+        for each in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            _SwapBuiltins,
+            untyped_passes.IRProcessing,
+            untyped_passes.GenericRewrites,
+            untyped_passes.ReconstructSSA,
+            typed_passes.NopythonTypeInference,
+            typed_passes.PreLowerStripPhis,
+            _Lowering,
+        ):
+            passes.add_pass(each)
+        passes.finalize()
+        return [passes]
+
+
 @cache
 def translated(function: Callable[..., Any], argument_types: tuple[Any, ...], is_inlined: bool = False) -> Translation:
     flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.error_model, flags.forceinline = "numpy", is_inlined
     contexts = cpu_target.typing_context, cpu_target.target_context
-    result = compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, _Collector(), _Pipeline)
-    return Translation(result.signature, result.fndesc, result.library)
+    result: Translation = compiler.compile_extra(*contexts, function, argument_types, None, flags, {}, None, _Pipeline)
+    return result
 
 
 def translated_in_parallel(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> Translation:
@@ -97,8 +123,11 @@ def translated_in_parallel(function: Callable[..., Any], argument_types: tuple[A
     return Translation(result.signature, result.fndesc, result.library)
 
 
-def whole_code(translation: Translation, symbol: str) -> list[str]:
-    """The modules of a function and of all that it calls. The first defines `symbol`, which C could call."""
+def whole_code(translation: Translation, symbol: str) -> tuple[list[str], set[str]]:
+    """The modules of a function and of its helpers, and the names of all that they call.
+
+    The first module defines `symbol`, which C could call.
+    """
     context, module = cpu_target.target_context, ir.Module()
     prototype = ir.FunctionType(ir.VoidType(), [context.get_value_type(kind) for kind in translation.signature.args])
     entry = ir.Function(module, prototype, symbol)
@@ -108,4 +137,5 @@ def whole_code(translation: Translation, symbol: str) -> list[str]:
     libraries = [translation.library]
     for library in libraries:
         libraries += [each for each in dict.fromkeys(getattr(library, "callees", ())) if each not in libraries]
-    return [str(module), *(library.get_llvm_str() for library in libraries)]
+    called = {name for library in libraries for name in getattr(library, "declared", ())}
+    return [str(module), *(library.get_llvm_str() for library in libraries)], called

@@ -15,7 +15,8 @@ import numpy as np
 from nbconv.core.arena import Loop
 from nbconv.core.shapes import round_up
 from nbconv.core.views import DType
-from nbconv.cpu.jit.compiler import Worker
+from nbconv.cpu.jit.compiler import Worker, link
+from nbconv.cpu.jit.objects import addresses_of
 from nbconv.cpu.jit.records import Place, Record, links_in
 from nbconv.cpu.runtime import driver
 from nbconv.cpu.runtime.driver import HEADER_WORDS, NEXT_ROW, ONE, PAUSE, POINT, REPEAT, ROW_WORDS, TASKS
@@ -40,10 +41,14 @@ Frame: TypeAlias = "array[int]"
 @cache
 def _entry_points() -> tuple[Callable[..., None], int]:
     """`drive`, which lets go of the GIL while it runs; and the address of `walk`."""
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(driver.DRIVE.address()), driver.WALKER.address()
+    drive, walk = addresses_of([driver.DRIVE, driver.WALKER])
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(drive), walk
 
 
-_fork_address = cache(driver.FORK.address)  # Numba's threads must have been started.
+@cache
+def _fork_address() -> int:
+    """Numba's threads must have been started."""
+    return addresses_of([driver.FORK])[0]
 
 
 class Launch(NamedTuple):
@@ -90,9 +95,11 @@ class Table:
         self._leg = _Leg()
         self._legs: dict[int, _Leg] = {}  # by each of their rows
         self._pauses: dict[int, Pause] = {}
+        self._launches: dict[int, Launch] = {}
         for slot, offset in offsets.items():
             self._add_row(POINT, slot, self.arena_slot, ONE, offset)
         self._add_steps(steps, 1)
+        self._link_workers()
         self._last_row = self._add_row(PAUSE)
         self._pitch = round_up(self._scratch_bytes + 8 * (HEADER_WORDS + self._slots), _PAGE)
         header = array("q", [self._slots, self._pitch, int(SLICE_CYCLES), _entry_points()[1], _GIVE_WAY])
@@ -110,9 +117,7 @@ class Table:
         for step in steps:
             if isinstance(step, Launch) and step.load.tasks and not (step.is_packing and self._skips_packing):
                 tasks, cycles, leg = step.load.tasks, max(int(step.load.cycles), 1), self._leg
-                for routine in links_in(step.job):
-                    routine.link(step.real)
-                self._add_row(TASKS, step.worker.address(step.real), int(step.job), tasks, cycles, step.reals_at)
+                self._launches[self._add_row(TASKS, 0, int(step.job), tasks, cycles, step.reals_at)] = step
                 self._scratch_bytes = max(self._scratch_bytes, step.scratch_bytes)
                 leg.most_tasks = max(leg.most_tasks, tasks)
                 leg.shared_cycles += tasks * cycles * (tasks > 1)
@@ -130,6 +135,12 @@ class Table:
                     self._leg.shared_cycles += first_leg.shared_cycles
                     self._leg.most_tasks = max(self._leg.most_tasks, first_leg.most_tasks)
                 self._add_row(REPEAT, counter, step.rounds, first_row)
+
+    def _link_workers(self) -> None:
+        needs = ((each, step.real) for step in self._launches.values() for each in (step.worker, *links_in(step.job)))
+        link(needs, [driver.WALKER, driver.DRIVE])
+        for row, step in self._launches.items():
+            self._rows[row * ROW_WORDS + 1] = step.worker.address(step.real)
 
     def run(self, frame: Frame) -> None:
         row = 0

@@ -54,7 +54,8 @@ def expect(
     ahead, last = thread.ahead, footprint.rank - 1
     line, pixel_stride, count = footprint.spans[last], array.strides[last], ahead[LISTED]
     first, pixels = _inside(line, box)
-    if not (array.is_large and pixels <= line.count and array.size in (pixel_stride, array.channel_stride)):
+    lies_in_runs = pixel_stride == array.size or array.channel_stride == array.size
+    if not (array.is_large and pixels <= line.count and lies_in_runs):
         return
     corner = address_in(thread, array.place) + channel_offset(array, first_channel) + first * pixel_stride
     rows, row_step, planes = 1, 0, footprint.pixels // line.count

@@ -15,7 +15,8 @@ SIDE = 6
 MOST_POINTS = SIDE * SIDE
 
 _NEAR, _FAR = 5 / 8, 3 / 2
-_NEAR2, _FAR2 = _NEAR**2, _FAR**2
+_NEAR2, _NEAR3, _NEAR4 = _NEAR**2, _NEAR**3, _NEAR**4
+_FAR2, _FAR3, _FAR4 = _FAR**2, _FAR**3, _FAR**4
 # One over the product of a point's distances to the other finite points.
 _ZERO_SCALE = 1 / (_NEAR2 * _FAR2)
 _NEAR_SCALE = 1 / (2 * _NEAR2 * (_NEAR2 - _FAR2))
@@ -61,7 +62,7 @@ def _evaluate_line(scaled: bool, count: int, source: Reals, step: int, target: R
             near_odd, far_odd = near_odd + _NEAR2 * last, far_odd + _FAR2 * last
             if count > 4:
                 last = load(source + 4 * step)
-                near_even, far_even = near_even + _NEAR2**2 * last, far_even + _FAR2**2 * last
+                near_even, far_even = near_even + _NEAR4 * last, far_even + _FAR4 * last
     near_scale, far_scale = (_NEAR_SCALE, _FAR_SCALE) if scaled else (1.0, 1.0)
     store(target, (_ZERO_SCALE if scaled else 1.0) * first)
     _store_pair(target + target_step, target_step, near_scale * near_even, near_scale * _NEAR, near_odd)
@@ -83,10 +84,10 @@ def _restore_line(scaled: bool, count: int, source: Reals, step: int, target: Re
         total, last = total + last, near_scale * _NEAR2 * near_sum + far_scale * _FAR2 * far_sum
         if count > 3:
             store(target + 2 * target_step, last)
-            total, last = total + last, near_scale * _NEAR**3 * near_difference + far_scale * _FAR**3 * far_difference
+            total, last = total + last, near_scale * _NEAR3 * near_difference + far_scale * _FAR3 * far_difference
             if count > 4:
                 store(target + 3 * target_step, last)
-                total, last = total + last, near_scale * _NEAR**4 * near_sum + far_scale * _FAR**4 * far_sum
+                total, last = total + last, near_scale * _NEAR4 * near_sum + far_scale * _FAR4 * far_sum
     last += load(source + 5 * step)
     store(target + (count - 1) * target_step, last)
     return total + last
