@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bench import budgets, report
+from bench import budgets, first_result, report
 from bench.groups import GROUPS
 from bench.limits import Limits
 from bench.peers import THREADS
@@ -18,7 +18,8 @@ from bench.races import Group
 PAUSE_SECONDS = 0.05
 CALLS_IN_A_ROW = 3
 SHORTEST_SECONDS = 0.03  # quick calls are repeated for at least this long
-NAMES = [*GROUPS, "budgets"]
+BUDGETS = {"first-result": first_result.measure, "budgets": budgets.measure}
+NAMES = [*GROUPS, *BUDGETS]
 OTHER_LAYOUT = {"channels_first": "last", "channels_last": "first"}
 
 
@@ -133,9 +134,9 @@ def main():
     print(method)
     names, measured = arguments.groups or NAMES, []
     outcomes = [run_group(name, arguments.rounds, limits) for name in names if name in GROUPS]
-    if "budgets" in names:
-        print("\nbudgets")
-        for budget in budgets.measure():
+    for name in filter(names.__contains__, BUDGETS):
+        print(f"\n{name}")
+        for budget in BUDGETS[name]():
             measured.append(budget)
             verdict = "met" if budget.met else "MISSED"
             print(

@@ -1,20 +1,13 @@
-"""What is held to a fixed limit, rather than raced: memory, start-up time, and threads on a busy machine."""
+"""What is held to a fixed limit, rather than raced: memory, overheads, and threads on a busy machine."""
 
 import os
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import NamedTuple
 
 from bench import conditions, frameworks
 
-FIRST_RESULT = """
-import numpy as np, nbconv
-weights = nbconv.OctaveWeights.split(np.ones((64, 64, 3, 3), "f4"))
-nbconv.octave_conv(np.ones((1, 32, 56, 56), "f4"), np.ones((1, 32, 28, 28), "f4"), weights)
-"""
 SCRATCH = """
 import tracemalloc, numpy as np, nbconv
 from bench.layers import flat
@@ -80,18 +73,7 @@ def _run(script, **environment):
     return subprocess.run(command, cwd=root, env=os.environ | environment, check=True, stdout=subprocess.PIPE).stdout
 
 
-def _seconds_to_first_result(cache):
-    start = time.perf_counter()
-    # An environment made without bytecode would otherwise parse all of Numba at every start.
-    _run(FIRST_RESULT, NUMBA_CACHE_DIR=cache, PYTHONDONTWRITEBYTECODE="")
-    return time.perf_counter() - start
-
-
 def measure():
-    with tempfile.TemporaryDirectory() as cache:
-        cold, *warm = (_seconds_to_first_result(cache) for _ in range(4))
-    yield Budget("A new process to its first `octave_conv`, empty cache", cold, 20, "s")
-    yield Budget("The same with a warm cache, median of 3", sorted(warm)[1], 1.5, "s")
     for name, shape, call in LARGE_CALLS:
         script = SCRATCH.format(call=call, shape=shape, channels=shape[1], rank=len(shape) - 2)
         size = float(_run(script, NUMBA_NUM_THREADS="2"))

@@ -141,3 +141,9 @@ def test_which_machines_can_run_a_level(triple, lacks, can_run):
     level = LEVELS["avx512"]
     features = ",".join(each.replace("+", "-") if each == lacks else each for each in level.features.split(","))
     assert Target(triple, "any", features).can_run(level) == can_run
+
+
+def test_any_arm_on_linux_can_run_its_level():
+    """A container may hide the list of features."""
+    assert Target("aarch64-unknown-linux-gnu", "generic", "-sve").can_run(LEVELS["neon"])
+    assert not Target("arm64-apple-darwin23.1", "apple-m1", "+neon").can_run(LEVELS["neon"])

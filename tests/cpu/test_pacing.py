@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import nbconv
+from nbconv.cpu.jit.records import Place
 from nbconv.cpu.runtime import table, tasks
 from nbconv.cpu.runtime.pacing import Pacer
 from nbconv.cpu.runtime.threads import pool
@@ -69,7 +70,8 @@ def test_threads_that_lose_are_noticed_though_they_beat_the_estimate(monkeypatch
     monkeypatch.setattr(table.Table, "_timed", timed)
     monkeypatch.setattr(table, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     monkeypatch.setattr(pool, "pacer", Pacer())
-    launch = table.Launch(SimpleNamespace(address=lambda real: 0), 0, tasks.Workload(10, 10_000, 0, 0), np.dtype("f4"))
+    worker, job = SimpleNamespace(address=lambda real: 1), Place(slot=0, offset=0)
+    launch = table.Launch(worker, job, tasks.Workload(10, 10_000, 0, 0), np.dtype("f4"))
     steps = table.Table([launch], 0, {}, False)
     for _ in range(100_000):
         steps._share(steps._legs[0], None)
