@@ -1,6 +1,5 @@
 """Plain, slow operators, in float64 or complex128 and channels first. They share no code with nbconv."""
 
-import itertools
 import math
 from fractions import Fraction
 
@@ -161,9 +160,9 @@ def adaptive_windows(shape, sizes):
 def _window_products(shape, axes):
     windows = np.empty([len(axis) for axis in axes], object)
     for output in np.ndindex(windows.shape):
-        taps = list(itertools.product(*(axis[o] for axis, o in zip(axes, output, strict=True))))
-        inside = [tap for tap in taps if all(0 <= p < n for p, n in zip(tap, shape[2:], strict=True))]
-        windows[output] = np.array([np.ravel_multi_index(tap, shape[2:]) for tap in inside], int), len(taps)
+        taps = [np.array(axis[o], int) for axis, o in zip(axes, output, strict=True)]
+        inside = [each[(each >= 0) & (each < length)] for each, length in zip(taps, shape[2:], strict=True)]
+        windows[output] = np.ravel_multi_index(np.ix_(*inside), shape[2:]).ravel(), math.prod(map(len, taps))
     return windows
 
 

@@ -29,7 +29,7 @@ from nbconv.cpu.microkernels.sink import Sink
 from nbconv.cpu.staging.boxes import Footprint, list_pixels, scatter, span_start
 from nbconv.cpu.staging.convert import IN
 from nbconv.cpu.staging.elements import Operand
-from nbconv.cpu.staging.operands import address_in, channel_offset, get_element, operand, place
+from nbconv.cpu.staging.operands import address_in, channel_offset, get_rare_element, operand, place
 from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import VECTOR_BYTES
 
@@ -86,7 +86,7 @@ def bias_of(out: Output, channel: int, thread: Thread) -> Any:
     if not is_set(out.bias):
         return 0.0
     address = address_in(thread, out.bias[0].place) + channel_offset(out.bias[0], channel)
-    return get_element(out.bias[0], address, thread.reals)
+    return get_rare_element(out.bias[0], address, thread.reals)
 
 
 @on_demand

@@ -30,7 +30,7 @@ from nbconv.cpu.runtime.driver import LISTED, raise_alarm
 from nbconv.cpu.staging.boxes import border_position
 from nbconv.cpu.staging.convert import IN, OUT
 from nbconv.cpu.staging.elements import Operand
-from nbconv.cpu.staging.operands import address_in, get_element
+from nbconv.cpu.staging.operands import address_in, get_rare_element
 from nbconv.cpu.staging.prefetch import expect_nothing, list_run
 from nbconv.cpu.staging.runs import copy_reals, move_run
 from nbconv.cpu.staging.transfer import clear
@@ -246,7 +246,7 @@ def _gather(
                     target[i] = fill[0]
                 continue
             for i in range(width - inside):
-                value = fill[0] if ends[i] == _PADDING else get_element(source, start + ends[i], block)
+                value = fill[0] if ends[i] == _PADDING else get_rare_element(source, start + ends[i], block)
                 target[i + (inside if i >= head else 0)] = value
             if ahead and stride == source.size:
                 thread.ahead[LISTED] = list_run(

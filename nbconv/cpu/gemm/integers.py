@@ -14,6 +14,7 @@ from nbconv.cpu.staging.operands import address_in
 from nbconv.cpu.staging.runs import elements
 
 _BLOCK = 64  # rows, columns and terms
+_BLOCK_AREA = _BLOCK**2
 
 
 class Job(Record):
@@ -39,12 +40,25 @@ def _corner(job: Job, matrices: Strided, number: int, row: int, column: int, thr
     return int(address)
 
 
-@kernel
-def _read_block(matrices: Strided, address: int, rows: int, columns: int, block: Ints) -> None:
+@inlined
+def _read_sized(size: int, matrices: Strided, address: int, rows: int, columns: int, block: Ints) -> None:
     for row in range(rows):
         for column in range(columns):
-            bits = read_bits(matrices.array, address + row * matrices.strides[1] + column * matrices.strides[0])
-            block[row * _BLOCK + column] = int(bits != 0) if matrices.array.kind == BOOL else bits
+            bits = read_bits(matrices.array, address + row * matrices.strides[1] + column * matrices.strides[0], size)
+            block[row * _BLOCK + column] = int(bits != 0) if size == 1 and matrices.array.kind == BOOL else bits
+
+
+@kernel
+def _read_block(matrices: Strided, address: int, rows: int, columns: int, block: Ints) -> None:
+    """Each size of element has a loop of its own."""
+    if matrices.array.size == 1:
+        _read_sized(1, matrices, address, rows, columns, block)
+    elif matrices.array.size == 2:
+        _read_sized(2, matrices, address, rows, columns, block)
+    elif matrices.array.size == 4:
+        _read_sized(4, matrices, address, rows, columns, block)
+    else:
+        _read_sized(8, matrices, address, rows, columns, block)
 
 
 @Worker
@@ -53,7 +67,7 @@ def _multiply(job: Job, thread: Thread, task: int) -> None:
     number, row = divmod(rest, (job.sizes[1] - 1) // _BLOCK + 1)
     row, column = row * _BLOCK, column * _BLOCK
     rows, columns = min(_BLOCK, job.sizes[1] - row), min(_BLOCK, job.sizes[0] - column)
-    sums, left, right = thread.ints, thread.ints + _BLOCK**2, thread.ints + 2 * _BLOCK**2
+    sums, left, right = thread.ints, thread.ints + _BLOCK_AREA, thread.ints + 2 * _BLOCK_AREA
     if job.beta:
         _read_block(job.c, _corner(job, job.c, number, row, column, thread), rows, columns, sums)
     for i in range(rows):
@@ -64,10 +78,12 @@ def _multiply(job: Job, thread: Thread, task: int) -> None:
         _read_block(job.a, _corner(job, job.a, number, row, first, thread), rows, depth, left)
         _read_block(job.b, _corner(job, job.b, number, first, column, thread), depth, columns, right)
         for i in range(rows):
-            for k in range(depth):
-                factor, target, source = job.alpha * left[i * _BLOCK + k], sums + i * _BLOCK, right + k * _BLOCK
+            factors, target = left + i * _BLOCK, sums + i * _BLOCK
+            for k in range(0, depth, 2):  # Two terms at a time halve the loads and stores of the sums.
+                factor, source = job.alpha * factors[k], right + k * _BLOCK
+                next_factor = job.alpha * factors[k + 1] if k + 1 < depth else 0
                 for j in range(columns):
-                    target[j] += factor * source[j]
+                    target[j] += factor * source[j] + next_factor * source[_BLOCK + j]
     out, address = job.out, _corner(job, job.out, number, row, column, thread)
     for i in range(rows):
         for j in range(columns):
@@ -84,4 +100,4 @@ def integer_gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: int,
     alpha, beta = ((int(factor) + (1 << 63)) % (1 << 64) - (1 << 63) for factor in (alpha, beta))
     job = Job(a=left, b=right, c=addend, out=result, sizes=out.shape[::-1], depth=a.shape[-1], alpha=alpha, beta=beta)
     if tasks := math.prod(out.shape[:-2]) * math.prod(ceil_div(size, _BLOCK) for size in out.shape[-2:]):
-        steps.launch(_multiply, job, Workload(tasks, (a.shape[-1] + 4) * out.size / tasks, 0, 3 * _BLOCK**2))
+        steps.launch(_multiply, job, Workload(tasks, (a.shape[-1] + 4) * out.size / tasks, 0, 3 * _BLOCK_AREA))

@@ -110,7 +110,7 @@ def _move_any(job: Job, thread: Thread, channels: int, pooled_start: int, index_
         flat = count - 1 - step if job.move == _TAKE_ONCE else step
         small, index_at = pooled_start + _offset(job.pooled, flat), index_start + _offset(job.indices, flat)
         for channel in range(channels):
-            index = read_bits(indices, index_at + channel * indices.channel_stride)
+            index = read_bits(indices, index_at + channel * indices.channel_stride, indices.size)
             here, there = (
                 small + channel * pooled.channel_stride,
                 full_start + _offset(job.full, index) + channel * full.channel_stride,

@@ -37,7 +37,7 @@ from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Regions, Workload
 from nbconv.cpu.staging.convert import IN, OUT, convert_run
 from nbconv.cpu.staging.elements import Operand
-from nbconv.cpu.staging.operands import address_in, get_element, operand, set_element
+from nbconv.cpu.staging.operands import address_in, get_element, operand
 from nbconv.cpu.tuning import CACHE_LINE, TUNING, VECTOR_BYTES
 
 _TASK_ELEMENTS = 32768
@@ -155,11 +155,16 @@ def _store_row(job: Job, address: int, pixels: int, row: Reals, pixel_step: int,
             for pixel in range(pixels):
                 spent[pixel] = row[pixel * pixel_step]
         convert_run(OUT, array, address, array.size, pixels * job.depth, spent if pixel_step > job.depth else row)
-        return
-    for pixel in range(pixels):
-        for channel in range(job.depth):
-            place = address + pixel * job.target.pixel_stride + channel * array.channel_stride
-            set_element(array, place, row[pixel * pixel_step + channel], row)
+    elif pixel_step == 1 and not array.native:
+        convert_run(OUT, array, address, job.target.pixel_stride, pixels, row)
+    else:
+        for pixel in range(pixels):
+            start, values = address + pixel * job.target.pixel_stride, row + pixel * pixel_step
+            if not array.native:
+                convert_run(OUT, array, start, array.channel_stride, job.depth, values)
+                continue
+            for channel in range(job.depth):
+                pointer_at(start + channel * array.channel_stride, row)[0] = values[channel]
 
 
 @on_demand

@@ -97,10 +97,10 @@ def _to_half(value: float) -> int:
 
 
 @inlined
-def read_bits(array: Operand, address: int) -> int:
-    """An element's bits; for an integer that fits in int64, its value."""
-    bits = int(_read_bits(address, array.size, array.swapped))
-    return bits & (1 << 8 * array.size) - 1 if array.kind == UNSIGNED and array.size < 8 else bits
+def read_bits(array: Operand, address: int, size: int) -> int:
+    """An element's bits; for an integer that fits in int64, its value. `size` is the array's, or a constant."""
+    bits = int(_read_bits(address, size, array.swapped))
+    return bits & (1 << 8 * size) - 1 if array.kind == UNSIGNED and size < 8 else bits
 
 
 @inlined
@@ -110,7 +110,7 @@ def write_bits(array: Operand, address: int, bits: int) -> None:
 
 @kernel
 def read_element(array: Operand, address: int) -> float:
-    bits = read_bits(array, address)
+    bits = read_bits(array, address, array.size)
     if array.kind == SIGNED:
         return float(bits)
     if array.kind == UNSIGNED:
@@ -128,7 +128,7 @@ def read_element(array: Operand, address: int) -> float:
 def read_rank(array: Operand, address: int) -> int:
     """An integer that orders as the element does, exactly, with NaN above all."""
     if array.kind in (SIGNED, UNSIGNED):
-        return read_bits(array, address) ^ (_INT64_SIGN if array.kind == UNSIGNED else 0)
+        return read_bits(array, address, array.size) ^ (_INT64_SIGN if array.kind == UNSIGNED else 0)
     value = read_element(array, address)
     magnitude = ~_INT64_SIGN if value != value else int(np.float64(abs(value)).view(np.int64))
     return -magnitude if value < 0 else magnitude

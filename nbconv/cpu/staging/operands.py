@@ -9,9 +9,9 @@ from typing import Any
 from nbconv.core.shapes import Shape
 from nbconv.core.views import DType, View
 from nbconv.cpu.jit.compiler import Thread, inlined
-from nbconv.cpu.jit.records import Place, Reals, on_the_stack, pointer_at
-from nbconv.cpu.staging.convert import IN, OUT, convert, convert_run
-from nbconv.cpu.staging.elements import BOOL, FLOAT, SIGNED, UNSIGNED, Operand
+from nbconv.cpu.jit.records import Place, Reals, as_item, on_the_stack, pointer_at
+from nbconv.cpu.staging.convert import IN, convert, convert_run
+from nbconv.cpu.staging.elements import BOOL, FLOAT, SIGNED, UNSIGNED, Operand, read_element, write_element
 from nbconv.cpu.tuning import TUNING
 
 _KINDS = {"f": FLOAT, "c": FLOAT, "i": SIGNED, "u": UNSIGNED, "b": BOOL}
@@ -72,6 +72,12 @@ def channel_offset(array: Operand, channel: int) -> int:
 @inlined
 def get_element(array: Operand, address: int, like: Reals) -> Any:
     """In the type that `like` points to."""
+    return pointer_at(address, like)[0] if array.native else as_item(read_element(array, address), like)
+
+
+@inlined
+def get_rare_element(array: Operand, address: int, like: Reals) -> Any:
+    """As `get_element`. It converts more slowly, but native arrays do not wait for the conversions to compile."""
     if array.native:
         return pointer_at(address, like)[0]
     value = on_the_stack(1, like)
@@ -85,6 +91,4 @@ def set_element(array: Operand, address: int, value: float, like: Reals) -> None
     if array.native:
         pointer_at(address, like)[0] = value
     else:
-        rounded = on_the_stack(1, like)
-        rounded[0] = value
-        convert_run(OUT, array, address, 0, 1, rounded)
+        write_element(array, address, as_item(value, like))
