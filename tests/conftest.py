@@ -1,3 +1,4 @@
+import gc
 from importlib.util import find_spec
 
 import numpy as np
@@ -27,6 +28,11 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason="needs tests/softgpu: run `make test-cuda`"))
         if item.get_closest_marker("cuda") and not (backends.ON_A_GPU or backends.ON_SOFTGPU):
             item.add_marker(pytest.mark.skip(reason="needs a CUDA driver: run `make test-cuda`, or `make gpu-check`"))
+
+
+def pytest_collection_finish():
+    """Every full collection would otherwise walk all the tests, and all of PyTorch, JAX and Numba."""
+    gc.freeze()
 
 
 @pytest.fixture
