@@ -15,7 +15,8 @@ wheel: .venv-wheel/installed
 
 # Idle threads must sleep, not spin, since the test processes share the cores.
 # Many tests start a process, which without bytecode would parse its libraries afresh.
-PYTEST = PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(1) .venv-$(or $(2),test)/bin/pytest -q -n auto --dist worksteal
+# And the C library would hand each large array's pages back to the system, which must then clear them again.
+PYTEST = MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=536870912 PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(1) .venv-$(or $(2),test)/bin/pytest -q -n auto --dist worksteal
 SOFTGPU = SOFTGPU_DEVICES=2 .venv-test/bin/python tests/softgpu/run
 
 test: test-host test-cuda

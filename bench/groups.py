@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 import nbconv
-from bench import builders, calls, conditions, filters, frameworks, layers, networks, peers, trained
+from bench import builders, calls, conditions, filters, frameworks, images, layers, networks, peers, trained
 from bench.layers import LAYOUTS, arranged, flat
 from bench.races import Contender, Group, Race
 from nbconv.core.shapes import is_winograd
@@ -200,6 +200,8 @@ GROUPS = {
     ),
     "gaussian": Group("`ndimage.gaussian_filter`", filters.gaussians, 1, 1, columns=["nbconv"]),
     "boxes": Group("`ndimage.uniform_filter` and `maximum_filter`", filters.boxes, 4, 4, columns=["nbconv"]),
+    "images": Group("Images as they are stored, against OpenCV", images.images, 1.2, 0.55, columns=["nbconv"]),
+    "volumes": Group("What OpenCV lacks, against SciPy", images.volumes, 15, 2, columns=["nbconv"]),
     "small": Group("Filters on about 1,000 elements", filters.small_images, 1.5, 0.7, columns=["nbconv"]),
     "fresh": Group(
         "Calls on shapes that are new, planning included", filters.fresh_shapes, 0.25, 0.2, columns=["nbconv"]

@@ -19,6 +19,7 @@ collect_ignore = [] if find_spec("numba_cuda") else ["cuda"]
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name != "test_vector_widths.py")  # It is long, so it must not come last.
     for item in items:
         if item.name.startswith("test_example[gpu-"):  # the examples of docs/gpu.md
             item.add_marker(pytest.mark.cuda)
@@ -33,6 +34,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Every full collection would otherwise walk all the tests, and all of PyTorch, JAX and Numba."""
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture

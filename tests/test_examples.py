@@ -1,4 +1,4 @@
-"""The deblurring, sea temperature and ResNet examples."""
+"""The deblurring, sea temperature, spot and ResNet examples."""
 
 import re
 import sys
@@ -9,7 +9,7 @@ import torch
 from skimage import data, io
 
 from bench.torch_resnet import resnet18
-from examples import deblur, resnet, sea_temperature
+from examples import deblur, resnet, sea_temperature, spots
 
 CATS = range(281, 286)  # ImageNet's classes for house cats
 
@@ -58,3 +58,11 @@ def test_resnet_sees_a_cat(state, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["resnet", "--labels", str(labels)])
     resnet.main()
     assert sum(map(float, re.findall(r"([\d.]+)%  cat", capsys.readouterr().out))) > 90
+
+
+def test_spots_are_found_as_scipy_finds_them(tmp_path, capsys):
+    spots.main(["--shape", "9", "150", "200", "--output", str(tmp_path / "spots.png")])
+    assert re.match(
+        r"Found (\d\d) of \1 spots, and 0 that are not there.\nSciPy finds the same", capsys.readouterr().out
+    )
+    assert io.imread(tmp_path / "spots.png").shape == (150, 400, 3)

@@ -16,14 +16,16 @@ from nbconv.core.views import DType
 #   SLOPE        the same for weights that nearly cancel. The value under the largest weight is taken off all others
 #                first, so that an offset does not swamp them.
 #   ORDERED_SUM  the same with SciPy's order and roundings, which subtract or add mirrored taps before weighing them
-SUM, MEAN, SLOPE, ORDERED_SUM, MAXIMUM, MINIMUM = range(6)
+#   MAXIMUM, MINIMUM  of the values; if there are weights, each is added to its value first
+#   RANK         the value at some place in the sorted window
+SUM, MEAN, SLOPE, ORDERED_SUM, MAXIMUM, MINIMUM, RANK = range(7)
 # What a term reads: the array; the array with zeros for its missing values; or ones where values are present.
 AS_IT_IS, VALUES, PRESENCE = range(3)
 _LIGHT_BYTES = 1 << 15
 
 
 class Pass(NamedTuple):
-    """One window, which is either a line along one axis or a whole array of weights."""
+    """One window, which is either a line along one axis or an array with several."""
 
     method: int
     axes: Shape
@@ -32,6 +34,9 @@ class Pass(NamedTuple):
     fill: complex = 0.0  # in place of the zeros of mode ZEROS; a back end is given only real ones
     weights: bytes = b""  # float64, as bytes so that passes can be keys. With none, all weigh the same.
     skips_zeros: bool = False  # If so, a weight of zero passes on no NaN.
+    footprint: bytes = b""  # bools, which say what a maximum, minimum or rank looks at. With none, it is all.
+    rank: int = 0
+    percentile: float = 50  # gives the rank where values are left out
 
     @property
     def window(self) -> Shape:
@@ -45,14 +50,40 @@ class Pass(NamedTuple):
     def is_extremum(self) -> bool:
         return self.method in (MAXIMUM, MINIMUM)
 
+    @property
+    def is_sum(self) -> bool:
+        return self.method < MAXIMUM
+
+    @property
+    def is_box(self) -> bool:
+        """Whether it is the mean, maximum or minimum of a plain line."""
+        return not (self.weights or self.footprint or self.method == RANK)
+
+    @property
+    def marked(self) -> np.ndarray:
+        """The footprint."""
+        return (
+            np.frombuffer(self.footprint, bool).reshape(self.window) if self.footprint else np.ones(self.window, bool)
+        )
+
+    def ranks(self, omits: bool) -> np.ndarray:
+        """For each number of values that may be present, the rank to take among them; or -1 for NaN."""
+        counts = np.arange(np.count_nonzero(self.marked) + 1)
+        return rank_at(self.percentile, counts) if omits else np.where(counts == counts[-1], self.rank, -1)
+
+
+def rank_at(percentile: float, counts: np.ndarray | int) -> np.ndarray:
+    """By SciPy's rule."""
+    return np.asarray(np.minimum(np.int64(counts * percentile / 100), counts - 1))
+
 
 def are_light(passes: Iterable[Pass]) -> bool:
     """Whether so little memory goes with them that caches need not count it."""
-    return sum([len(each.weights) for each in passes]) <= _LIGHT_BYTES
+    return sum([len(each.weights) + len(each.footprint) for each in passes]) <= _LIGHT_BYTES
 
 
 class Term(NamedTuple):
-    """Passes along different axes, each applied to the result of the one before."""
+    """Passes, each applied to the result of the one before. Those along one axis have the same mode."""
 
     passes: tuple[Pass, ...]
     imaginary: bool = False  # which part of a complex array it reads
@@ -63,8 +94,12 @@ class Term(NamedTuple):
         reaches, modes = [0] * rank, [ZEROS] * rank
         for each in self.passes:
             for axis, pad in zip(each.axes, each.pads, strict=True):
-                reaches[axis], modes[axis] = max(pad), each.mode
+                reaches[axis], modes[axis] = reaches[axis] + max(pad), each.mode
         return reaches, modes
+
+    def reaches_after(self, number: int, rank: int) -> list[int]:
+        """Those of the passes that follow this one."""
+        return Term(self.passes[number + 1 :]).borders(rank)[0]
 
 
 class Filter(NamedTuple):
@@ -78,6 +113,9 @@ class Filter(NamedTuple):
     # A maximum or minimum passes over what is missing.
     omits: bool = False
     faint: float = 0  # Reading VALUES raises the alarm at a smaller one, other than zero.
+    # Whether the passes only pick among the input's integers, which have the result's type. They are then never
+    # converted. The formula is either the one term, or the first less the second, which wraps round.
+    keeps_integers: bool = False
 
 
 def held_start(start: int, reach: int, count: int, length: int, mode: int) -> int:
@@ -90,13 +128,10 @@ def held_start(start: int, reach: int, count: int, length: int, mode: int) -> in
     return min(max(start - reach, 0), length - count)
 
 
-def held_counts(term: Term, extents: Shape, lengths: Sequence[int]) -> list[int]:
-    """The shape of what the first pass makes for a tile: all that the later ones need."""
-    counts = list(extents)
-    for each in term.passes[1:]:
-        for axis, pad in zip(each.axes, each.pads, strict=True):
-            counts[axis] = min(extents[axis] + 2 * max(pad), lengths[axis])
-    return counts
+def held_counts(reaches: Sequence[int], extents: Shape, lengths: Sequence[int]) -> list[int]:
+    """The shape of what a pass makes for a tile: all that the later passes, which reach so far, need."""
+    along = zip(reaches, extents, lengths, strict=True)
+    return [min(extent + 2 * reach, length) if reach else extent for reach, extent, length in along]
 
 
 class Weighing(NamedTuple):
@@ -128,7 +163,7 @@ def weighing(one: Pass) -> Weighing:
     """In SciPy's order. Every tap of a box has a weight of 1."""
     count = math.prod(one.window)
     weights = np.frombuffer(one.weights) if one.weights else np.ones(count)
-    taps, sign = np.flatnonzero(weights) if one.skips_zeros else np.arange(count), 0
+    taps, sign = np.flatnonzero(weights if one.skips_zeros else one.marked), 0
     if one.method == ORDERED_SUM and not one.skips_zeros:
         sign = mirror_sign(weights)
         taps = np.roll(taps[: count // 2 + 1] if sign else taps, 1)

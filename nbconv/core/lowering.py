@@ -9,12 +9,13 @@ from typing import cast
 import numpy as np
 
 from nbconv.core import long_windows, tables, tiling, upsampling
+from nbconv.core.filters import MAXIMUM, Filter, Pass, Term
 from nbconv.core.phases import Phase, Phases, phase_count, positions
 from nbconv.core.program import NO_EPILOGUE, Addend, ConvWeights, Epilogue, Move, Program
-from nbconv.core.shapes import Axis, ConvGeometry, ceil_div
+from nbconv.core.shapes import ZEROS, Axis, ConvGeometry, ceil_div
 from nbconv.core.tables import Taps
 from nbconv.core.tiling import ALIKE
-from nbconv.core.views import View
+from nbconv.core.views import DType, View
 from nbconv.core.windows import Windows
 
 _SLAB_BYTES = 8 << 20
@@ -228,8 +229,25 @@ def copy_picked(program: Program, x: View, picks: Sequence[Taps], out: View) -> 
         program.resample(source, picks, target, take_max=True)
 
 
+def _as_passes(maps: Sequence[Taps], dtype: DType) -> tuple[Pass, ...]:
+    """Windows that slide one element at a time are a filter's, which works on integers as they are stored."""
+    least, passes = 0 if dtype.kind == "b" else int(np.iinfo(dtype).min), []
+    for axis, windows in enumerate((each.windows for each in maps), 2):
+        if not windows or windows.is_transposed or windows.dilation > 1 or windows.window_count > windows.length:
+            return ()
+        step, start, stop, scale = windows.ranges
+        if not (step == scale == 1 and start <= 0 < stop):
+            return ()
+        if stop - start > 1:
+            passes.append(Pass(MAXIMUM, (axis,), ((-start, stop - 1),), ZEROS, least))
+    return tuple(passes)
+
+
 def maxima(program: Program, x: View, windows: Sequence[Taps], out: View) -> None:
     """Exact even for 64-bit integers, which no floating type holds."""
+    if x.is_whole and out.size and (passes := _as_passes(windows, x.dtype)):
+        program.filter(Filter((Term(passes),), keeps_integers=True), x, None, out, (0,) * x.ndim)
+        return
     if len(x.exact_parts()) == 1:
         program.resample(x, windows, out, take_max=True)
         return

@@ -139,6 +139,9 @@ class Program(Protocol):
         However long a mean's window is, one of equal whole numbers below 2^16 gives exactly that number.
         """
 
+    def resample_rounded(self, x: View, taps: Sequence[Taps], out: View) -> bool:
+        """As `resample`, with each sum stored as the nearest integer that `out` holds. Or decline, and add no step."""
+
     def argmax(self, x: View, windows: Sequence[Taps], indices: View) -> None:
         """The flat index of each window's first maximum, into native int64."""
 

@@ -11,7 +11,7 @@ from nbconv.cpu.missing import separate
 from nbconv.cpu.reductions import check_indices, reduce, softmax
 from nbconv.cpu.resample.columns import col2im, im2col
 from nbconv.cpu.resample.indexed import move_indexed
-from nbconv.cpu.resample.wide import argmax, resample
+from nbconv.cpu.resample.wide import argmax, resample, resample_rounded
 from nbconv.cpu.runtime.steps import Steps
 
 
@@ -24,6 +24,7 @@ class CpuProgram(Steps):
     conv_weight_gradient = conv_weight_gradient
     channel_sums = channel_sums
     resample = resample
+    resample_rounded = resample_rounded
     argmax = argmax
     filter = apply_filter
     separate = separate

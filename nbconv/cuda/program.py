@@ -3,7 +3,7 @@
 from nbconv.cuda.contraction.conv import conv, conv_phases, conv_weight_gradient
 from nbconv.cuda.contraction.products import channel_sums, gemm, integer_gemm, reduce
 from nbconv.cuda.elementwise import combine
-from nbconv.cuda.filters import apply_filter
+from nbconv.cuda.filters.plan import apply_filter
 from nbconv.cuda.formulas import evaluate
 from nbconv.cuda.lrn import lrn
 from nbconv.cuda.missing import separate
@@ -39,3 +39,7 @@ class CudaProgram(Steps):
 
     def conv_and_halve(self, *_: object) -> None:
         """No kernel here does both."""
+
+    def resample_rounded(self, *_: object) -> bool:
+        """No kernel here rounds as it stores."""
+        return False

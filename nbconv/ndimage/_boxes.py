@@ -1,4 +1,4 @@
-"""The mean, maximum and minimum of a box around each element."""
+"""The mean of a box around each element, and the mean, maximum and minimum of a line."""
 
 from typing import Any
 
@@ -25,47 +25,7 @@ def uniform_filter(
 
     `size`, `mode` and `origin` are each one value, or one for each of `axes`. The rest is as in `correlate`.
     """
-    return filtered(input, output, nan_policy, axes, None, kinds.box, (MEAN, size, mode, cval, origin))
-
-
-def maximum_filter(
-    input: Array,
-    size: PerAxis | None = None,
-    footprint: Array | None = None,
-    output: Any = None,
-    mode: Modes = "reflect",
-    cval: complex = 0.0,
-    origin: PerAxis = 0,
-    *,
-    axes: Axes = None,
-    nan_policy: str = "propagate",
-) -> Array:
-    """The maximum of a box, as `scipy.ndimage.maximum_filter` gives it. A box that holds a NaN gives NaN.
-
-    A `footprint` may stand in for `size` if it is true throughout. The rest is as in `uniform_filter`.
-    """
-    window = None if footprint is None else ("footprint", footprint)
-    return filtered(input, output, nan_policy, axes, window, kinds.box, (MAXIMUM, size, mode, cval, origin))
-
-
-def minimum_filter(
-    input: Array,
-    size: PerAxis | None = None,
-    footprint: Array | None = None,
-    output: Any = None,
-    mode: Modes = "reflect",
-    cval: complex = 0.0,
-    origin: PerAxis = 0,
-    *,
-    axes: Axes = None,
-    nan_policy: str = "propagate",
-) -> Array:
-    """The minimum of a box, as `scipy.ndimage.minimum_filter` gives it. A box that holds a NaN gives NaN.
-
-    A `footprint` may stand in for `size` if it is true throughout. The rest is as in `uniform_filter`.
-    """
-    window = None if footprint is None else ("footprint", footprint)
-    return filtered(input, output, nan_policy, axes, window, kinds.box, (MINIMUM, size, mode, cval, origin))
+    return filtered(input, output, nan_policy, axes, {}, kinds.box, (MEAN, size, mode, cval, origin))
 
 
 def uniform_filter1d(
@@ -80,7 +40,7 @@ def uniform_filter1d(
     nan_policy: str = "propagate",
 ) -> Array:
     """`uniform_filter` along one axis."""
-    return filtered(input, output, nan_policy, axis, None, kinds.line_box, (MEAN, size, mode, cval, origin))
+    return filtered(input, output, nan_policy, axis, {}, kinds.line_box, (MEAN, size, mode, cval, origin))
 
 
 def maximum_filter1d(
@@ -95,7 +55,7 @@ def maximum_filter1d(
     nan_policy: str = "propagate",
 ) -> Array:
     """`maximum_filter` along one axis."""
-    return filtered(input, output, nan_policy, axis, None, kinds.line_box, (MAXIMUM, size, mode, cval, origin))
+    return filtered(input, output, nan_policy, axis, {}, kinds.line_box, (MAXIMUM, size, mode, cval, origin))
 
 
 def minimum_filter1d(
@@ -110,4 +70,4 @@ def minimum_filter1d(
     nan_policy: str = "propagate",
 ) -> Array:
     """`minimum_filter` along one axis."""
-    return filtered(input, output, nan_policy, axis, None, kinds.line_box, (MINIMUM, size, mode, cval, origin))
+    return filtered(input, output, nan_policy, axis, {}, kinds.line_box, (MINIMUM, size, mode, cval, origin))

@@ -18,7 +18,7 @@ def laplace(
     nan_policy: str = "propagate",
 ) -> Array:
     """The sum of the second differences along `axes`, as `scipy.ndimage.laplace` gives it."""
-    return filtered(input, output, nan_policy, axes, None, kinds.second_differences, (mode, cval))
+    return filtered(input, output, nan_policy, axes, {}, kinds.second_differences, (mode, cval))
 
 
 def sobel(
@@ -31,7 +31,7 @@ def sobel(
     nan_policy: str = "propagate",
 ) -> Array:
     """The central difference along `axis`, smoothed by [1, 2, 1] along the others, as in `scipy.ndimage.sobel`."""
-    return filtered(input, output, nan_policy, axis, None, kinds.smoothed_difference, (2, mode, cval))
+    return filtered(input, output, nan_policy, axis, {}, kinds.smoothed_difference, (2, mode, cval))
 
 
 def prewitt(
@@ -44,4 +44,4 @@ def prewitt(
     nan_policy: str = "propagate",
 ) -> Array:
     """The central difference along `axis`, smoothed by [1, 1, 1] along the others, as in `scipy.ndimage.prewitt`."""
-    return filtered(input, output, nan_policy, axis, None, kinds.smoothed_difference, (1, mode, cval))
+    return filtered(input, output, nan_policy, axis, {}, kinds.smoothed_difference, (1, mode, cval))

@@ -41,7 +41,7 @@ def gaussian_filter(
         truncate: How far the window reaches on each side, in standard deviations.
         radius: The same in elements. If given, it takes the place of `truncate`.
     """
-    return filtered(input, output, nan_policy, axes, None, kinds.gaussian, (sigma, order, mode, cval, truncate, radius))
+    return filtered(input, output, nan_policy, axes, {}, kinds.gaussian, (sigma, order, mode, cval, truncate, radius))
 
 
 def gaussian_filter1d(
@@ -59,7 +59,7 @@ def gaussian_filter1d(
 ) -> Array:
     """`gaussian_filter` along one axis. `sigma` must be positive."""
     return filtered(
-        input, output, nan_policy, axis, None, kinds.line_gaussian, (sigma, order, mode, cval, truncate, radius)
+        input, output, nan_policy, axis, {}, kinds.line_gaussian, (sigma, order, mode, cval, truncate, radius)
     )
 
 
@@ -79,7 +79,7 @@ def gaussian_laplace(
     Each derivative uses its own axis's mode along every axis. `kwargs` may hold `truncate` and `radius`.
     """
     return filtered(
-        input, output, nan_policy, axes, None, kinds.gaussian_laplacian, (sigma, mode, cval, *_reach(**kwargs))
+        input, output, nan_policy, axes, {}, kinds.gaussian_laplacian, (sigma, mode, cval, *_reach(**kwargs))
     )
 
 
@@ -100,5 +100,5 @@ def gaussian_gradient_magnitude(
     `gaussian_laplace`.
     """
     return filtered(
-        input, output, nan_policy, axes, None, kinds.gaussian_gradient, (sigma, mode, cval, *_reach(**kwargs))
+        input, output, nan_policy, axes, {}, kinds.gaussian_gradient, (sigma, mode, cval, *_reach(**kwargs))
     )

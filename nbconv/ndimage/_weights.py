@@ -35,7 +35,7 @@ def correlate(
         nan_policy: "omit" leaves out NaN and masked values, and gives their weight to the others.
     """
     return filtered(
-        input, output, nan_policy, axes, ("weights", weights), kinds.correlation, (mode, cval, origin, False)
+        input, output, nan_policy, axes, {"weights": weights}, kinds.correlation, (mode, cval, origin, False)
     )
 
 
@@ -55,7 +55,7 @@ def convolve(
     The arguments are those of `correlate`. The window is mirrored, `origin` with it, and nothing is conjugated.
     """
     return filtered(
-        input, output, nan_policy, axes, ("weights", weights), kinds.correlation, (mode, cval, origin, True)
+        input, output, nan_policy, axes, {"weights": weights}, kinds.correlation, (mode, cval, origin, True)
     )
 
 
@@ -72,7 +72,7 @@ def correlate1d(
 ) -> Array:
     """`correlate` along one axis, as in `scipy.ndimage.correlate1d`. Here real weights of zero do pass on a NaN."""
     return filtered(
-        input, output, nan_policy, axis, ("weights", weights), kinds.line_correlation, (mode, cval, origin, False)
+        input, output, nan_policy, axis, {"weights": weights}, kinds.line_correlation, (mode, cval, origin, False)
     )
 
 
@@ -89,5 +89,5 @@ def convolve1d(
 ) -> Array:
     """`convolve` along one axis, as in `scipy.ndimage.convolve1d`. Here real weights of zero do pass on a NaN."""
     return filtered(
-        input, output, nan_policy, axis, ("weights", weights), kinds.line_correlation, (mode, cval, origin, True)
+        input, output, nan_policy, axis, {"weights": weights}, kinds.line_correlation, (mode, cval, origin, True)
     )

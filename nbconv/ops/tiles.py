@@ -139,9 +139,9 @@ def _padded(program: Program, x: View, maps: Sequence[Map], places: Sequence[sli
 def _apply(program: Program, x: View, taps: Sequence[Taps], out: View, take_max: bool) -> None:
     if take_max:
         lowering.maxima(program, x, taps, out)
-        return
-    with rounded_into(program, out) as sums:
-        program.resample(x, taps, sums)
+    elif not (out.is_whole and program.resample_rounded(x, taps, out)):
+        with rounded_into(program, out) as sums:
+            program.resample(x, taps, sums)
 
 
 def resample(program: Program, x: View, maps: Sequence[Map], out: View, take_max: bool = False) -> None:
@@ -152,6 +152,8 @@ def resample(program: Program, x: View, maps: Sequence[Map], out: View, take_max
         passing = _index_room(program)
     if not passing and (taps := as_taps(maps, channels)) is not None:
         _apply(program, x, taps, out, take_max)
+        return
+    if out.is_whole and not take_max and (taps := as_taps(maps, channels)) and program.resample_rounded(x, taps, out):
         return
     inners = list(map(inner_of, maps))
 

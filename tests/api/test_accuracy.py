@@ -33,7 +33,10 @@ def smoothed(place, x, w):
 
 def summed(x, w):
     """Separately from nbconv, and with no transform."""
-    return torch.conv2d(*(torch.from_numpy(np.float64(a))[None, None] for a in (x, w)), padding="same")[0, 0].numpy()
+    padded = np.pad(np.float64(x), [((size - 1) // 2, size // 2) for size in w.shape])
+    stretches = np.lib.stride_tricks.sliding_window_view(padded, w.shape[1], axis=1)
+    with np.errstate(invalid="ignore"):
+        return sum(np.einsum("ijk,k", stretches[i : i + len(x)], row) for i, row in enumerate(np.float64(w)))
 
 
 @everywhere

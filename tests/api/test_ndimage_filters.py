@@ -1,6 +1,7 @@
 """The separable filters of `nbconv.ndimage`, and all filters on Dask, on xarray and with missing values."""
 
 import inspect
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -20,7 +21,7 @@ from tests.helpers import assert_close, filter_tiles_of, normal
 from tests.operators import FORMS
 
 MODES = st.sampled_from(["reflect", "constant", "nearest", "mirror", "wrap"])
-SEPARABLE = [name for name in ndimage.__all__ if name not in ("convolve", "correlate")]
+SEPARABLE = [name for name in ndimage.__all__ if re.search("1d|gaussian|m_filter|laplace|sobel|prewitt", name)]
 EXTREMA = [name for name in SEPARABLE if name.startswith("m")]
 MEANS = ["gaussian_filter", "uniform_filter", "uniform_filter1d", "correlate1d", "correlate", "convolve"]
 more_examples = settings(max_examples=4 * settings().max_examples)
@@ -246,8 +247,7 @@ def test_a_stencil_is_checked_once_and_is_never_stale(rng):
         ("uniform_filter", {"nan_policy": "omit"}, TypeError, "pass a floating output"),
         ("uniform_filter", {"origin": (0, 2)}, ValueError, "origin"),
         ("uniform_filter", {"input": dask.array.ones((4, 5))}, TypeError, "output must be a dtype"),
-        ("maximum_filter", {}, ValueError, "either size or footprint"),
-        ("maximum_filter", {"footprint": np.eye(3)}, ValueError, "footprint must be a box"),
+        ("maximum_filter", {}, ValueError, "a size or a footprint"),
         ("minimum_filter", {"input": np.ones((4, 5), complex), "size": 3}, TypeError, "must be real"),
         ("sobel", {"axis": 2}, ValueError, "axis must be at most 1"),
         ("correlate", {"weights": mock.Mock(spec=["__cuda_array_interface__"])}, TypeError, "weights is on a GPU"),

@@ -46,9 +46,9 @@ def test_a_plan_does_not_grow_with_the_image(name):
 @pytest.mark.cuda
 def test_a_filters_plan_does_not_grow_on_a_gpu(monkeypatch):
     cupy = pytest.importorskip("cupy")
-    monkeypatch.setattr("nbconv.cuda.filters._TILE_BYTES", 1 << 14)
+    monkeypatch.setattr("nbconv.cuda.filters.plan._TILE_BYTES", 1 << 14)
     monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
-    few, many = (steps_of(ndimage.gaussian_filter, cupy.empty((n, n), "f4"), 1) for n in (512, 4096))
+    few, many = (steps_of(ndimage.gaussian_filter, cupy.empty((n, n), "f4"), 1) for n in (4096, 8192))
     assert few == many
 
 

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 import scipy.ndimage
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import nbconv
 from nbconv import ndimage
+from tests import selection
 from tests.backends import backend_named
 from tests.cuda.spying import counted
 from tests.helpers import normal
@@ -25,6 +28,9 @@ CALLS = {
     "gaussian_filter1d": {"sigma": 0.8, "order": 1},
     "gaussian_gradient_magnitude": {"sigma": 0.7},
     "gaussian_laplace": {"sigma": 0.7},
+    **{name: {"footprint": CROSS, "origin": (1, 0)} for name in [*selection.GREY, "median_filter"]},
+    "percentile_filter": {"percentile": 30, "size": (3, 4)},
+    "rank_filter": {"rank": -2, "size": 3},
     "laplace": {},
     "maximum_filter": {"size": (3, 4), "origin": (-1, 1)},
     "maximum_filter1d": {"size": 5},
@@ -44,7 +50,7 @@ def on_cupy():
 
 @pytest.fixture
 def small_tiles(monkeypatch):
-    monkeypatch.setattr("nbconv.cuda.filters._TILE_BYTES", 512)
+    monkeypatch.setattr("nbconv.cuda.filters.plan._TILE_BYTES", 512)
     monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
 
 
@@ -115,7 +121,9 @@ def test_types_of_integers(on_cupy, rng):
     check(on_cupy, "gaussian_filter", patchy(rng, "u2"), sigma=1, output=np.float32)
     check(on_cupy, "gaussian_filter", 9 * normal(rng, SHAPE, "f4"), sigma=0, output=np.int8)
     check(on_cupy, "uniform_filter", rng.random(SHAPE) < 0.9)
-    check(on_cupy, "maximum_filter", rng.integers(2**64 - 2**20, size=SHAPE, dtype="u8"), size=2)
+    check(on_cupy, "white_tophat", patchy(rng, "u1"), size=3, output=np.int16, mode="constant", cval=7.5)
+    check(on_cupy, "median_filter", patchy(rng, "i2"), size=3, output=np.float32)
+    check(on_cupy, "grey_opening", patchy(rng, "i2"), structure=10 * WEIGHTS.round(1) // 1)
     check(on_cupy, "gaussian_gradient_magnitude", rng.integers(2**31, size=SHAPE, dtype="u4"), sigma=1)
 
 
@@ -261,3 +269,19 @@ def test_fill_values_of_xarray_over_cupy(cupy, dtype):
 @pytest.mark.parametrize("mode", ["wrap", "mirror", "constant"])
 def test_runs_of_like_tiles(on_cupy, small_tiles, rng, mode):
     check(on_cupy, "gaussian_gradient_magnitude", normal(rng, (61, 75), "f4"), sigma=0.5, mode=mode, cval=2)
+
+
+@settings(max_examples=60)
+@given(selection.calls(longest=(40, 15, 7, 5, 5)), selection.TYPES, st.booleans(), st.booleans())
+def test_filters_that_pick_values(call, dtype, is_odd, is_tiled):
+    name, shape, options, rng = call
+    x, gpu = selection.values(rng, shape, dtype), backend_named("cupy")
+    if dtype in ("f4", "f8"):
+        x[rng.random(shape) < 0.1] = np.nan
+        options["nan_policy"] = "omit" if is_odd and name != "rank_filter" else "propagate"
+        if name in selection.GREY:
+            options["structure"] = rng.standard_normal(options["footprint"].shape).astype(dtype)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nbconv.cuda.filters.plan._TILE_BYTES", 512 if is_tiled else 1 << 20)
+        got = gpu.wrap(getattr(ndimage, name))(x, **options)
+    np.testing.assert_array_equal(got, selection.plainly(name, x, **options), strict=True)

@@ -10,8 +10,10 @@ Along the last axis, all is counted in elements, of which `Recipe.depth` make on
 import math
 
 from nbconv.core.filters import AS_IT_IS, VALUES, held_start
-from nbconv.cpu.filters.sweeps import Rows, Sweep, run_sweep
-from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel, on_demand, routine
+from nbconv.cpu.filters.rows import Rows, Sweep
+from nbconv.cpu.filters.sweeps import run_sweep
+from nbconv.cpu.jit import bits
+from nbconv.cpu.jit.compiler import Thread, Worker, any_size, inlined, kernel, on_demand, routine
 from nbconv.cpu.jit.records import Ints, Link, Reals, Record, address_value, is_set, item_size, pointer_at
 from nbconv.cpu.jit.simd import (
     WIDE,
@@ -48,13 +50,14 @@ class PassJob(Record):
 
     befores: Ints
     halos: Ints  # the window's size, less one
+    reaches: Ints  # of the later passes
+    held: Ints  # the shape of what it makes along their axes, unless the array is shorter
     block_extents: Ints  # without the halo
     pitches: Ints  # of a block's copy
     row_axis: int  # along which a block's rows are taken first
     fill: Reals
-    sweeps: tuple[Sweep, ...]  # All but the last go over the whole block, and make parts of a wide box.
+    sweeps: tuple[Sweep, ...]  # All but the last go over the whole block, and prepare for that one.
     sweep_count: int
-    parts_at: int  # where those parts lie, from the block's start
 
 
 class TermJob(Record):
@@ -62,8 +65,6 @@ class TermJob(Record):
     twin: tuple[Operand, ...]  # the other part of a complex array, if a NaN there makes an element missing
     reading: int
     modes: Ints
-    reaches: Ints  # along the axes of all passes but the first
-    held: Ints  # the plane's shape, unless the array is shorter
     plane_strides: Ints
     plane_at: int
     passes: tuple[PassJob, ...]
@@ -77,7 +78,8 @@ class Recipe(Record):
     depth: int
     terms: tuple[TermJob, ...]
     code: Code
-    join_terms: Link  # With none, the last pass writes the result.
+    join_terms: Link  # or `subtract_terms`. With none, the last pass writes the result.
+    has_bools: bool
     leave_out_missing: Link  # if anything may be missing
     mask: tuple[Operand, ...]  # one or none
     plane: Operand  # only for its type
@@ -202,6 +204,7 @@ def _copy_rows(
 
 
 @routine
+@any_size
 def _gather(
     job: Job,
     term: TermJob,
@@ -344,7 +347,7 @@ def _run_pass(
             leave_out_missing(job.recipe.leave_out_missing, job, term, one, count, block, thread)
         for part in range(one.sweep_count - 1):
             whole_block = Rows(1, count - one.sweeps[part].span, 0, 0, 0)
-            run_sweep(one.sweeps[part], block, block + one.parts_at, whole_block, thread)
+            run_sweep(one.sweeps[part], block, block + one.sweeps[part].target_at, whole_block, thread)
         _sweep_block(job, one, target, target_strides, corner, thread)
 
 
@@ -353,18 +356,15 @@ def _run_term(job: Job, term: TermJob, out_address: int, thread: Thread) -> None
     tile_start, tile_size = _axis_list(job, thread, _TILE_START), _axis_list(job, thread, _TILE_SIZE)
     made_start, made_size = _axis_list(job, thread, _MADE_START), _axis_list(job, thread, _MADE_SIZE)
     source_start, plane = _axis_list(job, thread, _SOURCE_START), address_value(thread.reals + term.plane_at)
-    for axis in range(job.recipe.rank):
-        source_start[axis], made_start[axis], made_size[axis] = 0, tile_start[axis], tile_size[axis]
-        if term.reaches[axis]:
-            length = _given(job, _LENGTHS)[axis]
-            made_size[axis] = count = min(term.held[axis], length)
-            made_start[axis] = _held_start(tile_start[axis], term.reaches[axis], count, length, term.modes[axis])
     for number in range(term.pass_count):
+        one = term.passes[number]
         for axis in range(job.recipe.rank):
-            if number:
-                source_start[axis] = made_start[axis]
-            if term.passes[number].halos[axis]:
-                made_start[axis], made_size[axis] = tile_start[axis], tile_size[axis]
+            source_start[axis] = made_start[axis] if number else 0
+            made_start[axis], made_size[axis] = tile_start[axis], tile_size[axis]
+            if one.reaches[axis]:
+                length = _given(job, _LENGTHS)[axis]
+                made_size[axis] = count = min(one.held[axis], length)
+                made_start[axis] = _held_start(tile_start[axis], one.reaches[axis], count, length, term.modes[axis])
         source = plane if number else address_in(thread, term.source.place)
         target, strides, address = job.recipe.plane, term.plane_strides, plane
         if number == term.pass_count - 1 and not is_set(job.recipe.join_terms):
@@ -396,7 +396,30 @@ def join_terms(job: Job, out_address: int, strips: Reals, thread: Thread) -> Non
             move_run(OUT, job.recipe.out, address, _given(job, _OUT_STRIDES)[last], count, pointer_at(results, strips))
 
 
+@on_demand
+@any_size
+def subtract_terms(job: Job, out_address: int, strips: Reals, thread: Thread) -> None:
+    """Of integers as they are stored. The difference of bools is true where they differ."""
+    size, last, rows = _axis_list(job, thread, _TILE_SIZE), job.recipe.rank - 1, 1
+    first, second, strides = job.recipe.terms[0], job.recipe.terms[1], _given(job, _OUT_STRIDES)
+    for axis in range(last):
+        rows *= size[axis]
+    for row in range(rows):
+        in_first, offset = _row_offsets(row, job.recipe.rank, last, size, first.plane_strides, strides)
+        in_second, _ = _row_offsets(row, job.recipe.rank, last, size, second.plane_strides, strides)
+        minuends = thread.reals + (first.plane_at + in_first // item_size(strips))
+        subtrahends = thread.reals + (second.plane_at + in_second // item_size(strips))
+        for i in range(0, size[last], lane_count(strips)):
+            one, other = load(minuends + i), load(subtrahends + i)
+            if job.recipe.has_bools:
+                store(strips + i, bits.flip(bits.smaller(one, 1), bits.smaller(other, 1)))
+            else:
+                store(strips + i, bits.subtract(one, other))
+        move_run(OUT, job.recipe.out, out_address + offset, strides[last], size[last], strips)
+
+
 @Worker
+@any_size
 def filter_tile(job: Job, thread: Thread, task: int) -> None:
     start, size = _axis_list(job, thread, _TILE_START), _axis_list(job, thread, _TILE_SIZE)
     _place_box(task, job.recipe.rank, _given(job, _CORNER), _given(job, _SIZES), _given(job, _EXTENTS), start, size)

@@ -1,4 +1,4 @@
-"""The arithmetic of filters: `target[i]` from the taps `source[i + offsets[t]]`, for a run of neighbouring `i`.
+"""The sweeps that make sums, maxima and minima.
 
 An output's rounding depends neither on its place in a run nor on the direction of its taps. So neither tiles nor the
 order of an array's memory change any bit.
@@ -6,66 +6,39 @@ order of an array's memory change any bit.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from nbconv.core.filters import MAXIMUM, MEAN, MINIMUM, ORDERED_SUM, SLOPE, SUM
+from nbconv.core.filters import MAXIMUM, MEAN, MINIMUM, ORDERED_SUM, RANK, SLOPE, SUM
+from nbconv.cpu.filters.rows import Result, Rows, Sweep, routine_of
+from nbconv.cpu.jit import bits
 from nbconv.cpu.jit.compiler import Thread, inlined, on_demand
-from nbconv.cpu.jit.records import Ints, Link, Reals, Record, item_size, on_the_stack
+from nbconv.cpu.jit.records import Reals, item_size
 from nbconv.cpu.jit.simd import (
-    WIDE,
     Vector,
     any_below,
     fill_wide,
-    lane_count,
     larger,
-    larger_bits,
     load_wide,
     magnitude,
     rounded_product,
     smaller,
-    store,
     truncated,
     where_larger,
     where_nan,
     where_nonzero,
     wrapped,
 )
-from nbconv.cpu.staging.prefetch import fetch
-from nbconv.cpu.staging.runs import copy_reals
-from nbconv.cpu.tuning import VECTOR_BYTES
 
-# Methods beside those of `core.filters`: extrema that pass over NaN, and those of 64-bit integers in a real's place.
-PRESENT_MAXIMUM, PRESENT_MINIMUM, LARGEST_BITS = range(MINIMUM + 1, MINIMUM + 4)
+# Methods beside those of `core.filters`: extrema that pass over NaN; maxima with heights, which keep NaN or pass over
+# it; and the extrema of integers as they are stored.
+PRESENT_MAXIMUM, PRESENT_MINIMUM, RAISED, PRESENT_RAISED, STORED_EXTREMUM = range(RANK + 1, RANK + 6)
 PIECE_TAPS = 64  # A longer sum is added up in pieces, which keeps its rounding error small.
-OVERRUN = WIDE * VECTOR_BYTES // 4  # reals that a sweep may read past the end of its run
 # The entries of `Sweep.numbers`.
 TOTAL, TOLERANCE, SIGN, DIVISOR, LEAST, COUNT = range(6)
 
 _LARGEST_SINGLE, _TINY_SINGLE = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
 _LARGEST_DOUBLE, _TINY_DOUBLE = float(np.finfo(float).max), float(np.finfo(float).tiny)
-
-
-class Rows(NamedTuple):
-    number: int
-    length: int
-    source_pitch: int
-    target_pitch: int
-    lines: int  # to fetch for each wide vector
-
-
-class Sweep(Record):
-    routine: Link  # its entry of `ROUTINES`
-    taps: int
-    offsets: Ints
-    weights: Reals
-    heaviest: int  # the offset of the tap with the largest weight
-    span: int  # from the window's first element to its last
-    flipped: int  # the bits that LARGEST_BITS inverts
-    truncates: bool  # after dividing by the divisor
-    wraps: bool  # into the `COUNT` whole numbers from `LEAST` on
-    numbers: Reals
 
 
 @inlined
@@ -134,9 +107,7 @@ def _extremum(method: int, sweep: Sweep, source: Reals) -> Vector:
     best = load_wide(source + sweep.offsets[0])
     for tap in range(1, sweep.taps):
         value = load_wide(source + sweep.offsets[tap])
-        if method == LARGEST_BITS:
-            best = larger_bits(best, value, sweep.flipped)
-        elif method == MAXIMUM or method == PRESENT_MAXIMUM:  # noqa: SIM109
+        if method == MAXIMUM or method == PRESENT_MAXIMUM:  # noqa: SIM109
             best = where_nan(value if method == MAXIMUM else best, value, larger(best, value))
         else:
             best = where_nan(value if method == MINIMUM else best, value, smaller(best, value))
@@ -148,49 +119,55 @@ def _sum(sweep: Sweep, source: Reals) -> Vector:
     return _weighted_sum(sweep, source, fill_wide(0, source), False)
 
 
-def _extremum_by(method: int) -> Callable[[Sweep, Reals], Vector]:
-    return inlined(lambda sweep, source: _extremum(method, sweep, source))
+@inlined
+def _raised(method: int, sweep: Sweep, source: Reals) -> Vector:
+    """A minimum is found as the maximum of the negated values."""
+    sign = sweep.numbers[SIGN]
+    best = load_wide(source + sweep.offsets[0]) * sign + sweep.weights[0]
+    for tap in range(1, sweep.taps):
+        value = load_wide(source + sweep.offsets[tap]) * sign + sweep.weights[tap]
+        best = where_nan(value if method == RAISED else best, value, larger(best, value))
+    return best * sign + 0.0  # The addition turns -0 into 0.
 
 
 @inlined
-def _sweep_rows(
-    result_at: Callable[[Sweep, Reals], Vector], sweep: Sweep, source: Reals, target: Reals, rows: Rows, thread: Thread
-) -> None:
-    (count, length, source_pitch, target_pitch, lines), width = rows, WIDE * lane_count(source)
-    spare = on_the_stack(OVERRUN, source)
-    for _ in range(count):
-        for i in range(0, length, width):
-            result = result_at(sweep, source + i)
-            if sweep.truncates:
-                result = truncated(result if sweep.numbers[DIVISOR] == 1 else result / sweep.numbers[DIVISOR])
-                if sweep.wraps:
-                    result = wrapped(result, sweep.numbers[LEAST], sweep.numbers[COUNT])
-            if i + width <= length:
-                store(target + i, result)
-            else:
-                store(spare, result)
-                copy_reals(spare, length - i, target + i)
-            if lines:
-                fetch(thread, lines)
-        source, target = source + source_pitch, target + target_pitch
+def _stored_extremum(sweep: Sweep, source: Reals) -> Vector:
+    best = bits.flip(load_wide(source + sweep.offsets[0]), sweep.flipped)
+    for tap in range(1, sweep.taps):
+        best = bits.larger(best, bits.flip(load_wide(source + sweep.offsets[tap]), sweep.flipped))
+    return bits.flip(best, sweep.flipped)
 
 
-def _routine(method: int, result_at: Callable[[Sweep, Reals], Vector]) -> on_demand:
-    def sweep_rows(sweep: Sweep, source: Reals, target: Reals, rows: Rows, thread: Thread) -> None:
-        _sweep_rows(result_at, sweep, source, target, rows, thread)
-
-    sweep_rows.__name__ += f"_{method}"
-    return on_demand(sweep_rows)
+def _by(function: Callable[[int, Sweep, Reals], Vector], method: int) -> Result:
+    return inlined(lambda sweep, source: function(method, sweep, source))
 
 
-_RESULTS: dict[int, Callable[[Sweep, Reals], Vector]] = {
-    SUM: _sum,
-    MEAN: _mean,
-    SLOPE: _sum_of_differences,
-    ORDERED_SUM: _ordered_sum,
-    **{method: _extremum_by(method) for method in range(MAXIMUM, LARGEST_BITS + 1)},
+def _floating(name: str, result_at: Result) -> on_demand:
+    @inlined
+    def finished(sweep: Sweep, source: Reals) -> Vector:
+        result = result_at(sweep, source)
+        if sweep.truncates:
+            result = truncated(result if sweep.numbers[DIVISOR] == 1 else result / sweep.numbers[DIVISOR])
+            if sweep.wraps:
+                result = wrapped(result, sweep.numbers[LEAST], sweep.numbers[COUNT])
+        return result
+
+    return routine_of(name, finished)
+
+
+ROUTINES = {
+    SUM: _floating("sum", _sum),
+    MEAN: _floating("mean", _mean),
+    SLOPE: _floating("slope", _sum_of_differences),
+    ORDERED_SUM: _floating("ordered_sum", _ordered_sum),
+    MAXIMUM: _floating("maximum", _by(_extremum, MAXIMUM)),
+    MINIMUM: _floating("minimum", _by(_extremum, MINIMUM)),
+    PRESENT_MAXIMUM: _floating("present_maximum", _by(_extremum, PRESENT_MAXIMUM)),
+    PRESENT_MINIMUM: _floating("present_minimum", _by(_extremum, PRESENT_MINIMUM)),
+    RAISED: routine_of("raised", _by(_raised, RAISED)),
+    PRESENT_RAISED: routine_of("present_raised", _by(_raised, PRESENT_RAISED)),
+    STORED_EXTREMUM: routine_of("stored_extremum", _stored_extremum, is_any_size=True),
 }
-ROUTINES = {method: _routine(method, result_at) for method, result_at in _RESULTS.items()}
 _any_routine = ROUTINES[SUM]
 
 

@@ -16,7 +16,8 @@ from nbconv.cpu.jit.translation import translated
 
 Job = TypeVar("Job", bound=Record)
 
-_REALS = "float32", "float64"
+_ITEMS = "uint8", "uint16", "float32", "float64"  # one type for each size
+_ANY_SIZE: set[Callable[..., None]] = set()
 
 
 def kernel(function: Function, is_inlined: bool = False) -> Function:
@@ -35,19 +36,37 @@ def inlined(function: Function) -> Function:
     return kernel(function, True)
 
 
+def any_size(function: Function) -> Function:
+    """Have a worker or routine compiled with bytes and 16-bit words in the place of its reals too.
+
+    It may only move its reals, or work on their bits. Integers of 32 and 64 bits then lie in the floats' place.
+    """
+    _ANY_SIZE.add(function)
+    return function
+
+
+def _item_of(arguments: Any) -> str:
+    pointers = (each for each in arguments if isinstance(each, types.CPointer))
+    return str(next(each.dtype.name for each in pointers if each.dtype.name in _ITEMS))
+
+
+def _number(real: DType) -> int:
+    return real.itemsize.bit_length() - 1
+
+
 class _Separate:
-    """A function that is compiled apart from its callers, on first use, for each floating type."""
+    """A function that is compiled apart from its callers, on first use, for each type of real."""
 
     def __init__(self, function: Callable[..., None]) -> None:
-        self.objects = {real: declare(function, real) for real in _REALS}
-        self.addresses = array("q", [0] * len(_REALS))  # 0 until it is linked
+        self.function = function
+        self.objects = {real: declare(function, real) for real in _ITEMS[0 if function in _ANY_SIZE else 2 :]}
+        self.addresses = array("q", [0] * len(_ITEMS))  # 0 until it is linked
 
     def address(self, real: DType) -> int:
-        return self.addresses[real.itemsize // 8]
+        return self.addresses[_number(real)]
 
     def for_call(self, arguments: Any) -> Object:
-        pointers = (each for each in arguments if isinstance(each, types.CPointer))
-        return self.objects[next(each.dtype.name for each in pointers if isinstance(each.dtype, types.Float))]
+        return Object(self.function, _item_of(arguments))
 
 
 def link(needs: Iterable[tuple[_Separate, DType]], others: Iterable[Object] = ()) -> None:
@@ -55,7 +74,7 @@ def link(needs: Iterable[tuple[_Separate, DType]], others: Iterable[Object] = ()
     if missing := [(function, real) for function, real in needs if not function.address(real)]:
         addresses = addresses_of([*(function.objects[real.name] for function, real in missing), *others])
         for (function, real), address in zip(missing, addresses, strict=False):
-            function.addresses[real.itemsize // 8] = address
+            function.addresses[_number(real)] = address
 
 
 def _prototype(args: Any) -> Any:
@@ -91,7 +110,7 @@ class on_demand(_Separate):
         raise TypeError("only a kernel can call a routine")
 
     def _emit_call(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.load(builder.gep(args[0], [WORD(_REALS.index(self.for_call(signature.args).real))]))
+        address = builder.load(builder.gep(args[0], [WORD(_ITEMS.index(_item_of(signature.args)))]))
         builder.call(builder.inttoptr(address, _prototype(args[1:]).as_pointer()), args[1:])
 
 

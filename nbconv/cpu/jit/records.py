@@ -108,7 +108,7 @@ def _suits(value: Any, hint: Any) -> bool:
     if hint is int or hint is bool:
         return isinstance(value, int | np.integer | np.bool_) and not isinstance(value, Record)
     if isinstance(value, np.ndarray):
-        is_right_type = value.dtype == np.int64 if hint is Ints else hint is Reals and value.dtype.kind == "f"
+        is_right_type = value.dtype == np.int64 if hint is Ints else hint is Reals and value.dtype.kind in "fu"
         return bool(is_right_type and value.flags.c_contiguous)
     if hint is Ints or hint is Reals:
         return value is None or (hint is Ints and isinstance(value, tuple))
@@ -182,6 +182,15 @@ def pointer_at(_: Any, address: Any, like: Any) -> Any:
 def words_at(_: Any, address: Any) -> Any:
     return types.CPointer(types.int64)(types.int64), lambda context, builder, _, args: builder.inttoptr(
         args[0], WORD.as_pointer()
+    )
+
+
+@intrinsic
+def pointer_to(_: Any, kind: Any, address: Any) -> Any:
+    """`kind` is one of NumPy's scalar types."""
+    pointer = types.CPointer(kind.instance_type)
+    return pointer(kind, types.int64), lambda context, builder, _, args: builder.inttoptr(
+        args[1], context.get_value_type(pointer)
     )
 
 

@@ -22,9 +22,10 @@ WIDE = 4
 
 
 class VectorType(types.Type):
-    def __init__(self, dtype: types.Float, registers: int = 1) -> None:
+    def __init__(self, dtype: types.Number, registers: int = 1) -> None:
         self.dtype = dtype
         self.lanes = registers * VECTOR_BYTES * 8 // dtype.bitwidth
+        self.suffix = f"v{self.lanes}{'f' if isinstance(dtype, types.Float) else 'i'}{dtype.bitwidth}"
         super().__init__(f"{dtype}x{self.lanes}")
 
 
@@ -113,7 +114,7 @@ def store_first(_: Any, pointer: Any, vector: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         operands = [args[1], args[0], _INT32(1), _first_lanes(builder, args[2], vector.lanes)]
         prototype = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        name = f"llvm.masked.store.v{vector.lanes}f{vector.dtype.bitwidth}.p0"
+        name = f"llvm.masked.store.{vector.suffix}.p0"
         builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), operands)
 
     return types.void(pointer, vector, types.int64), emit
@@ -136,7 +137,7 @@ def load_first(_: Any, pointer: Any, count: Any) -> Any:
                 masked_load = cgutils.get_or_insert_function(
                     builder.module,
                     ir.FunctionType(value_type, [operand.type for operand in operands]),
-                    f"llvm.masked.load.v{vector.lanes}f{vector.dtype.bitwidth}.p0",
+                    f"llvm.masked.load.{vector.suffix}.p0",
                 )
                 builder.store(builder.call(masked_load, operands), result)
         return builder.load(result)
@@ -261,7 +262,7 @@ def where_larger(_: Any, new: Any, old: Any, if_so: Any, otherwise: Any) -> Any:
 
 def _emit_math(builder: Any, name: str, vector: VectorType, *operands: Any) -> Any:
     prototype = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
-    full_name = f"llvm.{name}.v{vector.lanes}f{vector.dtype.bitwidth}"
+    full_name = f"llvm.{name}.{vector.suffix}"
     return builder.call(cgutils.get_or_insert_function(builder.module, prototype, full_name), operands)
 
 
@@ -279,19 +280,6 @@ sqrt, magnitude, floor, truncated, nearest = map(_of_one_vector, ("sqrt", "fabs"
 def wrapped(vector: Vector, least: float, count: float) -> Vector:
     """Whole numbers, each plus the multiple of `count` that brings it into `[least, least + count)`."""
     return vector - floor((vector - least) / count) * count
-
-
-@intrinsic
-def larger_bits(_: Any, first: Any, second: Any, flipped: Any) -> Any:
-    """The larger of lanes that hold signed integers, compared with the bits of `flipped` inverted."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        integer = ir.IntType(first.dtype.bitwidth)
-        mask = emit_splat(builder, builder.trunc(args[2], integer), first.lanes)
-        old, new = (builder.xor(builder.bitcast(each, mask.type), mask) for each in args[:2])
-        return builder.select(builder.icmp_signed(">", new, old), args[1], args[0])
-
-    return first(first, second, types.int64), emit
 
 
 @intrinsic

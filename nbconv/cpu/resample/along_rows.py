@@ -1,6 +1,6 @@
 """Applies the taps along a row with vectors along it, to spare `resample` two transpositions when channels are first.
 
-In most upsampling, a vector of outputs reads only one vector of inputs, and shuffles it. In pooling at
+In resizing, each tap of some neighbouring outputs reads from only one vector of inputs, and shuffles it. In pooling at
 stride 2, each tap reads every other input.
 """
 
@@ -11,22 +11,35 @@ import numpy as np
 from nbconv.core.tables import Taps
 from nbconv.core.views import DType
 from nbconv.cpu.jit.compiler import inlined, on_demand
-from nbconv.cpu.jit.records import Ints, Reals, Record
-from nbconv.cpu.jit.simd import lane_count, load, load_alternate, permuted, store, where_nonzero, zeros
+from nbconv.cpu.jit.records import Ints, Reals, Record, pointer_at
+from nbconv.cpu.jit.simd import (
+    Vector,
+    lane_count,
+    load,
+    load_alternate,
+    permuted,
+    store,
+    store_first,
+    where_nonzero,
+    zeros,
+)
 from nbconv.cpu.microkernels.blend import merge
 from nbconv.cpu.microkernels.dense import lanes_of
 from nbconv.cpu.tuning import PERMUTATION
 
 _MOST_TAPS = 4
+_MOST_SHUFFLES = 8  # for as many outputs as would fill a vector
 
 
 class RowTaps(Record):
     vectors: int
     taps: int
     size: int
+    rows: int  # at a time
+    advance: int  # outputs for each vector
     alternates: bool
     divides: bool
-    firsts: Ints  # where each vector's inputs start
+    firsts: Ints  # where each vector's inputs start; for a shuffle, those of each tap
     table: Reals  # for each vector and tap, the weights, and then any picks of `permuted`
 
 
@@ -35,28 +48,34 @@ def plan_stretch(line: Taps, real: DType, take_max: bool, divides: bool) -> tupl
     lanes = lanes_of(real)
     if line.output_size < lanes or line.most > _MOST_TAPS or not np.diff(line.starts).all():
         return ()
-    # The last vector overlaps the one before it.
-    outputs = np.arange(0, line.output_size, lanes).clip(0, line.output_size - lanes)[:, None, None] + np.arange(lanes)
-    if line.input_size > line.output_size:
-        return _alternating(line, outputs, real, divides)
-    return () if take_max or divides else _shuffling(line, outputs, real)
+    alternating = _alternating(line, real, divides) if line.input_size > line.output_size else ()
+    return alternating if alternating or take_max or divides or not PERMUTATION else _shuffling(line, real)
 
 
-def _shuffling(line: Taps, outputs: np.ndarray, real: DType) -> tuple[RowTaps, ...]:
-    taps, counts = np.arange(line.most)[:, None], np.diff(line.starts)[outputs]
-    entries = line.starts[outputs] + np.minimum(taps, counts - 1)
-    firsts = line.sources[entries].min(axis=(1, 2))
-    picks = line.sources[entries] - firsts[:, None, None]
-    if not PERMUTATION or picks.max() >= lanes_of(real):
+def _shuffling(line: Taps, real: DType) -> tuple[RowTaps, ...]:
+    """Each vector makes as many outputs as it can."""
+    lanes, taps = lanes_of(real), np.arange(line.most)[:, None]
+    for advance in range(lanes, (line.most * lanes - 1) // _MOST_SHUFFLES, -1):
+        outputs = np.arange(0, line.output_size, advance)[:, None, None] + np.arange(lanes).clip(0, advance - 1)
+        outputs = outputs.clip(0, line.output_size - 1)
+        counts = np.diff(line.starts)[outputs]
+        entries, is_used = line.starts[outputs] + np.minimum(taps, counts - 1), taps < counts
+        firsts = np.where(is_used, line.sources[entries], line.input_size - 1).min(axis=2)
+        picks = np.where(is_used, line.sources[entries] - firsts[..., None], 0)
+        if picks.max() < lanes:
+            break
+    else:
         return ()
     pieces = real.itemsize // 4
     picks = (picks[..., None] * pieces + np.arange(pieces)).astype(np.int32).view(real)[..., 0]
-    weights = np.where(taps < counts, line.weights[entries], 0).astype(real)
+    weights = np.where(is_used, line.weights[entries], 0).astype(real)
     return (
         RowTaps(
             vectors=len(firsts),
             taps=line.most,
             size=line.output_size,
+            rows=4,
+            advance=advance,
             alternates=False,
             divides=False,
             firsts=firsts,
@@ -65,13 +84,15 @@ def _shuffling(line: Taps, outputs: np.ndarray, real: DType) -> tuple[RowTaps, .
     )
 
 
-def _alternating(line: Taps, outputs: np.ndarray, real: DType, divides: bool) -> tuple[RowTaps, ...]:
-    owners = line.owners
+def _alternating(line: Taps, real: DType, divides: bool) -> tuple[RowTaps, ...]:
+    lanes, owners = lanes_of(real), line.owners
     shifts = line.sources - 2 * owners
     first, taps = int(shifts.min()), int(np.ptp(shifts)) + 1
     # Taps that repeat an input, or come in another order, would be lost or rounded differently.
     if taps > _MOST_TAPS or (np.diff(owners * taps + shifts) <= 0).any():
         return ()
+    # The last vector overlaps the one before it.
+    outputs = np.arange(0, line.output_size, lanes).clip(0, line.output_size - lanes)[:, None, None] + np.arange(lanes)
     weights = np.zeros((line.output_size, taps), real)
     weights[owners, shifts - first] = line.weights
     table = np.ascontiguousarray(weights[outputs, np.arange(taps)[:, None]])
@@ -80,6 +101,8 @@ def _alternating(line: Taps, outputs: np.ndarray, real: DType, divides: bool) ->
             vectors=len(outputs),
             taps=taps,
             size=line.output_size,
+            rows=1,
+            advance=lanes,
             alternates=True,
             divides=divides,
             firsts=2 * outputs[:, 0, 0] + first,
@@ -89,28 +112,63 @@ def _alternating(line: Taps, outputs: np.ndarray, real: DType, divides: bool) ->
 
 
 @inlined
-def _apply(
-    alternates: bool, take_max: bool, plan: RowTaps, source: Reals, target: Reals, divisors: Reals, row_divisor: float
+def _alternate(
+    take_max: bool, plan: RowTaps, source: Reals, target: Reals, divisors: Reals, row_divisor: float
 ) -> None:
     lanes, table = lane_count(source), plan.table
     nothing = zeros(source) - math.inf if take_max else zeros(source)
     for vector in range(plan.vectors):
         window, total = source + plan.firsts[vector], nothing
         for tap in range(plan.taps):
-            weight = load(table)
-            value = load_alternate(window + tap) if alternates else permuted(load(window), load(table + lanes))
-            total = merge(take_max, total, weight, where_nonzero(weight, value, nothing))
-            table += lanes if alternates else 2 * lanes
+            weight, table = load(table), table + lanes
+            total = merge(take_max, total, weight, where_nonzero(weight, load_alternate(window + tap), nothing))
         first = min(vector * lanes, plan.size - lanes)
         store(target + first, total / (load(divisors + first) * row_divisor) if plan.divides else total)
 
 
-@on_demand
-def stretch_row(
-    plan: RowTaps, take_max: bool, source: Reals, target: Reals, divisors: Reals, row_divisor: Reals
-) -> None:
-    """Reads up to a vector past the end of `source`, or three reals past either end, but gives those no weight."""
-    if plan.alternates:
-        _apply(True, take_max, plan, source, target, divisors, row_divisor[0])
+@inlined
+def _shuffled(window: Reals, picks: Vector, weight: Vector) -> Vector:
+    return weight * where_nonzero(weight, permuted(load(window), picks), zeros(window))
+
+
+@inlined
+def _put(address: int, first: int, size: int, total: Vector, like: Reals) -> None:
+    """The next vector overwrites the lanes past this one's outputs."""
+    if first + lane_count(like) <= size:
+        store(pointer_at(address, like) + first, total)
     else:
-        _apply(False, False, plan, source, target, divisors, row_divisor[0])
+        store_first(pointer_at(address, like) + first, total, size - first)
+
+
+@inlined
+def _shuffle(plan: RowTaps, source: Reals, pitch: int, targets: Ints, rows: int) -> None:
+    """Reading the table takes longer than the arithmetic, so four rows share it. Of fewer, the last is repeated."""
+    lanes, table, firsts = lane_count(source), plan.table, plan.firsts
+    second, third, fourth = min(1, rows - 1), min(2, rows - 1), rows - 1
+    for first in range(0, plan.size, plan.advance):
+        total0 = total1 = total2 = total3 = zeros(source)
+        for tap in range(plan.taps):
+            window, weight, picks, table = source + firsts[tap], load(table), load(table + lanes), table + 2 * lanes
+            total0 += _shuffled(window, picks, weight)
+            total1 += _shuffled(window + second * pitch, picks, weight)
+            total2 += _shuffled(window + third * pitch, picks, weight)
+            total3 += _shuffled(window + fourth * pitch, picks, weight)
+        firsts += plan.taps
+        _put(targets[0], first, plan.size, total0, source)
+        _put(targets[second], first, plan.size, total1, source)
+        _put(targets[third], first, plan.size, total2, source)
+        _put(targets[fourth], first, plan.size, total3, source)
+
+
+@on_demand
+def stretch_rows(
+    plan: RowTaps, take_max: bool, source: Reals, pitch: int, targets: Ints, rows: int, divisors: Reals, by_row: Reals
+) -> None:
+    """Of at most `plan.rows` rows, into the addresses `targets`.
+
+    Reads up to a vector past the end of a row, or three reals past either end, but gives those no weight.
+    """
+    if plan.alternates:
+        _alternate(take_max, plan, source, pointer_at(targets[0], source), divisors, by_row[0])
+    else:
+        _shuffle(plan, source, pitch, targets, rows)

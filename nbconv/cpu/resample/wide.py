@@ -147,6 +147,15 @@ def resample(steps: Steps, x: View, taps: Sequence[Taps], out: View, take_max: b
         separable.resample(steps, x, taps, out, take_max)
 
 
+def resample_rounded(steps: Steps, x: View, taps: Sequence[Taps], out: View) -> bool:
+    maps = [axis.windows for axis in taps if axis.windows]
+    needs_scans = any(map(_is_wide, maps)) or math.prod(windows.longest for windows in maps) > EXACT_TAPS
+    if (len(maps) == len(taps) and needs_scans) or not out.size:
+        return False
+    separable.resample(steps, x, taps, out)
+    return True
+
+
 def _axis_by_axis(steps: Steps, x: View, maps: Sequence[Windows], out: View, take_max: bool) -> None:
     """The axis that shrinks most goes first."""
     changed = (axis for axis, windows in enumerate(maps, 2) if not windows.is_identity)

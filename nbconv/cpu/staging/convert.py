@@ -1,6 +1,7 @@
 """Converts elements of any type and byte order to or from reals. Neighbours go a vector at a time."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -10,7 +11,7 @@ from numba.extending import intrinsic
 
 from nbconv.cpu.jit.compiler import inlined, on_demand
 from nbconv.cpu.jit.records import WORD, Reals, item_size
-from nbconv.cpu.jit.simd import VectorType, emit_load, emit_store, lane_count
+from nbconv.cpu.jit.simd import WIDE, VectorType, emit_load, emit_store, lane_count
 from nbconv.cpu.staging.elements import BOOL, FLOAT, SIGNED, UNSIGNED, Operand, read_element, write_element
 from nbconv.cpu.tuning import CONVERTS_HALVES
 
@@ -41,7 +42,10 @@ def _in_order(builder: Any, bits: Any, swapped: Any) -> Any:
 
 
 @intrinsic
-def _convert_vector(_: Any, direction: Any, kind: Any, size: Any, swapped: Any, address: Any, reals: Any) -> Any:
+def _convert_vectors(
+    _: Any, direction: Any, kind: Any, size: Any, swapped: Any, address: Any, count: Any, reals: Any
+) -> Any:
+    """Each type has a loop of its own. The last vector overlaps the one before it."""
     lanes, real_size = VectorType(reals.dtype).lanes, reals.dtype.bitwidth // 8
 
     def integers(size: int) -> Any:
@@ -65,19 +69,27 @@ def _convert_vector(_: Any, direction: Any, kind: Any, size: Any, swapped: Any, 
         return builder.trunc(builder.fptosi(values, integers(4 if size < 4 else 8)), integers(size))
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        direction, kinds, sizes, swapped, address, reals = args
-        pointer = builder.inttoptr(address, cgutils.voidptr_t)
+        direction, kinds, sizes, swapped, address, count, reals = args
+        last = builder.sub(count, WORD(lanes))
+
+        @contextmanager
+        def each_vector(size: int) -> Iterator[tuple[Any, Any]]:
+            with cgutils.for_range_slice(builder, WORD(0), count, WORD(lanes)) as (start, _):
+                first = builder.select(builder.icmp_signed("<", start, last), start, last)
+                element = builder.add(address, builder.mul(first, WORD(size)))
+                yield builder.inttoptr(element, cgutils.voidptr_t), builder.gep(reals, [first])
+
         for kind, size in _each_type(builder, kinds, sizes, real_size):
             with builder.if_else(builder.icmp_signed("==", direction, WORD(IN))) as (reading, writing):
-                with reading:
-                    bits = _in_order(builder, emit_load(builder, pointer, integers(size)), swapped)
-                    emit_store(builder, reals, to_reals(builder, bits, kind, size))
-                with writing:
-                    bits = to_bits(builder, emit_load(builder, reals, floats(real_size)), kind, size)
-                    emit_store(builder, pointer, _in_order(builder, bits, swapped))
+                with reading, each_vector(size) as (elements, values):
+                    bits = _in_order(builder, emit_load(builder, elements, integers(size)), swapped)
+                    emit_store(builder, values, to_reals(builder, bits, kind, size))
+                with writing, each_vector(size) as (elements, values):
+                    bits = to_bits(builder, emit_load(builder, values, floats(real_size)), kind, size)
+                    emit_store(builder, elements, _in_order(builder, bits, swapped))
 
     word = types.int64
-    return types.void(word, word, word, types.boolean, word, reals), emit
+    return types.void(word, word, word, types.boolean, word, word, reals), emit
 
 
 @on_demand
@@ -86,9 +98,7 @@ def convert(direction: int, array: Operand, address: int, stride: int, count: in
     if array.kind == FLOAT:
         has_vectors = array.size > 2 or (CONVERTS_HALVES and item_size(reals) == 4)
     if count >= lanes and stride == array.size and has_vectors:
-        for start in range(0, count, lanes):
-            i = min(start, count - lanes)
-            _convert_vector(direction, array.kind, array.size, array.swapped, address + i * stride, reals + i)
+        _convert_vectors(direction, array.kind, array.size, array.swapped, address, count, reals)
         return
     for i in range(count):
         if direction == IN:
@@ -101,3 +111,16 @@ def convert(direction: int, array: Operand, address: int, stride: int, count: in
 def convert_run(direction: int, array: Operand, address: int, stride: int, count: int, reals: Reals) -> None:
     """Between `count` elements of an array that is not native, `stride` bytes apart, and as many reals."""
     convert(array.converter, direction, array, address, stride, count, reals)
+
+
+@intrinsic(prefer_literal=True)
+def load_unsigned(_: Any, address: Any, size: Any, like: Any) -> Any:
+    """A wide vector of `like`'s type, from unsigned integers of a constant size, in the machine's byte order."""
+    vector = VectorType(like.dtype, WIDE)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        integers = ir.VectorType(ir.IntType(8 * size.literal_value), vector.lanes)
+        bits = emit_load(builder, builder.inttoptr(args[0], cgutils.voidptr_t), integers)
+        return builder.uitofp(bits, context.get_value_type(vector))
+
+    return vector(types.int64, size, like), emit

@@ -40,7 +40,7 @@ def operand(view: View, real: DType) -> Operand:
         if channel_stride == dtype.itemsize:
             channel_stride, paired = size, False
     kind = _KINDS[dtype.kind]
-    native = kind == FLOAT and size == real.itemsize and dtype.isnative and view.aligned
+    native = kind == _KINDS[real.kind] and size == real.itemsize and dtype.isnative and view.aligned
     is_large = view.size * dtype.itemsize > TUNING.cached_bytes
     return Operand(
         place=place(view),

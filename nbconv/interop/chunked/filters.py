@@ -17,7 +17,7 @@ from nbconv.interop.chunked.gather import Run
 from nbconv.interop.chunked.grid import Builder, Job
 from nbconv.interop.chunked.operands import lazy, nan_where_masked, view
 from nbconv.ops.filters.arguments import is_type
-from nbconv.ops.filters.operator import Kind, Window, describe, omits, result_type, window_values
+from nbconv.ops.filters.operator import Kind, Windows, describe, omits, result_type, window_values
 from nbconv.ops.filters.planner import add_filter, leaves_out
 
 
@@ -38,15 +38,16 @@ def _blocks(chunks: Shape, reach: int, wraps: bool) -> Iterator[axes.Block]:
 
 
 def filtered(
-    input: Array, output: Any, policy: Any, along: Any, window: Window, kind: Kind, settings: tuple[Any, ...]
+    input: Array, output: Any, policy: Any, along: Any, windows: Windows, kind: Kind, settings: tuple[Any, ...]
 ) -> Array:
     """The result has the chunks of the input."""
     if not is_type(output):
         raise TypeError("output must be a dtype, as input is a Dask array; use dask.array.store to write a result")
     is_on_gpu, is_omitting = is_cupy_array(input._meta), omits(policy)
-    values = window_values(window, is_on_gpu)
-    dtype = result_type(output, input.dtype, window, values, is_on_gpu)
-    description = describe(view(lazy("input", input, may_be_masked=is_omitting)), kind, along, values, settings)
+    values = window_values(windows, is_on_gpu)
+    dtype = result_type(output, input.dtype, values.get("weights"), is_on_gpu)
+    whole = view(lazy("input", input, may_be_masked=is_omitting))
+    description = describe(whole, kind, along, tuple(values.values()), settings)
     if is_omitting:
         # Dask often declares plain chunks and delivers masked ones.
         may_be_masked = hasattr(input._meta, "mask") or dtype.kind in "fc"

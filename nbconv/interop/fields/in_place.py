@@ -114,13 +114,15 @@ def _runs(operands: Sequence[AtHand], batch: Shape) -> list[Run]:
     return runs
 
 
-def _parts(operands: dict[str, AtHand], spatial: Shape, most_channels: int) -> Iterator[dict[str, AtHand]]:
+def _parts(
+    operands: dict[str, AtHand], spatial: Shape, fewest_channels: int, most_channels: int
+) -> Iterator[dict[str, AtHand]]:
     """Views `(N, C, *spatial)` that cover the arrays. The first is `x`."""
     x, nothing = operands["x"], Run(1, (0,) * len(operands))
     runs = _runs(list(operands.values()), batch_axes(spatial, x.ndim))
     closest = min(abs(x.strides[axis]) for axis in spatial)
     # Kernels take channels a vector at a time, which suits a run that lies inside the spatial axes.
-    is_inside = bool(runs) and abs(runs[0].strides[0]) < closest and runs[0].size >= _MANY_CHANNELS
+    is_inside = bool(runs) and abs(runs[0].strides[0]) < closest and runs[0].size >= fewest_channels
     channels = runs.pop(0) if is_inside or len(runs) > 1 else nothing
     samples, *looped = sorted(runs, reverse=True) or [nothing]
     blocks = range(0, max(channels.size, 1), most_channels)
@@ -175,7 +177,8 @@ def _along(function: Callable[..., Any], axes: Axes, arguments: dict[str, Any]) 
     indices = [_new(x, shape, each.dtype) for each in empty_indices]
     operands |= {"out": y, "indices": indices[0]} if indices else {"out": y}
     most_channels = max(_MOST_WEIGHTS // math.prod(weights["w"].shape), 1) if weights else max(math.prod(shape), 1)
-    for part in _parts(operands, spatial, most_channels) if math.prod(shape) else ():
+    fewest_channels = _MANY_CHANNELS if weights or indices else 2  # Resampling folds a few colours into its rows.
+    for part in _parts(operands, spatial, fewest_channels, most_channels) if math.prod(shape) else ():
         target = part.pop("indices", None)
         made = function(**options | part | _for_each_channel(weights, part["x"].shape[1]))
         if target is not None and made[1] is not None:  # It is None while the call is being explained.

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nbconv.core.shapes import CIRCULAR, REFLECT, REPLICATE, SYMMETRIC, ZEROS
+from nbconv.core.shapes import CIRCULAR, REFLECT, REPLICATE, SYMMETRIC, ZEROS, Shape
 from nbconv.core.views import DType
 from nbconv.dispatch import options
 
@@ -39,11 +39,11 @@ def window_size(size: Any, least: int) -> int:
     return options.integer("size", int(size) if is_whole_float else size, least)
 
 
-def window_pad(size: int, origin: Any, axis: int) -> tuple[int, int]:
-    """How far a correlation's window reaches before and after its output."""
+def window_pad(size: int, origin: Any, axis: int, is_mirrored: bool) -> tuple[int, int]:
+    """How far a window reaches before and after its output."""
     before, after = size // 2, (size - 1) // 2
     shift = options.integer(f"origin, for {size} weights along axis {axis},", origin, -before, after)
-    return before + shift, after - shift
+    return (after - shift, before + shift) if is_mirrored else (before + shift, after - shift)
 
 
 class Image(NamedTuple):
@@ -63,10 +63,21 @@ class Image(NamedTuple):
             raise ValueError(f"axes must not repeat, got {axes!r}")
         return listed
 
+    def pads(self, axes: list[int], window: Shape, origin: Any, is_mirrored: bool) -> dict[int, tuple[int, int]]:
+        """Of a window whose axes are these, in ascending order. Those along which it has one element are left out."""
+        # SciPy gives the origins the order of `axes` only when some axis is left out.
+        ordered = axes if len(axes) < self.rank else sorted(axes)
+        origins = dict(zip(ordered, options.each_axis("origin", origin, len(axes)), strict=True))
+        sizes = zip(sorted(axes), window, strict=True)
+        pads = {axis: window_pad(size, origins[axis], axis, is_mirrored) for axis, size in sizes}
+        return {axis: pad for axis, pad in pads.items() if any(pad)} or {0: (0, 0)}
+
     def fill(self, cval: Any) -> complex:
         value = np.asarray(cval)
         if value.ndim or value.dtype.kind not in "biufc":
             raise TypeError(f"cval must be a number, got {cval!r}")
         if value.dtype.kind == "c" and self.dtype.kind != "c":
             raise ValueError(f"cval must be real, as input is; got {cval!r}")
+        if value.dtype.kind in "iu":  # A float may not hold it.
+            return int(value)
         return complex(value) if value.dtype.kind == "c" else float(value)

@@ -1,6 +1,6 @@
 """What each filter is: its windows along each axis, and how their results are joined.
 
-Each public function here takes an `Image`, the caller's axes, any weights or footprint, and the filter's own options.
+Each public function here takes an `Image`, the caller's axes, any weights, and the filter's own options.
 It checks them all. How the sums are then made is for the planner to say.
 """
 
@@ -16,8 +16,8 @@ from nbconv.dispatch import options
 from nbconv.ops.filters.arguments import Image, padding_mode, padding_modes, window_pad, window_size
 
 # How the results of a filter's chains are joined: they are added up; or their squares are, and the root is taken; or
-# they are those of the real and the imaginary parts of complex weights.
-ADDED, MAGNITUDE, COMPLEX = range(3)
+# they are those of the real and the imaginary parts of complex weights; or the second is taken from the first.
+ADDED, MAGNITUDE, COMPLEX, DIFFERENCE = range(4)
 
 _LEAST_SIGMA = 1e-15  # An axis whose sigma is no larger is left alone.
 _LARGEST_RADIUS = options.LARGEST_OPTION // 2 - 1
@@ -50,11 +50,7 @@ def correlation(
 ) -> Description:
     listed = image.axes(axes)
     w = np.nan_to_num(_checked_weights(weights, len(listed)), nan=0, posinf=np.inf, neginf=-np.inf)
-    # SciPy follows the order of `axes` only when some axis is left out.
-    ordered = listed if len(listed) < image.rank else sorted(listed)
-    origins = dict(zip(ordered, options.each_axis("origin", origin, len(listed)), strict=True))
-    pads = {axis: window_pad(size, origins[axis], axis) for axis, size in zip(sorted(listed), w.shape, strict=True)}
-    pads = {axis: pad[::-1] if is_mirrored else pad for axis, pad in pads.items() if any(pad)} or {0: (0, 0)}
+    pads = image.pads(listed, w.shape, origin, is_mirrored)
     w, mode, fill = np.flip(w) if is_mirrored else w.conj(), padding_mode(mode), image.fill(cval)
     chains = tuple(
         (Pass(SUM, tuple(pads), tuple(pads.values()), mode, fill if mode == ZEROS else 0.0, part.tobytes(), True),)
@@ -69,50 +65,43 @@ def line_correlation(
     axis, w = image.axis(axis), _checked_weights(weights, 1)
     if w.dtype.kind == "c":
         return correlation(image, axis, w, mode, cval, origin, is_mirrored)
-    pad = window_pad(len(w), origin, axis)
-    w, pad = (w[::-1], pad[::-1]) if is_mirrored else (w, pad)
+    w, pad = w[::-1] if is_mirrored else w, window_pad(len(w), origin, axis, is_mirrored)
     return Description(((_line(SUM, axis, pad, padding_mode(mode), image.fill(cval), w.tobytes()),),))
 
 
 def box(
-    image: Image, axes: Any, footprint: np.ndarray | None, method: int, size: Any, mode: Any, cval: Any, origin: Any
+    image: Image, axes: Any, method: int, size: Any, mode: Any, cval: Any, origin: Any, is_mirrored: bool = False
 ) -> Description:
     if method != MEAN and image.dtype.kind == "c":
         raise TypeError(
             f"input must be real to have a {'maximum' if method == MAXIMUM else 'minimum'}, got {image.dtype}"
         )
-    if method != MEAN and (size is None) == (footprint is None):
-        raise ValueError("give either size or footprint")
-    if footprint is not None and not (footprint.size and footprint.all()):
-        raise ValueError("footprint must be a box, true throughout; other shapes are not supported")
     listed, fill = image.axes(axes), image.fill(cval)
-    given = options.each_axis("size", size if footprint is None else footprint.shape, len(listed))
-    sizes, origins = [window_size(each, 0) for each in given], options.each_axis("origin", origin, len(listed))
+    sizes = [window_size(each, 0) for each in options.each_axis("size", size, len(listed))]
+    origins = options.each_axis("origin", origin, len(listed))
     chain = tuple(
-        _line(method, axis, window_pad(length, shift, axis), border, fill)
+        _line(method, axis, window_pad(length, shift, axis, is_mirrored), border, fill)
         for axis, length, shift, border in zip(listed, sizes, origins, padding_modes(mode, len(listed)), strict=True)
         if length > 1
     )
     return Description((chain,))
 
 
-def line_box(
-    image: Image, axis: Any, _: None, method: int, size: Any, mode: Any, cval: Any, origin: Any
-) -> Description:
-    return box(image, image.axis(axis), None, method, window_size(size, 1), mode, cval, origin)
+def line_box(image: Image, axis: Any, method: int, size: Any, mode: Any, cval: Any, origin: Any) -> Description:
+    return box(image, image.axis(axis), method, window_size(size, 1), mode, cval, origin)
 
 
 def _three_taps(axis: int, weights: Sequence[int], mode: int, fill: complex) -> Pass:
     return _line(SUM, axis, (1, 1), mode, fill, np.array(weights, float).tobytes())
 
 
-def second_differences(image: Image, axes: Any, _: None, mode: Any, cval: Any) -> Description:
+def second_differences(image: Image, axes: Any, mode: Any, cval: Any) -> Description:
     listed, fill = image.axes(axes), image.fill(cval)
     along = zip(listed, padding_modes(mode, len(listed)), strict=True)
     return Description(tuple((_three_taps(axis, [1, -2, 1], border, fill),) for axis, border in along) or ((),))
 
 
-def smoothed_difference(image: Image, axis: Any, _: None, middle_weight: int, mode: Any, cval: Any) -> Description:
+def smoothed_difference(image: Image, axis: Any, middle_weight: int, mode: Any, cval: Any) -> Description:
     axis, modes, fill = image.axis(axis), padding_modes(mode, image.rank), image.fill(cval)
     others = (other for other in range(image.rank) if other != axis)
     smoothing = (_three_taps(other, [1, middle_weight, 1], modes[other], fill) for other in others)
@@ -149,7 +138,7 @@ def _gaussian_line(axis: int, sigma: float, order: Any, mode: int, fill: complex
 
 
 def gaussian(
-    image: Image, axes: Any, _: None, sigma: Any, order: Any, mode: Any, cval: Any, truncate: Any, radius: Any
+    image: Image, axes: Any, sigma: Any, order: Any, mode: Any, cval: Any, truncate: Any, radius: Any
 ) -> Description:
     listed, fill = image.axes(axes), image.fill(cval)
     given = {"sigma": sigma, "order": order, "radius": radius}
@@ -164,7 +153,7 @@ def gaussian(
 
 
 def line_gaussian(
-    image: Image, axis: Any, _: None, sigma: Any, order: Any, mode: Any, cval: Any, truncate: Any, radius: Any
+    image: Image, axis: Any, sigma: Any, order: Any, mode: Any, cval: Any, truncate: Any, radius: Any
 ) -> Description:
     sigma, mode = _number("sigma", sigma), padding_mode(mode)
     return Description(((_gaussian_line(image.axis(axis), sigma, order, mode, image.fill(cval), truncate, radius),),))
@@ -174,13 +163,13 @@ def _derivatives(image: Image, axes: list[int], order: int, sigma: Any, mode: An
     """Each uses its own axis's mode along every axis."""
     return tuple(
         gaussian(
-            image, None, None, sigma, [order * (other == axis) for other in range(image.rank)], border, *settings
+            image, None, sigma, [order * (other == axis) for other in range(image.rank)], border, *settings
         ).chains[0]
         for axis, border in zip(axes, options.each_axis("mode", mode, len(axes)), strict=True)
     )
 
 
-def gaussian_laplacian(image: Image, axes: Any, _: None, sigma: Any, *settings: Any) -> Description:
+def gaussian_laplacian(image: Image, axes: Any, sigma: Any, *settings: Any) -> Description:
     listed = image.axes(axes)
     given = options.each_axis("sigma", sigma, len(listed))
     # SciPy follows the order of `axes` only when some axis is left out.
@@ -189,6 +178,6 @@ def gaussian_laplacian(image: Image, axes: Any, _: None, sigma: Any, *settings: 
     return Description(_derivatives(image, listed, 2, sigmas, *settings) or ((),))
 
 
-def gaussian_gradient(image: Image, axes: Any, _: None, *settings: Any) -> Description:
+def gaussian_gradient(image: Image, axes: Any, *settings: Any) -> Description:
     chains = _derivatives(image, image.axes(axes), 1, *settings)
     return Description(chains, MAGNITUDE) if chains else Description(((),))

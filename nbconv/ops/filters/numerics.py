@@ -22,13 +22,14 @@ from nbconv.core.filters import (
 from nbconv.core.formulas import LARGER, ROOT, SMALLER, WHERE, Formula, apply, integer_range, read, total, wrapped
 from nbconv.core.shapes import ZEROS
 from nbconv.core.views import DType
-from nbconv.ops.filters.kinds import COMPLEX, MAGNITUDE, Chain, Description
+from nbconv.ops.filters.kinds import COMPLEX, DIFFERENCE, MAGNITUDE, Chain, Description
 from nbconv.ops.omit.quotients import faint_limit, quotient
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _COPY = Pass(MAXIMUM, (0,), ((0, 0),), ZEROS)  # The maximum of one element is that element, exactly.
 _NEARLY_CANCELLED = 0.01  # of the weights' total size
 _WIDEST_HALO = 2048  # elements across the axes of all passes but the first
+_HIGHEST_SINGLE = 1 << 20  # Up to such heights, float32 holds their sums with 16-bit integers exactly.
 _LONGEST_SINGLE_MEAN = 1 << 12  # taps, beyond which float32 could leave the window's range
 
 
@@ -68,7 +69,8 @@ def _arranged(chain: Chain, is_whole: bool, slopes_first: bool) -> Chain:
     The order is SciPy's wherever it changes more than the rounding.
     """
     passes = [each._replace(method=_method(each, is_whole)) for each in chain or [_COPY]]
-    if not (is_whole or any(each.fill for each in passes)):
+    axes = [axis for each in passes for axis in each.axes]
+    if not (is_whole or any(each.fill for each in passes) or len(set(axes)) < len(axes)):
         passes.sort(key=lambda each: (slopes_first and each.method not in (ORDERED_SUM, SLOPE), -max(each.window)))
     return tuple(passes)
 
@@ -79,7 +81,7 @@ def _are_wide(chains: Sequence[Chain]) -> bool:
     They then all take one order, and float64 keeps the offset out of their derivatives.
     """
     windows = sorted(max(each.window) for each in chains[0])
-    return len(chains) > 1 and math.prod(windows[:-1]) > _WIDEST_HALO
+    return len(chains) > 1 and all(each.is_sum for each in chains[0]) and math.prod(windows[:-1]) > _WIDEST_HALO
 
 
 def _term(chain: Chain, imaginary: bool, omits: bool) -> Term:
@@ -92,8 +94,6 @@ def _term(chain: Chain, imaginary: bool, omits: bool) -> Term:
 
 def _omitting(term: Term) -> Filter:
     """The sums of the values that are present, over the weight that those have."""
-    if term.passes[0].is_extremum:
-        return Filter((term,), omits=True)
     first, *later = term.passes
     values = (each._replace(fill=0.0 if each.fill != each.fill else each.fill) for each in later)
     presence = (each._replace(fill=float(each.fill == each.fill)) for each in later)
@@ -143,6 +143,9 @@ def _complex_magnitude(reals: Sequence[Formula], imaginaries: Sequence[Formula],
 
 def _joined(joining: int, count: int, whole: DType | None) -> Formula:
     terms = [read(number) for number in range(count)]
+    if joining == DIFFERENCE:
+        difference = terms[0] - terms[1]
+        return apply(SMALLER, difference * difference, 1) if whole is not None and whole.kind == "b" else difference
     if whole is not None and whole.kind == "b":  # SciPy stores a sum's last byte, and adds bools by "or".
         return apply(SMALLER, total([wrapped(term, whole) for term in terms]), 1)
     if joining != MAGNITUDE:
@@ -164,15 +167,59 @@ def _part(chains: Sequence[Chain], joining: int, omits: bool, is_complex: bool, 
         reads = [read(number) for number in range(len(terms))]
         return Filter(tuple(terms), _complex_magnitude(reads[: len(chains)], reads[len(chains) :], imaginary))
     terms = [_term(chain, imaginary, omits) for chain in chains]
-    return _omitting(terms[0]) if omits else Filter(tuple(terms), _joined(joining, len(terms), None))
+    if omits and terms[0].passes[0].is_sum:
+        return _omitting(terms[0])
+    return Filter(tuple(terms), _joined(joining, len(terms), None), omits=omits)
+
+
+def _with_whole_heights(chain: Chain, ends_whole: bool) -> Chain:
+    """For integer data SciPy truncates the fill, and all heights but the first. That one it adds before truncating."""
+    passes = list(chain)
+    for number, one in enumerate(chain):
+        if one.weights:
+            given, first = np.frombuffer(one.weights), np.argmax(one.marked)
+            heights = np.trunc(given)
+            heights[first] = np.floor(given[first]) if ends_whole or number < len(chain) - 1 else given[first]
+            passes[number] = one._replace(weights=heights.tobytes(), fill=float(np.trunc(one.fill.real)))
+    return tuple(passes)
+
+
+def _selecting(description: Description, omits: bool, data: DType, result: DType) -> Numerics:
+    """For maxima, minima and ranks."""
+    (chains, joining), is_whole = description, result.kind in "biu"
+    if data.kind in "biu":
+        is_gradient = len(chains) > 1 and all(chains)  # SciPy keeps its dilation in the data's type.
+        chains = (
+            _with_whole_heights(chains[0], is_whole or is_gradient),
+            *(_with_whole_heights(each, is_whole) for each in chains[1:]),
+        )
+    passes = [each for chain in chains for each in chain]
+    heights = np.concatenate([[0], *(np.frombuffer(each.weights) for each in passes)])
+    is_flat = len(heights) == 1
+    is_exact = is_flat and data == result and all(_holds(data, each.fill) for each in passes)
+    whole = result if is_whole and is_flat and not is_exact else None
+    terms = tuple(_term(_arranged(chain, whole is not None, True), False, omits) for chain in chains)
+    formula = _joined(joining, len(terms), whole)
+    if is_whole and not is_flat:  # SciPy's sums of values and heights wrap round, which no one can want.
+        least, count = (0, 2) if result.kind == "b" else integer_range(result)
+        formula = apply(SMALLER, apply(LARGER, formula, least), least + count - 1)
+    is_single = (
+        whole is None
+        and all(dtype.char in "fF" or dtype.itemsize <= 2 for dtype in (data, result))
+        and _fit_float32(np.concatenate([heights, [each.fill.real for each in passes]]))
+        and (data.kind == "f" or np.abs(heights).max() <= _HIGHEST_SINGLE)
+    )
+    rule = Filter(terms, formula, whole, omits, keeps_integers=is_whole and is_exact)
+    return Numerics(_FLOAT32 if is_single else _FLOAT64, [rule, None][: 1 + (result.kind == "c")])
 
 
 def numerics(description: Description, omits: bool, data: DType, result: DType) -> Numerics:
     (chains, joining), data, result = description, data.newbyteorder("="), result.newbyteorder("=")
     passes = [each for chain in chains for each in chain]
-    only_selects = len(chains) == 1 and joining != MAGNITUDE and all(each.is_extremum for each in passes)
-    is_exact = only_selects and data == result and all(_holds(data, each.fill) for each in passes)
-    whole = result if result.kind in "biu" and not is_exact else None
+    only_selects = joining != MAGNITUDE and data.kind != "c" and not any(each.is_sum for each in passes)
+    if only_selects and (len(chains) == 1 or joining == DIFFERENCE):
+        return _selecting(description, omits, data, result)
+    whole = result if result.kind in "biu" else None
     are_wide = _are_wide(chains)
     chains = tuple(_arranged(chain, whole is not None, not are_wide) for chain in chains)
     if whole is not None:
@@ -180,7 +227,7 @@ def numerics(description: Description, omits: bool, data: DType, result: DType) 
         return Numerics(_FLOAT64, [Filter(terms, _joined(joining, len(terms), whole), whole)])
     numbers = [np.frombuffer(each.weights) for each in passes] + [[each.fill.real, each.fill.imag] for each in passes]
     is_single = (
-        all(dtype.char in "efF" or (only_selects and dtype.itemsize <= 2) for dtype in (data, result))
+        all(dtype.char in "fF" or dtype.itemsize <= 2 for dtype in (data, result))
         and _fit_float32(np.concatenate([[_least_weight(chains[0]) if omits else 0], *numbers]))
         and not (are_wide or (joining == MAGNITUDE and data.kind == "c"))
         and not any(

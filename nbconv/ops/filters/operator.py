@@ -19,8 +19,8 @@ from nbconv.ops.filters.arguments import Image, has_several, is_type
 from nbconv.ops.filters.kinds import COMPLEX, Description
 from nbconv.ops.filters.planner import add_filter, checked, leaves_out
 
-Kind = Callable[..., Description]  # a function of `kinds`
-Window = tuple[str, Array] | None  # the name and the value of a filter's weights or footprint
+Kind = Callable[..., Description]  # a function of `kinds` or `selection`
+Windows = dict[str, Array]  # a filter's weights, or its footprint and structure, by name. Those two may be None.
 _MOST_DESCRIPTIONS = 64
 _descriptions: dict[Hashable, Description] = {}  # so that a filter is checked once for crops of many shapes
 
@@ -29,26 +29,29 @@ def omits(policy: Any) -> bool:
     return options.choice("nan_policy", policy, ("propagate", "omit")) == "omit"
 
 
-def describe(x: View, kind: Kind, along: Any, window: np.ndarray | None, settings: tuple[Any, ...]) -> Description:
+def describe(x: View, kind: Kind, along: Any, windows: tuple[Any, ...], settings: tuple[Any, ...]) -> Description:
     if not x.ndim:
         raise ValueError("input must have at least one axis, got a scalar")
-    return checked(kind(Image(x.ndim, x.dtype), along, window, *settings), x.shape)
+    return checked(kind(Image(x.ndim, x.dtype), along, *windows, *settings), x.shape)
 
 
-def window_values(window: Window, is_on_gpu: bool) -> np.ndarray | None:
+def window_values(windows: Windows, is_on_gpu: bool) -> dict[str, np.ndarray | None]:
     """They decide the plan, so they are fetched from a GPU."""
-    if window is None:
-        return None
-    name, values = window
-    values = values.data if libraries.is_data_array(values) else values
-    return arrays.host_copy(name, values) if is_on_gpu else arrays.intake(name, values)
+
+    def fetched(name: str, values: Array) -> np.ndarray | None:
+        if values is None and name != "weights":
+            return None
+        values = values.data if libraries.is_data_array(values) else values
+        return arrays.host_copy(name, values) if is_on_gpu else arrays.intake(name, values)
+
+    return {name: fetched(name, values) for name, values in windows.items()}
 
 
-def result_type(asked: Any, data: DType, window: Window, values: np.ndarray | None, is_on_gpu: bool) -> DType:
+def result_type(asked: Any, data: DType, weights: np.ndarray | None, is_on_gpu: bool) -> DType:
     dtype = data.newbyteorder("=") if asked is None else arrays.intake("output", np.empty(0, asked)).dtype
     if is_on_gpu and not dtype.isnative:
         raise TypeError(f"output must be in the machine's byte order, as input is on a GPU; got {dtype}")
-    has_complex_weights = window is not None and window[0] == "weights" and np.asarray(values).dtype.kind == "c"
+    has_complex_weights = weights is not None and weights.dtype.kind == "c"
     if dtype.kind == "c" or not (data.kind == "c" or has_complex_weights):
         return dtype
     if asked is not None:
@@ -94,26 +97,26 @@ def _plan(
 
 
 def _compute(
-    input: Array, output: Any, policy: Any, along: Any, window: Window, kind: Kind, settings: tuple[Any, ...]
+    input: Array, output: Any, policy: Any, along: Any, windows: Windows, kind: Kind, settings: tuple[Any, ...]
 ) -> Array:
-    x, mask, out, dtype, values = input, None, None, None, None
+    x, mask, out, dtype, values = input, None, None, None, {}
     if not (along is None or type(along) is int) and has_several(along):
         along = tuple(along)
     if policy != "propagate" and omits(policy):
         x, mask = arrays.intake_masked("input", input)
-    if output is not None or window is not None or type(x) is not np.ndarray:
+    if output is not None or windows or type(x) is not np.ndarray:
         x = arrays.intake_anywhere("input", x)
         is_on_gpu = isinstance(x, DeviceArray)
-        values = window_values(window, is_on_gpu)
+        values = window_values(windows, is_on_gpu)
         if is_type(output):
-            dtype = result_type(output, x.dtype, window, values, is_on_gpu)
+            dtype = result_type(output, x.dtype, values.get("weights"), is_on_gpu)
         else:
             target = output.data if libraries.is_data_array(output) else output
             out = _checked_output(target, x)
             dtype, written = out.dtype.newbyteorder("="), arrays.outline(out)
             x = copied(x) if np.may_share_memory(arrays.outline(x), written) and not is_explained() else x
             mask = mask.copy() if mask is not None and np.may_share_memory(mask, written) else mask
-    what = kind, along, values, settings
+    what = kind, along, tuple(values.values()), settings
     (y,) = call(_plan, {"input": x, "mask": mask, "out": out}, {"dtype": dtype, "policy": policy, "what": what})
     if out is not None:
         libraries.note_written(target)
@@ -122,12 +125,12 @@ def _compute(
 
 
 def filtered(
-    input: Array, output: Any, policy: Any, along: Any, window: Window, kind: Kind, settings: tuple[Any, ...]
+    input: Array, output: Any, policy: Any, along: Any, windows: Windows, kind: Kind, settings: tuple[Any, ...]
 ) -> Array:
-    """Apply the filter `kind(image, along, window, *settings)` to an array of any type."""
+    """Apply the filter `kind(image, along, *windows.values(), *settings)` to an array of any type."""
     if type(input) is np.ndarray:
-        return _compute(input, output, policy, along, window, kind, settings)
-    return run(FILTER, input, output, policy, along, window, kind, settings)
+        return _compute(input, output, policy, along, windows, kind, settings)
+    return run(FILTER, input, output, policy, along, windows, kind, settings)
 
 
 FILTER = define(filtered, _compute, chunked="filters:filtered", labelled="nbconv.interop.fields.filters")

@@ -10,7 +10,7 @@ from nbconv.core.formulas import READ
 from nbconv.core.program import NO_EPILOGUE, ConvWeights, Program
 from nbconv.core.shapes import MAX_RANK, Axis, ConvGeometry, Shape
 from nbconv.core.views import DType, View
-from nbconv.ops.filters.kinds import ADDED, Description
+from nbconv.ops.filters.kinds import ADDED, DIFFERENCE, Description
 from nbconv.ops.filters.numerics import numerics
 from nbconv.ops.omit.quotients import carefully
 
@@ -30,12 +30,13 @@ def checked(description: Description, shape: Shape) -> Description:
 
 def leaves_out(description: Description, data: DType, result: DType, may_be_masked: bool) -> bool:
     """Whether `nan_policy="omit"` can change anything. Raises if it cannot be used."""
-    weights = [each.weight_array for chain in description.chains for each in chain if each.weights]
-    if len(description.chains) > 1 or description.joining != ADDED or any(w.min() < 0 for w in weights):
+    weights = [each.weight_array for chain in description.chains for each in chain if each.weights and each.is_sum]
+    is_derivative = description.joining != DIFFERENCE and (len(description.chains) > 1 or description.joining != ADDED)
+    if is_derivative or any(w.min() < 0 for w in weights):
         raise ValueError('nan_policy="omit" takes no negative or complex weights, and so no derivatives')
     if not all(np.isfinite(w).all() for w in weights):
         raise ValueError('nan_policy="omit" takes only finite weights')
-    lacks_fill = any(each.fill != each.fill for each in description.chains[0])
+    lacks_fill = any(each.fill != each.fill for chain in description.chains for each in chain)
     if data.kind in "biu" and not (may_be_masked or lacks_fill) and all(w.any() for w in weights):
         return False
     if result.kind in "biu":
@@ -48,16 +49,12 @@ def _clipped(rule: Filter, shape: Shape) -> Filter:
 
     def clipped(one: Pass) -> Pass:
         (before, after), most = one.pads[0], 2 * shape[one.axes[0]]
-        return one._replace(pads=((min(before, most), min(after, most)),))
+        is_long = one.is_extremum and one.is_box and max(before, after) > most
+        return one._replace(pads=((min(before, most), min(after, most)),)) if is_long else one
 
-    (term, *_) = rule.terms
-    if (
-        len(rule.terms) > 1
-        or not term.passes[0].is_extremum
-        or max(max(each.pads[0]) for each in term.passes) <= min(shape)
-    ):
+    if not any(each.is_extremum and max(each.pads[0]) > min(shape) for term in rule.terms for each in term.passes):
         return rule
-    return rule._replace(terms=(term._replace(passes=tuple(map(clipped, term.passes))),))
+    return rule._replace(terms=tuple(term._replace(passes=tuple(map(clipped, term.passes))) for term in rule.terms))
 
 
 def _is_convolution(rule: Filter, x: View, out: View) -> bool:
@@ -66,6 +63,7 @@ def _is_convolution(rule: Filter, x: View, out: View) -> bool:
     taps = math.prod(one.window)
     return (
         len(one.axes) > 1
+        and one.is_sum
         and out.size * taps >= _LEAST_CONVOLVED_WORK
         and (one.method == SUM or taps > _MOST_GUARDED_TAPS)
         and rule.formula.operation == READ
