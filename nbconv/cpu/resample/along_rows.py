@@ -25,21 +25,23 @@ from nbconv.cpu.jit.simd import (
 )
 from nbconv.cpu.microkernels.blend import merge
 from nbconv.cpu.microkernels.dense import lanes_of
-from nbconv.cpu.tuning import PERMUTATION
+from nbconv.cpu.tuning import PERMUTATION, TUNING
 
 _MOST_TAPS = 4
 _MOST_SHUFFLES = 8  # for as many outputs as would fill a vector
+# Each tap reads every other input; or all taps shuffle one vector; or each tap shuffles its own, for four rows at once.
+_ALTERNATING, _ONE_WINDOW, _SHARED = range(3)
 
 
 class RowTaps(Record):
+    kind: int
     vectors: int
     taps: int
     size: int
-    rows: int  # at a time
+    rows: int  # for each call
     advance: int  # outputs for each vector
-    alternates: bool
     divides: bool
-    firsts: Ints  # where each vector's inputs start; for a shuffle, those of each tap
+    firsts: Ints  # where each vector's inputs start; under _SHARED, those of each of its taps
     table: Reals  # for each vector and tap, the weights, and then any picks of `permuted`
 
 
@@ -52,16 +54,28 @@ def plan_stretch(line: Taps, real: DType, take_max: bool, divides: bool) -> tupl
     return alternating if alternating or take_max or divides or not PERMUTATION else _shuffling(line, real)
 
 
+def _overlapping(size: int, lanes: int) -> np.ndarray:
+    """The outputs of each vector, of which the last overlaps the one before it."""
+    return np.arange(0, size, lanes).clip(0, size - lanes)[:, None, None] + np.arange(lanes)
+
+
 def _shuffling(line: Taps, real: DType) -> tuple[RowTaps, ...]:
-    """Each vector makes as many outputs as it can."""
-    lanes, taps = lanes_of(real), np.arange(line.most)[:, None]
-    for advance in range(lanes, (line.most * lanes - 1) // _MOST_SHUFFLES, -1):
-        outputs = np.arange(0, line.output_size, advance)[:, None, None] + np.arange(lanes).clip(0, advance - 1)
-        outputs = outputs.clip(0, line.output_size - 1)
+    """The first kind that suits. A shared vector makes as many outputs as it can."""
+    lanes, taps, size = lanes_of(real), np.arange(line.most)[:, None], line.output_size
+    is_cached = 2 * line.most * size * real.itemsize <= TUNING.strip_bytes
+    advances = range(lanes, (line.most * lanes - 1) // _MOST_SHUFFLES, -1)
+    for kind, advance in [(_ONE_WINDOW, lanes)] * is_cached + [(_SHARED, advance) for advance in advances]:
+        outputs = _overlapping(size, lanes)
+        if kind == _SHARED:
+            outputs = np.minimum(
+                np.arange(0, size, advance)[:, None, None] + np.arange(lanes).clip(0, advance - 1), size - 1
+            )
         counts = np.diff(line.starts)[outputs]
         entries, is_used = line.starts[outputs] + np.minimum(taps, counts - 1), taps < counts
-        firsts = np.where(is_used, line.sources[entries], line.input_size - 1).min(axis=2)
-        picks = np.where(is_used, line.sources[entries] - firsts[..., None], 0)
+        firsts = np.where(is_used, line.sources[entries], line.input_size - 1).min(
+            2 if kind == _SHARED else (1, 2), keepdims=True
+        )
+        picks = np.where(is_used, line.sources[entries] - firsts, 0)
         if picks.max() < lanes:
             break
     else:
@@ -71,14 +85,14 @@ def _shuffling(line: Taps, real: DType) -> tuple[RowTaps, ...]:
     weights = np.where(is_used, line.weights[entries], 0).astype(real)
     return (
         RowTaps(
+            kind=kind,
             vectors=len(firsts),
             taps=line.most,
-            size=line.output_size,
-            rows=4,
+            size=size,
+            rows=4 if kind == _SHARED else 1,
             advance=advance,
-            alternates=False,
             divides=False,
-            firsts=firsts,
+            firsts=firsts.ravel(),
             table=np.stack([weights, picks], 2),
         ),
     )
@@ -91,19 +105,18 @@ def _alternating(line: Taps, real: DType, divides: bool) -> tuple[RowTaps, ...]:
     # Taps that repeat an input, or come in another order, would be lost or rounded differently.
     if taps > _MOST_TAPS or (np.diff(owners * taps + shifts) <= 0).any():
         return ()
-    # The last vector overlaps the one before it.
-    outputs = np.arange(0, line.output_size, lanes).clip(0, line.output_size - lanes)[:, None, None] + np.arange(lanes)
+    outputs = _overlapping(line.output_size, lanes)
     weights = np.zeros((line.output_size, taps), real)
     weights[owners, shifts - first] = line.weights
     table = np.ascontiguousarray(weights[outputs, np.arange(taps)[:, None]])
     return (
         RowTaps(
+            kind=_ALTERNATING,
             vectors=len(outputs),
             taps=taps,
             size=line.output_size,
             rows=1,
             advance=lanes,
-            alternates=True,
             divides=divides,
             firsts=2 * outputs[:, 0, 0] + first,
             table=table,
@@ -141,11 +154,21 @@ def _put(address: int, first: int, size: int, total: Vector, like: Reals) -> Non
 
 
 @inlined
-def _shuffle(plan: RowTaps, source: Reals, pitch: int, targets: Ints, rows: int) -> None:
+def _shuffle_one_window(plan: RowTaps, source: Reals, target: Reals) -> None:
+    lanes, table = lane_count(source), plan.table
+    for vector in range(plan.vectors):
+        window, total = source + plan.firsts[vector], zeros(source)
+        for _ in range(plan.taps):
+            total, table = total + _shuffled(window, load(table + lanes), load(table)), table + 2 * lanes
+        store(target + min(vector * lanes, plan.size - lanes), total)
+
+
+@inlined
+def _shuffle_shared(plan: RowTaps, source: Reals, pitch: int, targets: Ints, rows: int) -> None:
     """Reading the table takes longer than the arithmetic, so four rows share it. Of fewer, the last is repeated."""
     lanes, table, firsts = lane_count(source), plan.table, plan.firsts
     second, third, fourth = min(1, rows - 1), min(2, rows - 1), rows - 1
-    for first in range(0, plan.size, plan.advance):
+    for vector in range(plan.vectors):
         total0 = total1 = total2 = total3 = zeros(source)
         for tap in range(plan.taps):
             window, weight, picks, table = source + firsts[tap], load(table), load(table + lanes), table + 2 * lanes
@@ -153,7 +176,7 @@ def _shuffle(plan: RowTaps, source: Reals, pitch: int, targets: Ints, rows: int)
             total1 += _shuffled(window + second * pitch, picks, weight)
             total2 += _shuffled(window + third * pitch, picks, weight)
             total3 += _shuffled(window + fourth * pitch, picks, weight)
-        firsts += plan.taps
+        first, firsts = vector * plan.advance, firsts + plan.taps
         _put(targets[0], first, plan.size, total0, source)
         _put(targets[second], first, plan.size, total1, source)
         _put(targets[third], first, plan.size, total2, source)
@@ -168,7 +191,9 @@ def stretch_rows(
 
     Reads up to a vector past the end of a row, or three reals past either end, but gives those no weight.
     """
-    if plan.alternates:
+    if plan.kind == _ALTERNATING:
         _alternate(take_max, plan, source, pointer_at(targets[0], source), divisors, by_row[0])
+    elif plan.kind == _ONE_WINDOW:
+        _shuffle_one_window(plan, source, pointer_at(targets[0], source))
     else:
-        _shuffle(plan, source, pitch, targets, rows)
+        _shuffle_shared(plan, source, pitch, targets, rows)

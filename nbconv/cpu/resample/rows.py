@@ -35,7 +35,7 @@ from nbconv.cpu.microkernels.blend import (
 )
 from nbconv.cpu.resample.along_rows import RowTaps, stretch_rows
 from nbconv.cpu.staging.convert import IN, OUT, convert_run, load_unsigned
-from nbconv.cpu.staging.elements import UNSIGNED, Operand
+from nbconv.cpu.staging.elements import FLOAT, UNSIGNED, Operand
 from nbconv.cpu.staging.operands import address_in, get_element
 from nbconv.cpu.tuning import CACHE_LINE, VECTOR_BYTES
 
@@ -115,8 +115,8 @@ def blend_elements(job: Job, offsets: Ints, weights: Reals, taps: int, pixels: i
     for i in range(0, length, lane_count(row)):
         store(blended + i, zeros(row) - math.inf if job.take_max else zeros(row))
     for tap in range(taps):
-        if job.source.contiguous:
-            convert_run(IN, array, offsets[tap], array.size, length, row)
+        if job.source.contiguous or (job.depth == 1 and array.kind != FLOAT):
+            convert_run(IN, array, offsets[tap], job.source.pixel_stride // job.depth, length, row)
         else:
             for channel in range(job.depth):
                 for pixel in range(pixels):

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 from nbconv.cpu.jit.compiler import inlined, on_demand
 from nbconv.cpu.jit.records import WORD, Reals, item_size
 from nbconv.cpu.jit.simd import WIDE, VectorType, emit_load, emit_store, lane_count
-from nbconv.cpu.staging.elements import BOOL, FLOAT, SIGNED, UNSIGNED, Operand, read_element, write_element
+from nbconv.cpu.staging.elements import BOOL, FLOAT, SIGNED, UNSIGNED, Operand, read_bits, read_element, write_element
 from nbconv.cpu.tuning import CONVERTS_HALVES
 
 IN, OUT = 0, 1
@@ -99,12 +99,18 @@ def convert(direction: int, array: Operand, address: int, stride: int, count: in
         has_vectors = array.size > 2 or (CONVERTS_HALVES and item_size(reals) == 4)
     if count >= lanes and stride == array.size and has_vectors:
         _convert_vectors(direction, array.kind, array.size, array.swapped, address, count, reals)
-        return
-    for i in range(count):
-        if direction == IN:
-            reals[i] = read_element(array, address + i * stride)
-        else:
+    elif direction == OUT:
+        for i in range(count):
             write_element(array, address + i * stride, reals[i])
+    elif array.kind == UNSIGNED and array.size == 1:  # A camera's types have loops of their own.
+        for i in range(count):
+            reals[i] = read_bits(array, address + i * stride, 1)
+    elif array.kind == UNSIGNED and array.size == 2:
+        for i in range(count):
+            reals[i] = read_bits(array, address + i * stride, 2)
+    else:
+        for i in range(count):
+            reals[i] = read_element(array, address + i * stride)
 
 
 @inlined
