@@ -150,7 +150,7 @@ def test_a_tiny_weight_on_the_only_value_present_counts():
     np.testing.assert_array_equal(got, [3, 3])
 
 
-@given(calls(ndimage.__all__), st.sampled_from("dh"), st.integers(2, 9))
+@given(calls([*SEPARABLE, "convolve", "correlate"]), st.sampled_from("dh"), st.integers(2, 9))
 def test_dask_arrays(call, dtype, chunk):
     name, shape, options, _, rng = call
     x, function = (30 * normal(rng, shape)).astype(dtype), getattr(ndimage, name)

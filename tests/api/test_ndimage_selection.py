@@ -84,13 +84,12 @@ def test_against_scipy(call, types, has_structure):
         options["mode"] = "nearest"
     if has_structure and name in GREY:
         options |= {"structure": rng.uniform(-9, 9, window), "cval": 100}
-    output = np.empty(shape, types[1])
-    want = getattr(scipy.ndimage, name)(
-        x[None], output=output[None], **options | {"axes": np.add(options["axes"], 1).tolist()}
-    )
+    # A negative difference of values with heights stops at zero, where SciPy's wraps round.
+    output = np.empty(shape, "h" if "structure" in options and types[1] == "B" else types[1])
+    shifted = options | {"axes": np.add(options["axes"], 1).tolist()}
+    want = getattr(scipy.ndimage, name)(x[None], output=output[None], **shifted)
+    want = want if want.dtype == types[1] else want.clip(0).astype("B")
     got = getattr(ndimage, name)(x, output=types[1], **options)
-    if "structure" in options and types[1] == "B" and name.endswith(("hat", "gradient")):
-        want = np.where(want > 200, 0, want)  # A negative difference stops at zero.
     assert_allclose(got, want[0], atol=1e-4 * ("structure" in options), rtol=0, strict=True)
 
 
