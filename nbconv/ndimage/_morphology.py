@@ -1,27 +1,22 @@
 """Maxima and minima over any footprint, and the grey morphology that is made of them."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from nbconv.core.filters import MAXIMUM, MINIMUM
 from nbconv.core.program import Array
 from nbconv.dispatch.options import PerAxis
 from nbconv.ndimage._shaped import documented, warn_if_both
 from nbconv.ops.filters.arguments import Axes, Modes
 from nbconv.ops.filters.operator import filtered
-from nbconv.ops.filters.selection import Stage, morphology
-
-_MAXIMUM, _EROSION, _DILATION = (MAXIMUM, False), (MINIMUM, False), (MAXIMUM, True)
-_OPENING, _CLOSING = (_EROSION, _DILATION), (_DILATION, _EROSION)
+from nbconv.ops.filters.selection import box_morphology, morphology
 
 
-def _apply(
-    chains: Sequence[Sequence[Stage]], input: Array, size: Any, footprint: Array, structure: Array, *others: Any
-) -> Array:
-    """The result of one chain of stages, or the first one's less the second one's."""
+def _apply(name: str, input: Array, size: Any, footprint: Array, structure: Array, *others: Any) -> Array:
     warn_if_both(size, footprint)
-    (output, *borders, axes, policy), windows = others, {"footprint": footprint, "structure": structure}
-    return filtered(input, output, policy, axes, windows, morphology, (chains, size, *borders))
+    output, *borders, axes, policy = others
+    if footprint is None and structure is None:  # With no arrays to take in, a call is quicker.
+        return filtered(input, output, policy, axes, {}, box_morphology, (name, size, *borders))
+    windows = {"footprint": footprint, "structure": structure}
+    return filtered(input, output, policy, axes, windows, morphology, (name, size, *borders))
 
 
 @documented
@@ -62,7 +57,7 @@ def maximum_filter(
     >>> nbconv.ndimage.maximum_filter(row, 3)
     array([1, 9, 9, 9, 5, 5, 5, 5, 5], dtype=uint8)
     """
-    return _apply([[_MAXIMUM]], input, size, footprint, None, output, mode, cval, origin, axes, nan_policy)
+    return _apply("maximum", input, size, footprint, None, output, mode, cval, origin, axes, nan_policy)
 
 
 @documented
@@ -103,7 +98,7 @@ def minimum_filter(
     >>> nbconv.ndimage.minimum_filter(row, 3)
     array([1, 1, 1, 1, 1, 5, 0, 0, 0], dtype=uint8)
     """
-    return _apply([[_EROSION]], input, size, footprint, None, output, mode, cval, origin, axes, nan_policy)
+    return _apply("erosion", input, size, footprint, None, output, mode, cval, origin, axes, nan_policy)
 
 
 @documented
@@ -146,7 +141,7 @@ def grey_dilation(
     >>> nbconv.ndimage.grey_dilation(row, 3)
     array([1, 9, 9, 9, 5, 5, 5, 5, 5], dtype=uint8)
     """
-    return _apply([[_DILATION]], input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
+    return _apply("dilation", input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
 
 
 @documented
@@ -189,7 +184,7 @@ def grey_erosion(
     >>> nbconv.ndimage.grey_erosion(row, 3)
     array([1, 1, 1, 1, 1, 5, 0, 0, 0], dtype=uint8)
     """
-    return _apply([[_EROSION]], input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
+    return _apply("erosion", input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
 
 
 @documented
@@ -232,7 +227,7 @@ def grey_opening(
     >>> nbconv.ndimage.grey_opening(row, 3)
     array([1, 1, 1, 1, 5, 5, 5, 0, 0], dtype=uint8)
     """
-    return _apply([_OPENING], input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
+    return _apply("opening", input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
 
 
 @documented
@@ -275,7 +270,7 @@ def grey_closing(
     >>> nbconv.ndimage.grey_closing(row, 3)
     array([1, 1, 9, 5, 5, 5, 5, 5, 5], dtype=uint8)
     """
-    return _apply([_CLOSING], input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
+    return _apply("closing", input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
 
 
 @documented
@@ -319,7 +314,7 @@ def white_tophat(
     >>> nbconv.ndimage.white_tophat(row, 3)
     array([0, 0, 8, 0, 0, 0, 0, 0, 5], dtype=uint8)
     """
-    return _apply([[], _OPENING], input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
+    return _apply("white top-hat", input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
 
 
 @documented
@@ -362,7 +357,7 @@ def black_tophat(
     >>> nbconv.ndimage.black_tophat(row, 3)
     array([0, 0, 0, 4, 0, 0, 0, 5, 0], dtype=uint8)
     """
-    return _apply([_CLOSING, []], input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
+    return _apply("black top-hat", input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)
 
 
 @documented
@@ -405,6 +400,4 @@ def morphological_gradient(
     >>> nbconv.ndimage.morphological_gradient(row, 3)
     array([0, 8, 8, 8, 4, 0, 5, 5, 5], dtype=uint8)
     """
-    return _apply(
-        [[_DILATION], [_EROSION]], input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy
-    )
+    return _apply("gradient", input, size, footprint, structure, output, mode, cval, origin, axes, nan_policy)

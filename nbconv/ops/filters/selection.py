@@ -4,18 +4,29 @@ These are kinds, like those of `kinds`.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from nbconv.core.filters import MAXIMUM, RANK, Pass, rank_at
+from nbconv.core.filters import MAXIMUM, MINIMUM, RANK, Pass, rank_at
 from nbconv.core.shapes import ZEROS, Shape
 from nbconv.dispatch import options
 from nbconv.ops.filters.arguments import Image, padding_mode, window_size
 from nbconv.ops.filters.kinds import DIFFERENCE, Chain, Description, box
 
 Stage = tuple[int, bool]  # a method, and whether its window is mirrored
+_EROSION, _DILATION = (MINIMUM, False), (MAXIMUM, True)
+# Each operation is one chain of stages, or the first chain's result less the second's.
+_OPERATIONS: dict[str, list[list[Stage]]] = {
+    "maximum": [[(MAXIMUM, False)]],
+    "erosion": [[_EROSION]],
+    "dilation": [[_DILATION]],
+    "opening": [[_EROSION, _DILATION]],
+    "closing": [[_DILATION, _EROSION]],
+    "white top-hat": [[], [_EROSION, _DILATION]],
+    "black top-hat": [[_DILATION, _EROSION], []],
+    "gradient": [[_DILATION], [_EROSION]],
+}
 _LARGEST_WINDOW = 1 << 22  # elements
 
 
@@ -56,11 +67,11 @@ def morphology(
     axes: Any,
     footprint: np.ndarray | None,
     structure: np.ndarray | None,
-    chains: Sequence[Sequence[Stage]],
+    operation: str,
     size: Any,
     *borders: Any,
 ) -> Description:
-    """One chain of stages, or the difference of two. `borders` are the mode, `cval` and the origin."""
+    """`borders` are the mode, `cval` and the origin."""
     listed = image.axes(axes)
     if footprint is None and structure is not None:
         footprint = np.ones(_checked_shape("structure", structure.shape, len(listed)), bool)
@@ -79,8 +90,12 @@ def morphology(
         heights = _heights(structure, marked)
         return (one._replace(weights=(np.flip(heights) if method == MAXIMUM else -heights).tobytes()),)
 
-    described = tuple(tuple(one for stage in stages for one in passes(*stage)) for stages in chains)
+    described = tuple(tuple(one for stage in stages for one in passes(*stage)) for stages in _OPERATIONS[operation])
     return Description(described, DIFFERENCE) if len(described) > 1 else Description(described)
+
+
+def box_morphology(image: Image, axes: Any, *settings: Any) -> Description:
+    return morphology(image, axes, None, None, *settings)
 
 
 def ranked(
