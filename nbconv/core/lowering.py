@@ -245,7 +245,8 @@ def _as_passes(maps: Sequence[Taps], dtype: DType) -> tuple[Pass, ...]:
 
 def maxima(program: Program, x: View, windows: Sequence[Taps], out: View) -> None:
     """Exact even for 64-bit integers, which no floating type holds."""
-    if x.is_whole and out.size and (passes := _as_passes(windows, x.dtype)):
+    is_kept = x.is_whole and x.dtype.newbyteorder("=") == out.dtype.newbyteorder("=")
+    if is_kept and out.size and (passes := _as_passes(windows, x.dtype)):
         program.filter(Filter((Term(passes),), keeps_integers=True), x, None, out, (0,) * x.ndim)
         return
     if len(x.exact_parts()) == 1:
