@@ -56,7 +56,8 @@ def plan_stretch(line: Taps, real: DType, take_max: bool, divides: bool) -> tupl
 
 def _overlapping(size: int, lanes: int) -> np.ndarray:
     """The outputs of each vector, of which the last overlaps the one before it."""
-    return np.arange(0, size, lanes).clip(0, size - lanes)[:, None, None] + np.arange(lanes)
+    outputs: np.ndarray = np.arange(0, size, lanes).clip(0, size - lanes)[:, None, None] + np.arange(lanes)
+    return outputs
 
 
 def _shuffling(line: Taps, real: DType) -> tuple[RowTaps, ...]:
