@@ -1,6 +1,8 @@
 """The public names. Whatever is listed here stays supported."""
 
 from nbconv.dispatch.explain import explain
+from nbconv.graph.fused import fuse
+from nbconv.graph.plan import Plan
 from nbconv.ops.columns import col2im, col2im_backward, im2col, im2col_backward
 from nbconv.ops.conv.plain import Conv, ConvGrads, conv, conv_backward, conv_shape
 from nbconv.ops.conv.transposed import ConvTranspose, conv_transpose, conv_transpose_backward, conv_transpose_shape
@@ -35,6 +37,7 @@ __all__ = [
     "OctaveConv",
     "OctaveGrads",
     "OctaveWeights",
+    "Plan",
     "adaptive_avg_pool",
     "adaptive_avg_pool_backward",
     "adaptive_max_pool",
@@ -51,6 +54,7 @@ __all__ = [
     "conv_transpose_backward",
     "conv_transpose_shape",
     "explain",
+    "fuse",
     "gemm",
     "gemm_backward",
     "im2col",

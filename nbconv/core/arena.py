@@ -45,10 +45,11 @@ class Arena(Generic[Step]):
     """The first slots hold the caller's arrays."""
 
     def __init__(self, arguments: int, real: DType, alignment: int) -> None:
-        self.real, self.memory = real, 0
+        self.real, self.memory, self.is_native = real, 0, False
         self._slots, self._alignment = arguments, alignment
         self._steps: list[Step | Loop] = []
         self._results: list[View] = []
+        self._offered: list[View] = []
         self._notes: list[str] = []
         self._step_count = 0
         # By slot: the bytes of each temporary, its first and last step, and the buffer that each cursor moves in.
@@ -80,9 +81,17 @@ class Arena(Generic[Step]):
         return self._notes + [f"temporaries: {size / 1024:,.0f} KiB"] * (size > 0)
 
     def result(self, shape: Shape, dtype: DType) -> View:
+        if self._offered:
+            return self._offered.pop(0)
         check_size(shape, dtype)
         self._results.append(View.contiguous(self._new_slot(), 0, shape, dtype))
         return self._results[-1]
+
+    @contextmanager
+    def results_in(self, views: Sequence[View]) -> Iterator[None]:
+        self._offered = list(views)
+        yield
+        assert not self._offered
 
     def temporary(
         self, shape: Shape, is_complex: bool = False, channels_last: bool = False, dtype: DType | None = None

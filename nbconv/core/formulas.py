@@ -11,11 +11,20 @@ import numpy as np
 from nbconv.core.views import DType, View
 
 # Operations on up to three operands a, b and c:
-#   LARGER, SMALLER   keep a NaN in a
-#   NEAREST           the nearest whole number; a tie goes to the even one, and NaN to zero
-#   WRAP              a, plus the multiple of c that brings it into [b, b + c)
-#   WHERE             b if a > 0, or else c
-READ, CONSTANT, ADD, SUBTRACT, MULTIPLY, DIVIDE, LARGER, SMALLER, ROOT, NEAREST, WRAP, WHERE = range(12)
+#   LARGER, SMALLER        keep a NaN in a
+#   MAXIMUM, MINIMUM       keep a NaN in either
+#   NEAREST                the nearest whole number; a tie goes to the even one, and NaN to zero
+#   WRAP                   a, plus the multiple of c that brings it into [b, b + c)
+#   WHERE                  b if a > 0, or else c
+#   LESS, AT_MOST, EQUAL   one if so, or else zero
+#   REMAINDER              has the sign of a
+READ, CONSTANT, ADD, SUBTRACT, MULTIPLY, DIVIDE, LARGER, SMALLER, WHERE, LESS, AT_MOST, EQUAL = range(12)
+# Only those above work on 64-bit integers. There they wrap round, and DIVIDE rounds down, or gives 0 if b is 0.
+ROOT, NEAREST, WRAP = range(12, 15)
+# Only fused functions need the rest, so the CPU compiles them apart.
+MAXIMUM, MINIMUM, MAGNITUDE, TRUNCATE, EXP, EXPIT, LOG, TANH, ERF, POWER, REMAINDER = range(15, 26)
+# A GPU's kernel has room for so many in one formula.
+MOST_ARRAYS, MOST_REGISTERS = 8, 24
 INSTRUCTION_WORDS = 5  # the operation, the register that it writes, and the three that it reads
 
 
@@ -43,9 +52,19 @@ def read(number: int) -> Formula:
     return Formula(READ, (), number)
 
 
+def constant(number: float) -> Formula:
+    return Formula(CONSTANT, (), number if isinstance(number, int) else float(number))
+
+
 def apply(operation: int, *operands: Formula | float) -> Formula:
-    terms = (each if isinstance(each, Formula) else Formula(CONSTANT, (), float(each)) for each in operands)
-    return Formula(operation, tuple(terms))
+    return Formula(operation, tuple(each if isinstance(each, Formula) else constant(each) for each in operands))
+
+
+def substituted(formula: Formula, arrays: Sequence[Formula]) -> Formula:
+    """With these formulas in the places of the arrays that it reads."""
+    if formula.operation == READ:
+        return arrays[int(formula.number)]
+    return Formula(formula.operation, tuple(substituted(each, arrays) for each in formula.operands), formula.number)
 
 
 def total(terms: Sequence[Formula]) -> Formula:
@@ -82,7 +101,7 @@ def real_terms(terms: Sequence[tuple[Any, View]], imaginary: bool) -> list[tuple
 class Code(NamedTuple):
     """Formulas as instructions on numbered registers. The first hold the arrays' elements, and the next constants."""
 
-    constants: np.ndarray
+    constants: tuple[float, ...]
     instructions: np.ndarray
     results: tuple[int, ...]  # the register of each formula
     registers: int
@@ -113,7 +132,7 @@ def encoded(formulas: tuple[Formula, ...], arrays: int) -> Code:
         sources = [registers[operand] for operand in part.operands]
         instructions.append([part.operation, registers[part], *(sources * 3)[:3]])
     return Code(
-        np.array([part.number for part in constants], float),
+        tuple(part.number for part in constants),
         np.array(instructions, np.int64).reshape(-1, INSTRUCTION_WORDS),
         tuple(registers[formula] for formula in formulas),
         count,

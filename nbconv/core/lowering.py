@@ -2,17 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import cast
 
 import numpy as np
 
-from nbconv.core import long_windows, tables, tiling, upsampling
+from nbconv.core import formulas, long_windows, tables, tiling, upsampling
 from nbconv.core.filters import MAXIMUM, Filter, Pass, Term
+from nbconv.core.formulas import Formula
 from nbconv.core.phases import Phase, Phases, phase_count, positions
 from nbconv.core.program import NO_EPILOGUE, Addend, ConvWeights, Epilogue, Move, Program
-from nbconv.core.shapes import ZEROS, Axis, ConvGeometry, ceil_div
+from nbconv.core.shapes import ZEROS, Axis, ConvGeometry, Shape, ceil_div
 from nbconv.core.tables import Taps
 from nbconv.core.tiling import ALIKE
 from nbconv.core.views import DType, View
@@ -256,3 +257,25 @@ def maxima(program: Program, x: View, windows: Sequence[Taps], out: View) -> Non
         indices = found_maxima(program, read, windows)
         for source, target in zip(read.exact_parts(), made.exact_parts(), strict=True):
             program.move_indexed(Move.TAKE, target, indices, source)
+
+
+def folded(program: Program, operation: int, formula: Formula, arrays: Sequence[View], axes: Collection[int]) -> View:
+    """`Program.fold` over any axes, which stay with a length of one. The arrays must broadcast together."""
+    shape = np.broadcast_shapes(*(view.shape for view in arrays))
+    order = max(arrays, key=lambda view: view.size).broadcast(shape).order
+    # The arrays are read in the order of their memory. The longest run of folded axes in that order goes first.
+    runs = itertools.groupby((axis for axis in order if shape[axis] > 1), axes.__contains__)
+    run = max((list(run) for is_folded, run in runs if is_folded), key=lambda run: _count(shape, run), default=[])
+    inner = _count(shape, order[order.index(run[-1]) + 1 :] if run else order)
+    walked = [view.broadcast(shape).transpose(*order) for view in arrays]
+    totals = program.fold(operation, formula, walked, _count(shape, run), inner)
+    left = tuple(1 if axis in run else shape[axis] for axis in order)
+    totals = View.contiguous(totals.slot, 0, left, totals.dtype).transpose(*map(order.index, range(len(shape))))
+    if _count(totals.shape, axes) == 1:
+        return totals
+    with program.computing_in(totals.dtype):
+        return folded(program, operation, formulas.read(0), [totals], axes)
+
+
+def _count(shape: Shape, axes: Iterable[int]) -> int:
+    return math.prod(shape[axis] for axis in axes)

@@ -82,9 +82,13 @@ class Program(Protocol):
     real: DType  # the type to compute in
     memory: int  # the bytes that it holds between runs
     tile_elements: int  # that a chain of steps had best work on at a time
+    is_native: bool  # Set it before adding steps, and they will not need Python.
 
     def result(self, shape: Shape, dtype: DType) -> View:
         """A C-ordered array that each run allocates."""
+
+    def results_in(self, views: Sequence[View]) -> AbstractContextManager[None]:
+        """In this block, `result` allocates nothing, and gives these C-ordered views in turn."""
 
     def temporary(
         self, shape: Shape, is_complex: bool = False, channels_last: bool = False, dtype: DType | None = None
@@ -92,7 +96,7 @@ class Program(Protocol):
         """Space, by default in working precision. It keeps its values from the first step that uses it to the last."""
 
     def constant(self, values: np.ndarray) -> View:
-        """An array that the program holds."""
+        """An array that the program holds. If that is read-only, it must never change, and need not be copied."""
 
     def computing_in(self, real: DType) -> AbstractContextManager[None]:
         """Steps and temporaries that are added in this block have this working precision."""
@@ -198,10 +202,17 @@ class Program(Protocol):
         """Element by element, on real views that broadcast to `out`, which may be one of them.
 
         A result that goes into integers must be whole. It wraps round, except that it stops at the largest of 64 bits.
+        If the working type is int64, all the views hold 64-bit integers, and the arithmetic is exact.
         """
 
-    def softmax(self, x: View, out: View) -> None:
-        """Over all axes but the batch, into a C-ordered `out`."""
+    def fold(self, operation: int, formula: Formula, arrays: Sequence[View], terms: int, inner: int) -> View:
+        """Join a formula's values by ADD or MAXIMUM, in float64. The arrays are real, not empty, and of one shape.
+
+        Their elements, in C order, count as `(outer, terms, inner)`. Returns a temporary, `(outer, inner)`.
+        """
+
+    def note(self, line: str) -> None:
+        """Add a line to `describe`."""
 
     def describe(self) -> list[str]:
         """A line for each step and each choice, for people."""

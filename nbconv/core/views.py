@@ -51,6 +51,11 @@ class View:
         steps = [abs(step) for step, size in zip(self.strides, self.shape, strict=True) if size > 1 and step]
         return self.shape[1] > 1 and abs(self.strides[1]) == min(steps, default=0)
 
+    @property
+    def order(self) -> Shape:
+        """Its axes, from the one with the longest steps through memory to the one with the shortest."""
+        return tuple(sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis])))
+
     def part(self, imaginary: bool) -> "View":
         """The real or the imaginary parts. A real view is its own real part."""
         if not self.is_complex:
@@ -98,6 +103,14 @@ class View:
                 return None
             size *= length
         return replace(self, shape=(*self.shape[:axis], size), strides=(*self.strides[:axis], step))
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """As NumPy's `reshape`, unless that would need a copy."""
+        outline = np.lib.stride_tricks.as_strided(np.empty(1, self.dtype), self.shape, self.strides)  # never read
+        try:
+            return replace(self, shape=shape, strides=outline.reshape(shape, copy=False).strides)
+        except ValueError:
+            return None
 
     def windows(self, axis: int, count: int, step: int, length: int) -> "View":
         """Make two axes of one: `count` stretches of `length` elements, which start `step` apart."""

@@ -7,7 +7,8 @@ from contextlib import ExitStack
 
 import numba
 
-import nbconv.cpu.program  # noqa: F401  It declares every kernel.
+import nbconv.cpu.program
+import nbconv.cpu.runtime.embedding  # noqa: F401  These two declare every kernel.
 from nbconv.core import store
 from nbconv.cpu.jit.objects import OBJECTS, SHIPPED, Object
 

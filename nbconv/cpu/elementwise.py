@@ -8,68 +8,52 @@ import numpy as np
 from nbconv.core.activation import IDENTITY, NO_ACTIVATION, Activation
 from nbconv.core.formulas import Formula, read, real_terms, total
 from nbconv.core.shapes import ceil_div
-from nbconv.core.views import DType, View, stride_table
+from nbconv.core.views import View, stride_table
 from nbconv.cpu.jit.compiler import Thread, Worker
-from nbconv.cpu.jit.records import Ints, Reals, Record, pointer_at
+from nbconv.cpu.jit.records import Reals, Record, pointer_at
 from nbconv.cpu.jit.simd import lane_count, load, store
 from nbconv.cpu.microkernels.activation import activated
-from nbconv.cpu.microkernels.formulas import STRIP, Code, code_for, interpret, set_up
+from nbconv.cpu.microkernels.formulas import STRIP
 from nbconv.cpu.runtime.steps import Steps
-from nbconv.cpu.runtime.tasks import Workload
-from nbconv.cpu.staging.convert import IN, OUT
-from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging import walks
+from nbconv.cpu.staging.convert import OUT
 from nbconv.cpu.staging.operands import address_in
-from nbconv.cpu.staging.runs import elements, move_range
+from nbconv.cpu.staging.runs import move_range
+from nbconv.cpu.staging.walks import TASK_STRIPS, Walk, Walked
 
-_TASK_ELEMENTS = 32 * STRIP
 _SHORTEST_ROW = 8
 
 
-class Strided(Record):
-    array: Operand
-    strides: Ints  # innermost first
-
-
 class Job(Record):
-    code: Code
-    inputs: tuple[Strided, ...]
-    outputs: tuple[Strided, ...]
+    walk: Walk
+    outputs: tuple[Walked, ...]
     output_count: int
-    sizes: Ints
+    writes_in_place: bool  # whether the last instruction may write to the one output
     elements: int
+    strip: int
     activation: int
     slope: Reals
 
 
 @Worker
 def _evaluate(job: Job, thread: Thread, task: int) -> None:
-    code, registers, strips = job.code, thread.ints, thread.reals
-    set_up(code, strips, registers)
-    for first in range(task * _TASK_ELEMENTS, min((task + 1) * _TASK_ELEMENTS, job.elements), STRIP):
-        count = min(STRIP, job.elements - first)
-        for number in range(code.arrays):
-            source, strip = job.inputs[number], strips + number * STRIP
-            address = address_in(thread, source.array.place)
-            move_range(IN, source.array, address, job.sizes, source.strides, first, count, strip)
-        interpret(code, registers, count, strips)
-        for number in range(job.output_count):
-            target, strip = job.outputs[number], pointer_at(registers[code.results[number]], strips)
+    walk, lanes = job.walk, lane_count(thread.reals)
+    walks.start(walk, thread)
+    for first in range(
+        task * TASK_STRIPS * job.strip, min((task + 1) * TASK_STRIPS * job.strip, job.elements), job.strip
+    ):
+        count, address = min(job.strip, job.elements - first), 0
+        if job.writes_in_place and count % lanes == 0:
+            address = walks.address_within_span(walk, job.outputs[0], first, count, thread)
+        walks.compute(walk, first, count, address, thread)
+        for number in range(0 if address else job.output_count):
+            target, strip = job.outputs[number], pointer_at(thread.ints[walk.code.results[number]], thread.reals)
             if job.activation != IDENTITY:
-                for i in range(0, count, lane_count(strips)):
-                    store(strip + i, activated(job.activation, job.slope, load(strip + i)))
-            address = address_in(thread, target.array.place)
-            move_range(OUT, target.array, address, job.sizes, target.strides, first, count, strip)
-
-
-def strided(views: Sequence[View], real: DType) -> tuple[np.ndarray, tuple[Strided, ...]]:
-    """The sizes of the axes along which to walk over views of one shape, and each view."""
-    table = stride_table(*views)
-    if len(table) > 1 and table[0, 0] < _SHORTEST_ROW <= table[1, 0]:  # Starting a row costs more than a stride.
-        table[[0, 1]] = table[[1, 0]]
-    sizes, *strides = np.ascontiguousarray(table.T)
-    return sizes, tuple(
-        Strided(array=elements(view, real), strides=steps) for view, steps in zip(views, strides, strict=True)
-    )
+                values, strip = strip, thread.reals + walk.code.registers * STRIP
+                for i in range(0, count, lanes):
+                    store(strip + i, activated(job.activation, job.slope, load(values + i)))
+            start = address_in(thread, target.array.place)
+            move_range(OUT, target.array, start, walk.sizes, target.strides, first, count, strip)
 
 
 def _launch(
@@ -79,23 +63,26 @@ def _launch(
     if not (size := outs[0].size):
         return
     is_wide = any(view.dtype.itemsize > (2 if view.is_whole else 4) for view in outs)
-    with steps.computing_in(np.dtype(float) if is_wide else steps.real):
-        sizes, operands = strided([*outs, *(view.broadcast(outs[0].shape) for view in arrays)], steps.real)
-        code = code_for(tuple(results), len(arrays), steps.real)
+    real = np.dtype(float) if is_wide and steps.real.kind == "f" else steps.real
+    arrays = [view.broadcast(outs[0].shape) for view in arrays]
+    table = stride_table(*outs, *arrays)
+    if len(table) > 1 and table[0, 0] < _SHORTEST_ROW <= table[1, 0]:  # Starting a row costs more than a stride.
+        table[[0, 1]] = table[[1, 0]]
+    walk, strip = walks.walk_over(arrays, table, results, real), walks.strip_length(int(table[0, 0]), real)
+    outputs = tuple(walks.walked(out, walk.sizes, table[:, 1 + i].copy(), real) for i, out in enumerate(outs))
+    with steps.computing_in(np.dtype(f"f{real.itemsize}")):
         job = Job(
-            code=code,
-            inputs=operands[len(outs) :],
-            outputs=operands[: len(outs)],
+            walk=walk,
+            outputs=outputs,
             output_count=len(outs),
-            sizes=sizes,
+            writes_in_place=len(outs) == 1 and outputs[0].is_dense and bool(results[0].operands) and not activation,
             elements=size,
+            strip=strip,
             activation=activation.kind,
             slope=np.array([activation.slope], steps.real),
         )
-        cycles = min(size, _TASK_ELEMENTS) * len(operands) / 2
-        steps.launch(
-            _evaluate, job, Workload(ceil_div(size, _TASK_ELEMENTS), cycles, code.registers * STRIP, code.registers)
-        )
+        work = walks.workload(walk, ceil_div(size, TASK_STRIPS * strip), min(size, TASK_STRIPS * strip))
+        steps.launch(_evaluate, job, work._replace(reals=work.reals + STRIP))
 
 
 def evaluate(steps: Steps, out: View, formula: Formula, arrays: Sequence[View]) -> None:

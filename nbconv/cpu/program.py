@@ -8,7 +8,7 @@ from nbconv.cpu.gemm.blocked import gemm
 from nbconv.cpu.gemm.integers import integer_gemm
 from nbconv.cpu.lrn import lrn
 from nbconv.cpu.missing import separate
-from nbconv.cpu.reductions import check_indices, reduce, softmax
+from nbconv.cpu.reductions import check_indices, fold, reduce
 from nbconv.cpu.resample.columns import col2im, im2col
 from nbconv.cpu.resample.indexed import move_indexed
 from nbconv.cpu.resample.wide import argmax, resample, resample_rounded
@@ -38,7 +38,7 @@ class CpuProgram(Steps):
     reduce = reduce
     combine = combine
     evaluate = evaluate
-    softmax = softmax
+    fold = fold
 
     def maxima_gradient(self, *_: object) -> bool:
         """A few channels at a time stay in the cache, so that is no slower."""

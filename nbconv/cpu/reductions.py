@@ -1,59 +1,131 @@
-"""Steps that boil many elements down to few: sums over axes, softmax, and the check of indices."""
+"""Steps that boil many elements down to few: sums and maxima over axes, and the check of indices."""
 
 import math
-from typing import NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
+from nbconv.core.formulas import ADD, LESS, Formula, apply, read
 from nbconv.core.shapes import ceil_div
-from nbconv.core.views import View
-from nbconv.cpu.elementwise import Strided, combine, strided
-from nbconv.cpu.jit.compiler import Thread, Worker
-from nbconv.cpu.jit.records import Ints, Place, Record
-from nbconv.cpu.jit.simd import any_below, lane_count, larger, load, smaller, store, sum_of_lanes, zeros
+from nbconv.core.views import View, stride_table
+from nbconv.cpu.elementwise import combine
+from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
+from nbconv.cpu.jit.records import Place, Record, on_the_stack, pointer_at, pointer_to
+from nbconv.cpu.jit.simd import load_as_doubles, maximum, store
 from nbconv.cpu.microkernels.formulas import STRIP
 from nbconv.cpu.runtime.driver import raise_alarm
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
-from nbconv.cpu.staging.convert import IN
+from nbconv.cpu.staging import walks
 from nbconv.cpu.staging.operands import address_in, place, reals_in
-from nbconv.cpu.staging.runs import copy_reals, elements, move_range
-from nbconv.cpu.staging.transfer import clear
+from nbconv.cpu.staging.walks import TASK_STRIPS, Walk
+from nbconv.cpu.tuning import VECTOR_BYTES
 
 _FLOAT64 = np.dtype(np.float64)
 _MANY_SUMS = 16  # enough to run vectors across them
-_CHECKED_ELEMENTS = 32 * STRIP
+_LANES = VECTOR_BYTES // 4  # of `load_as_doubles`
+_FEWEST_TERMS = 64  # in a piece, so that the pieces' totals are few
 
 
-class Summing(Record):
-    """A task makes a strip of sums, which then lie innermost in `x`; or if the sums are few, just one."""
+class Folding(Record):
+    """The elements are rows of `inner`. Each block of `terms` rows is cut into pieces, and each piece gives a row."""
 
-    x: Strided
-    sizes: Ints
-    sums: Place
-    count: int
-    terms: int  # of each sum
+    walk: Walk
+    operation: int
+    totals: Place
+    blocks: int
+    terms: int
+    inner: int
+    pieces: int
+    piece_terms: int
+    task_blocks: int  # 1, unless a block is one piece
+    strip_rows: int
+    strips_across: int  # 1, unless a row is longer than a strip
+
+
+@inlined
+def _join_columns(operation: int, values: Any, rows: int, width: int, totals: Any) -> None:
+    whole = width - width % _LANES
+    for column in range(0, whole, _LANES):
+        vector = load_as_doubles(totals + column)
+        for i in range(column, rows * width, width):
+            new = load_as_doubles(values + i)
+            vector = vector + new if operation == ADD else maximum(vector, new)
+        store(totals + column, vector)
+    for column in range(whole, width):
+        total = totals[column]
+        for i in range(column, rows * width, width):
+            if operation == ADD:
+                total += values[i]
+            elif values[i] > total or values[i] != values[i]:
+                total = values[i]
+        totals[column] = total
+
+
+@kernel
+def _join_rows(operation: int, values: Any, rows: int, width: int, totals: Any) -> None:
+    if width == 1 and rows >= 2 * _LANES:
+        lanes = on_the_stack(_LANES, totals)
+        store(lanes, load_as_doubles(values))
+        _join_columns(operation, values + _LANES, rows // _LANES - 1, _LANES, lanes)
+        _join_columns(operation, lanes, _LANES, 1, totals)
+        values, rows = values + (rows - rows % _LANES), rows % _LANES
+    _join_columns(operation, values, rows, width, totals)
 
 
 @Worker
-def _add_up(job: Summing, thread: Thread, task: int) -> None:
-    strip, totals, sums = thread.reals, thread.reals + STRIP, reals_in(thread, job.sums)
-    address, is_across = address_in(thread, job.x.array.place), job.count >= _MANY_SUMS
-    clear(thread.reals, 2 * STRIP)
-    for term in range(0, job.terms, 1 if is_across else STRIP):
-        first, count = task * job.terms + term, min(STRIP, job.terms - term)
-        if is_across:
-            first, count = term * job.count + task * STRIP, min(STRIP, job.count - task * STRIP)
-        clear(strip + count // lane_count(strip) * lane_count(strip), count % lane_count(strip))
-        move_range(IN, job.x.array, address, job.sizes, job.x.strides, first, count, strip)
-        for i in range(0, count, lane_count(strip)):
-            store(totals + i, load(totals + i) + load(strip + i))
-    if is_across:
-        copy_reals(totals, min(STRIP, job.count - task * STRIP), sums + task * STRIP)
-        return
-    sums[task] = 0
-    for i in range(0, STRIP, lane_count(strip)):
-        sums[task] += sum_of_lanes(load(totals + i))
+def _fold(job: Folding, thread: Thread, task: int) -> None:
+    column, piece = task % job.strips_across * STRIP, task // job.strips_across % job.pieces
+    block, width = task // (job.strips_across * job.pieces) * job.task_blocks, min(STRIP, job.inner - column)
+    blocks, terms = min(job.task_blocks, job.blocks - block), min(job.piece_terms, job.terms - piece * job.piece_terms)
+    totals = pointer_to(np.float64, address_in(thread, job.totals)) + (
+        (block * job.pieces + piece) * job.inner + column
+    )
+    for number in range(blocks):
+        for i in range(number * job.inner, number * job.inner + width):
+            totals[i] = 0.0 if job.operation == ADD else -math.inf
+    walks.start(job.walk, thread)
+    first_row, left = block * job.terms + piece * job.piece_terms, terms
+    for row in range(0, blocks * terms, job.strip_rows):
+        rows = min(job.strip_rows, blocks * terms - row)
+        walks.compute(job.walk, (first_row + row) * job.inner + column, rows * width, 0, thread)
+        values = pointer_at(thread.ints[job.walk.code.results[0]], thread.reals)
+        while rows > 0:  # A strip may hold the rows of several blocks.
+            taken = min(rows, left)
+            _join_rows(job.operation, values, taken, width, totals)
+            values, rows, left = values + taken * width, rows - taken, left - taken
+            if left == 0:
+                totals, left = totals + job.inner, terms
+
+
+def fold(steps: Steps, operation: int, formula: Formula, arrays: Sequence[View], terms: int, inner: int) -> View:
+    """The order of the additions follows from `terms` and `inner` alone."""
+    in_c_order = View.contiguous(0, 0, arrays[0].shape, _FLOAT64)
+    walk = walks.walk_over(arrays, stride_table(in_c_order, *arrays), [formula], steps.real)
+    strip_rows, blocks = max(walks.strip_length(inner, steps.real) // inner, 1), in_c_order.size // (terms * inner)
+    piece_terms = min(max(TASK_STRIPS * strip_rows, _FEWEST_TERMS), terms)
+    pieces, task_blocks = ceil_div(terms, piece_terms), max(TASK_STRIPS * strip_rows // terms, 1)
+    totals = steps.temporary((blocks, pieces, inner), dtype=_FLOAT64)
+    job = Folding(
+        walk=walk,
+        operation=operation,
+        totals=place(totals),
+        blocks=blocks,
+        terms=terms,
+        inner=inner,
+        pieces=pieces,
+        piece_terms=piece_terms,
+        task_blocks=task_blocks,
+        strip_rows=strip_rows,
+        strips_across=ceil_div(inner, STRIP),
+    )
+    tasks = ceil_div(blocks, task_blocks) * pieces * job.strips_across
+    steps.launch(_fold, job, walks.workload(walk, tasks, in_c_order.size / tasks))
+    if pieces == 1:
+        return totals[:, 0]
+    with steps.computing_in(_FLOAT64):
+        return fold(steps, operation, read(0), [totals], pieces, inner)
 
 
 def reduce(steps: Steps, out: View, x: View, factor: complex) -> None:
@@ -64,68 +136,21 @@ def reduce(steps: Steps, out: View, x: View, factor: complex) -> None:
     if not (factor and x.size and summed):
         combine(steps, out, [(factor, x)] if factor and x.size else [])
         return
-    terms, is_across = x.size // out.size, out.size >= _MANY_SUMS
-    order = (summed + kept if is_across else kept + summed)[::-1]
+    order, inner = (summed + kept, out.size) if out.size >= _MANY_SUMS else (kept + summed, 1)
     with steps.computing_in(_FLOAT64):
-        sums = [steps.temporary(out.shape) for _ in range(1 + x.is_complex)]
-        for imaginary, part in zip((False, True), sums, strict=False):
-            source = x.part(imaginary).transpose(*order)
-            source = source[tuple(0 if size == 1 else slice(None) for size in source.shape)]
-            job = Summing(
-                x=Strided(array=elements(source, _FLOAT64), strides=source.strides),
-                sizes=source.shape,
-                sums=place(part),
-                count=out.size,
-                terms=terms,
-            )
-            tasks = ceil_div(out.size, STRIP) if is_across else out.size
-            steps.launch(_add_up, job, Workload(tasks, x.size / tasks, 2 * STRIP, 0))
+        parts = (x.part(imaginary).transpose(*order) for imaginary in (False, True)[: 1 + x.is_complex])
+        totals = [fold(steps, ADD, read(0), [part], x.size // out.size, inner) for part in parts]
+        sums = [View.contiguous(each.slot, 0, out.shape, _FLOAT64) for each in totals]
         combine(steps, out, list(zip((factor, factor * 1j), sums, strict=False)))
 
 
-class Scores(Record):
-    rows: Place
-    classes: int
+class Flag(Record):
+    place: Place
 
 
 @Worker
-def _normalise(job: Scores, thread: Thread, task: int) -> None:
-    scores = reals_in(thread, job.rows) + task * job.classes
-    largest, total = scores[0], 0.0
-    for i in range(job.classes):
-        largest = max(largest, scores[i])
-    for i in range(job.classes):
-        scores[i] = math.exp(scores[i] - largest)
-        total += scores[i]
-    for i in range(job.classes):
-        scores[i] /= total
-
-
-def softmax(steps: Steps, x: View, out: View) -> None:
-    scores, classes = steps.temporary(x.shape), math.prod(x.shape[1:])
-    combine(steps, scores, [(1, x)])
-    steps.launch(_normalise, Scores(rows=place(scores), classes=classes), Workload(x.shape[0], 20 * classes, 0, 0))
-    combine(steps, out, [(1, scores)])
-
-
-class Checking(Record):
-    indices: Strided
-    sizes: Ints
-    elements: int
-    highest: int
-
-
-@Worker
-def _check(job: Checking, thread: Thread, task: int) -> None:
-    strip, array = thread.reals, job.indices.array
-    least = most = zeros(strip)
-    clear(strip, STRIP)
-    for first in range(task * _CHECKED_ELEMENTS, min((task + 1) * _CHECKED_ELEMENTS, job.elements), STRIP):
-        count = min(STRIP, job.elements - first)
-        move_range(IN, array, address_in(thread, array.place), job.sizes, job.indices.strides, first, count, strip)
-        for i in range(0, count, lane_count(strip)):
-            least, most = smaller(least, load(strip + i)), larger(most, load(strip + i))
-    if any_below(least, zeros(strip)) or any_below(zeros(strip) + float(job.highest), most):
+def _alarm_if_set(job: Flag, thread: Thread, task: int) -> None:
+    if reals_in(thread, job.place)[0]:
         raise_alarm(thread)
 
 
@@ -137,8 +162,7 @@ def check_indices(steps: Steps, indices: View, count: int) -> None:
     if not indices.size:
         return
     with steps.computing_in(_FLOAT64):
-        sizes, (source,) = strided([indices], _FLOAT64)
-        job = Checking(indices=source, sizes=sizes, elements=indices.size, highest=count - 1)
-        tasks = ceil_div(indices.size, _CHECKED_ELEMENTS)
-        steps.launch(_check, job, Workload(tasks, indices.size / tasks, STRIP, 0))
+        is_bad = apply(LESS, read(0), 0) + apply(LESS, count - 1, read(0))
+        bad = fold(steps, ADD, is_bad, [indices.transpose(*indices.order)], indices.size, 1)
+        steps.launch(_alarm_if_set, Flag(place=place(bad)), Workload(1, 1, 0, 0))
     steps.on_alarm(lambda again: again.in_python(refuse, indices), [indices])

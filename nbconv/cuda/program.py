@@ -4,13 +4,12 @@ from nbconv.cuda.contraction.conv import conv, conv_phases, conv_weight_gradient
 from nbconv.cuda.contraction.products import channel_sums, gemm, integer_gemm, reduce
 from nbconv.cuda.elementwise import combine
 from nbconv.cuda.filters.plan import apply_filter
-from nbconv.cuda.formulas import evaluate
+from nbconv.cuda.formulas import evaluate, fold
 from nbconv.cuda.lrn import lrn
 from nbconv.cuda.missing import separate
 from nbconv.cuda.resample.indexed import check_indices, move_indexed
 from nbconv.cuda.resample.separable import argmax, col2im, im2col, maxima_gradient, resample
 from nbconv.cuda.runtime.steps import Steps
-from nbconv.cuda.softmax import softmax
 
 
 class CudaProgram(Steps):
@@ -35,7 +34,7 @@ class CudaProgram(Steps):
     reduce = reduce
     combine = combine
     evaluate = evaluate
-    softmax = softmax
+    fold = fold
 
     def conv_and_halve(self, *_: object) -> None:
         """No kernel here does both."""

@@ -38,7 +38,7 @@ def has_flat_planes(view: View) -> bool:
 
 def temporary_like(steps: Steps, view: View, shape: Shape | None = None, dtype: DType | None = None) -> View:
     """With its axes in the same order in memory. A complex view gets complex numbers."""
-    order = sorted(range(view.ndim), key=lambda axis: -abs(view.strides[axis]))
+    order = view.order
     space = steps.temporary(tuple((shape or view.shape)[axis] for axis in order), view.is_complex, dtype=dtype)
     return space.transpose(*np.argsort(order).tolist())
 

@@ -12,6 +12,7 @@ from nbconv.core.shapes import Shape
 from nbconv.core.views import DType, View, any_complex
 from nbconv.dispatch import libraries
 from nbconv.dispatch.options import integer, is_sequence
+from nbconv.dispatch.symbolic import is_symbolic
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 _LARGEST_ITEM = {"b": 1, "i": 8, "u": 8, "f": 8, "c": 16}
@@ -33,9 +34,9 @@ def _check_numeric(name: str, dtype: DType) -> None:
 
 
 def intake_anywhere(name: str, value: Any) -> np.ndarray | DeviceArray:
-    """As `intake`, but a CUDA array is taken too, and stays where it is."""
-    if isinstance(value, DeviceArray):
-        return value
+    """As `intake`, but a CUDA array is taken too, and stays where it is. A traced array passes for one."""
+    if isinstance(value, DeviceArray) or is_symbolic(value):
+        return cast(DeviceArray, value)
     if not libraries.is_on_gpu(value):
         return intake(name, value)
     # Imported late, so that nothing touches CUDA until such an array arrives.
@@ -243,7 +244,7 @@ def check_no_overlap(written: str, arrays: dict[str, Array | None]) -> None:
 def intake_masked(name: str, value: Any) -> tuple[np.ndarray | DeviceArray, np.ndarray | None]:
     """The array, and its mask if it has one, which is true where a value is missing. Neither is copied."""
     is_at_hand = isinstance(value, DeviceArray) or libraries.is_on_gpu(value) or libraries.is_foreign(value)
-    if is_at_hand or type(value) is np.ndarray or not hasattr(value, "__array__"):
+    if is_at_hand or is_symbolic(value) or type(value) is np.ndarray or not hasattr(value, "__array__"):
         return intake_anywhere(name, value), None
     array = np.asanyarray(value)
     masks = (getattr(holder, "mask", None) for holder in (array, value))

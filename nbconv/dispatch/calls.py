@@ -15,13 +15,15 @@ from nbconv.core.views import View
 from nbconv.dispatch import libraries
 from nbconv.dispatch.arrays import OUTS, StandIn, check_no_overlap, intake, intake_out, outline, real_type
 from nbconv.dispatch.placement import PLAIN_GPU_TYPES, on_one_gpu, views_on_gpu
+from nbconv.dispatch.symbolic import is_symbolic
 
 # `planner(program, *a view or None for each array, **options)` checks all of that, and returns its results' views.
 Planner = Callable[..., Sequence[View | None]]
 
 _MOST_PROGRAMS, _MOST_BYTES = 256, 48 << 20
 _NEGLIGIBLE_BYTES = 32 << 10  # A cache full of such programs takes 8 MiB.
-_programs: dict[Hashable, tuple[Program, list[int | None]]] = {}
+Programs = dict[Hashable, tuple[Program, list[int | None]]]  # each with the slots of its results
+_programs: Programs = {}
 _PLAIN = {int, str, type(None), FunctionType, Activation}
 Options = dict[str, Any]
 _unrun: ContextVar[list[Program] | None] = ContextVar("unrun", default=None)
@@ -66,14 +68,14 @@ def _run(
     return [None if slot is None else buffers[slot] for slot in slots]
 
 
-def _host_backend() -> Backend:
+def host_backend() -> Backend:
     # Imported late, so that `import nbconv` does not wait for Numba.
     from nbconv.cpu.program import CpuProgram
 
     return CpuProgram
 
 
-def _gpu_backend() -> Backend:
+def gpu_backend() -> Backend:
     from nbconv.cuda.program import CudaProgram
 
     return CudaProgram
@@ -93,8 +95,18 @@ def frozen(value: Any) -> Any:
     return (np.dtype, value.str) if isinstance(value, np.dtype) else object()  # which is never found again
 
 
-def call(planner: Planner, arrays: dict[str, Array], options: Options, kept: Kept | None = None) -> list[Array]:
-    """Precision and array type follow the first of `arrays`. Any other may be None. `OUTS` are written."""
+def call(
+    planner: Planner,
+    arrays: dict[str, Array],
+    options: Options,
+    kept: Kept | None = None,
+    cache: Programs | None = None,
+) -> list[Array]:
+    """Precision and array type follow the first of `arrays`. Any other may be None. `OUTS` are written.
+
+    The program is kept in `cache`, or else with those of all other calls.
+    """
+    cache = _programs if cache is None else cache
     arguments: list[Array] = []
     key: list[Hashable] = [planner, *options]
     for option in options.values():
@@ -105,14 +117,16 @@ def call(planner: Planner, arrays: dict[str, Array], options: Options, kept: Kep
             key.append(None)
         else:
             if type(value) is not np.ndarray:
+                if not converted and (traced := list(filter(is_symbolic, arrays.values()))):
+                    return list(traced[0].record(planner, arrays, options))
                 if type(value) in PLAIN_GPU_TYPES or libraries.is_on_gpu(value):
-                    return _call_on_gpu(planner, arrays, options, key[: 1 + 2 * len(options)], kept)
+                    return _call_on_gpu(planner, arrays, options, key[: 1 + 2 * len(options)], kept, cache)
                 value, converted = intake_out(value) if name in OUTS else intake(name, value), True
             key.append((value.shape, value.strides, value.dtype, value.flags.aligned))
             is_written = is_written or name in OUTS
         arguments.append(value)
-    program, slots = _programs.get(tuple(key)) or _plan(
-        tuple(key), _host_backend(), planner, views_of(dict(zip(arrays, arguments, strict=True))), options
+    program, slots = cache.get(tuple(key)) or _plan(
+        cache, tuple(key), host_backend(), planner, views_of(dict(zip(arrays, arguments, strict=True))), options
     )
     results = _run(program, slots, arguments, arrays, kept, is_written)
     if not converted:
@@ -125,11 +139,16 @@ def call(planner: Planner, arrays: dict[str, Array], options: Options, kept: Kep
 
 
 def _call_on_gpu(
-    planner: Planner, arrays: dict[str, Array], options: Options, known: list[Hashable], kept: Kept | None
+    planner: Planner,
+    arrays: dict[str, Array],
+    options: Options,
+    known: list[Hashable],
+    kept: Kept | None,
+    cache: Programs,
 ) -> list[Array]:
     placed, layouts = on_one_gpu(arrays, kept)
     key = "cuda", *known, *layouts
-    program, slots = _programs.get(key) or _plan(key, _gpu_backend(), planner, views_on_gpu(arrays, placed), options)
+    program, slots = cache.get(key) or _plan(cache, key, gpu_backend(), planner, views_on_gpu(arrays, placed), options)
     return _run(program, slots, placed, arrays, kept)
 
 
@@ -142,19 +161,19 @@ def views_of(arrays: dict[str, Array | None]) -> list[View | None]:
 
 
 def _plan(
-    key: Hashable, backend: Backend, planner: Planner, views: Sequence[View | None], options: Options
+    cache: Programs, key: Hashable, backend: Backend, planner: Planner, views: Sequence[View | None], options: Options
 ) -> tuple[Program, list[int | None]]:
     program = backend(len(views), real_type(cast(View, views[0]).dtype))
     planned = program, [None if view is None else view.slot for view in planner(program, *views, **options)]
-    _programs[key] = planned
+    cache[key] = planned
     # Each of these steps is atomic, so threads need no lock, which a fork could leave taken.
-    if len(_programs) > _MOST_PROGRAMS:
-        for oldest in list(_programs)[:-_MOST_PROGRAMS]:
-            _programs.pop(oldest, None)
+    if len(cache) > _MOST_PROGRAMS:
+        for oldest in list(cache)[:-_MOST_PROGRAMS]:
+            cache.pop(oldest, None)
     if program.memory > _NEGLIGIBLE_BYTES:
         memory = 0
-        for age, (older, (program, _)) in enumerate(reversed(_programs.copy().items())):
+        for age, (older, (program, _)) in enumerate(reversed(cache.copy().items())):
             memory += program.memory
             if age and memory > _MOST_BYTES:
-                _programs.pop(older, None)
+                cache.pop(older, None)
     return planned

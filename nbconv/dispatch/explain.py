@@ -8,22 +8,25 @@ from typing import Any
 
 from nbconv.dispatch import calls
 
-_NO_OPERATORS = ("conv_operator", "conv_shape", "conv_transpose_shape", "explain", "pool_shape")
+_LAYER_MODULES = ("nbconv.ops.", "nbconv.graph.")
+_NO_OPERATORS = ("conv_operator", "conv_shape", "conv_transpose_shape", "explain", "fuse", "pool_shape")
 
 
 def explain(operator: Callable[..., Any], /, *args: Any, **options: Any) -> str:
     """Plan `operator(*args, **options)`, run nothing, and describe the steps.
 
-    `operator` is one of nbconv's operators or their gradients, a filter of `nbconv.ndimage`, or a prepared layer. There
-    is a line for each step, with its back end, tasks and scratch; and for each convolution, the algorithm that was
-    chosen and the estimates of those that lost. The text is for people, and its wording may change.
+    `operator` is one of nbconv's operators or their gradients, a filter of `nbconv.ndimage`, a prepared layer or a
+    fused function. There is a line for each step, with its back end, tasks and scratch; and for each convolution, the
+    algorithm that was chosen and the estimates of those that lost. The text is for people, and its wording may change.
     """
     function = operator if isfunction(operator) else type(operator).__call__
-    is_layer = function is not operator and getattr(function, "__module__", "").startswith("nbconv.ops.")
+    is_layer = function is not operator and getattr(function, "__module__", "").startswith(_LAYER_MODULES)
     if not is_layer and (
         getattr(function, "__module__", "") not in ("nbconv", "nbconv.ndimage") or function.__name__ in _NO_OPERATORS
     ):
-        raise TypeError(f"operator must be one of nbconv's operators, filters or prepared layers; got {operator!r}")
+        raise TypeError(
+            f"operator must be one of nbconv's operators, filters, prepared layers or fused functions; got {operator!r}"
+        )
     if any(getattr(value, "__dask_graph__", lambda: None)() is not None for value in (*args, *options.values())):
         raise TypeError("a call on Dask arrays cannot be explained; pass one chunk")
     with sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext(), calls.planning_only() as programs:

@@ -14,6 +14,7 @@ import numpy as np
 
 from nbconv.dispatch.libraries import is_dask, is_jax_tracer, is_labelled, is_tensor_or_proxy
 from nbconv.dispatch.named import matched
+from nbconv.dispatch.symbolic import is_symbolic
 from nbconv.dispatch.torch_internals import run_while_compiling
 from nbconv.dispatch.versions import require
 
@@ -58,7 +59,8 @@ def define(public: Callable[..., Any], compute: Callable[..., Any], **facts: Any
         if each.default is not each.empty and name not in _FIELD_OPTIONS
     }
     operands = tuple(name for name in parameters if name in OPERANDS)
-    operator = Operator(public.__name__, tuple(parameters), operands, defaults, partial(compute, **defaults), **facts)
+    name = public.__qualname__.removesuffix(".__call__")
+    operator = Operator(name, tuple(parameters), operands, defaults, partial(compute, **defaults), **facts)
     if operator.gradient:
         DIFFERENTIABLE[operator.name] = operator
     return operator
@@ -67,10 +69,11 @@ def define(public: Callable[..., Any], compute: Callable[..., Any], **facts: Any
 class Route(NamedTuple):
     takes: Callable[[Any], bool]
     module: str  # has `run(operator, arguments by name)`; it is imported late, and its library with it
-    library: str
+    library: str | None
 
 
 ROUTES = (
+    Route(is_symbolic, "nbconv.graph.recording", None),
     Route(is_dask, "nbconv.interop.chunked", "dask"),
     Route(is_jax_tracer, "nbconv.interop.jax_primitive", "jax"),
     Route(is_tensor_or_proxy, "nbconv.interop.pytorch", "torch"),

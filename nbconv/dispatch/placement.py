@@ -9,10 +9,9 @@ from array_api_compat import is_cupy_array
 from nbconv.core.devices import DeviceArray
 from nbconv.core.program import Array, Kept
 from nbconv.core.views import DType, View
-from nbconv.dispatch.arrays import OUTS, StandIn, intake, intake_anywhere, real_type
+from nbconv.dispatch.arrays import StandIn, intake, intake_anywhere, real_type
 
-# Every other array of a prepared layer's call is its own snapshot.
-_LAYER_ARGUMENTS = ("x", "x_h", "x_l", "residual", "residual_h", "residual_l", *OUTS)
+_SNAPSHOTS = ("w", "bias", "weights")  # in a prepared layer's call
 _WIDEST_REAL = 8  # bytes
 
 # Types seen so far whose arrays are always on a GPU, and never masked, lazy or watched; and how to describe one.
@@ -63,7 +62,7 @@ def on_one_gpu(arrays: dict[str, Array], kept: Kept | None) -> tuple[list[Device
     for name, value in arrays.items():
         if value is None and (given or name != next(iter(arrays))):
             continue
-        if (kept is None or name in _LAYER_ARGUMENTS) and not isinstance(value, StandIn):
+        if (kept is None or name.partition(".")[0] not in _SNAPSHOTS) and not isinstance(value, StandIn):
             describe = PLAIN_GPU_TYPES.get(type(value))
             given[name] = array = describe(value) if describe else _taken_in(name, value)
             devices.add(array.device)  # NumPy's is "cpu".

@@ -95,8 +95,10 @@ def resizing(
     ]
 
 
-def _plan_nearest(program: Program, x: View, out: View | None, layout: Any, **options: Any) -> list[View]:
-    order, taps, shape = separable.fitted(x, layout, resizing, options)
+def _plan_nearest(
+    program: Program, x: View, out: View | None, build: separable.Build, layout: Any, **options: Any
+) -> list[View]:
+    order, taps, shape = separable.fitted(x, layout, build, options)
     y = arrays.result_or_out(program, out, shape, x.dtype.newbyteorder("="))
     lowering.copy_picked(program, order.view_in(x), cast(Sequence[Taps], taps), order.view_in(y))
     return [y]
@@ -105,7 +107,7 @@ def _plan_nearest(program: Program, x: View, out: View | None, layout: Any, **op
 def _forward(x: Array, out: Array | None, dtype: Any, **options: Any) -> Array:
     is_nearest = isinstance(options["mode"], str) and options["mode"] in NEAREST_MODES
     if is_nearest and (dtype is None or rounding.is_kept(arrays.intake_anywhere("x", x).dtype, dtype)):
-        return call(_plan_nearest, {"x": x, "out": out}, options)[0]
+        return call(_plan_nearest, {"x": x, "out": out}, options | {"build": resizing})[0]
     return separable.forward(resizing, x, out, dtype, **options)
 
 

@@ -48,7 +48,7 @@ def test_a_filters_plan_does_not_grow_on_a_gpu(monkeypatch):
     cupy = pytest.importorskip("cupy")
     monkeypatch.setattr("nbconv.cuda.filters.plan._TILE_BYTES", 1 << 14)
     monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
-    few, many = (steps_of(ndimage.gaussian_filter, cupy.empty((n, n), "f4"), 1) for n in (4096, 8192))
+    few, many = (steps_of(ndimage.gaussian_filter, cupy.empty((n, 64 * n), "f4"), 1) for n in (256, 512))
     assert few == many
 
 

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import nbconv
 from nbconv.core.program import Array
 from nbconv.core.shapes import Shape, ceil_div
 from nbconv.dispatch.arrays import intake
 from nbconv.dispatch.options import choice, integer, real_number
-from nbconv.ops import elementwise
 
 Layer = dict[str, Any]
 Translated = tuple[Callable[[Array], Array], Shape]
@@ -91,13 +92,23 @@ def _cmrnorm(layer: Layer, shape: Shape) -> Translated:
     return partial(nbconv.lrn, size=size, alpha=scale * size, beta=beta, layout=_LAYOUT), _image(shape)
 
 
+@nbconv.fuse
+def _relu(x: Array) -> Array:
+    return np.maximum(x, 0)
+
+
+@nbconv.fuse
+def _unchanged(x: Array) -> Array:
+    return x
+
+
 def _neuron(layer: Layer, shape: Shape) -> Translated:
     kind = choice("the neuron's type", layer["neuron"]["type"], ("relu", "dropout"))
-    return elementwise.relu if kind == "relu" else elementwise.copied, shape
+    return _relu if kind == "relu" else _unchanged, shape
 
 
-def _fully_connected(conv: nbconv.Conv, inputs: int, outputs: int, x: Array) -> Array:
-    return elementwise.reshaped(conv(elementwise.reshaped(x, (x.shape[0], 1, inputs))), (x.shape[0], outputs))
+def _fully_connected(conv: nbconv.Conv, inputs: int, x: Array) -> Array:
+    return conv(x.reshape(len(x), 1, inputs))[:, 0]
 
 
 def _fc(layer: Layer, shape: Shape) -> Translated:
@@ -105,11 +116,19 @@ def _fc(layer: Layer, shape: Shape) -> Translated:
     inputs, outputs = math.prod(shape), _count(layer, "outputs")
     weights, biases = _parameters(layer, inputs, outputs)
     w = weights.reshape(shape[-1], -1, outputs).T.reshape(outputs, 1, inputs)
-    return partial(_fully_connected, nbconv.Conv(w, biases, layout=_LAYOUT), inputs, outputs), (outputs,)
+    return nbconv.fuse(partial(_fully_connected, nbconv.Conv(w, biases, layout=_LAYOUT), inputs)), (outputs,)
+
+
+@nbconv.fuse
+def _probabilities(x: Array) -> Array:
+    """Over all but the batch axis. The result's columns are channels first."""
+    scores = np.moveaxis(x, -1, 1).reshape(len(x), math.prod(x.shape[1:])).astype(np.result_type(x.dtype, np.float32))
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return (odds / odds.sum(axis=1, keepdims=True)).astype(x.dtype)
 
 
 def _softmax(layer: Layer, shape: Shape) -> Translated:
-    return elementwise.softmax, (math.prod(shape),)
+    return _probabilities, (math.prod(shape),)
 
 
 TRANSLATORS: dict[str, Translator] = {
@@ -120,6 +139,7 @@ TRANSLATORS: dict[str, Translator] = {
     "fc": _fc,
     "softmax": _softmax,
 }
+BUILT_IN = frozenset(TRANSLATORS.values())
 
 
 def register_translator(type: str, function: Translator) -> None:

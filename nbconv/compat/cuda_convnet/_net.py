@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
-from nbconv.compat.cuda_convnet._layers import TRANSLATORS, Layer, only
+import nbconv
+from nbconv.compat.cuda_convnet._layers import BUILT_IN, TRANSLATORS, Layer, only
 from nbconv.core.program import Array
 from nbconv.core.shapes import Shape
 from nbconv.dispatch.arrays import floating, intake_anywhere, known_shape
@@ -17,6 +19,21 @@ class _Node(NamedTuple):
     function: Callable[[Array], Array]
     source: str | None  # None for the net's input
     shape: Shape
+    is_built_in: bool  # A user's own layer may do what `fuse` cannot trace.
+
+
+def _results(nodes: dict[str, _Node], x: Array, wanted: Sequence[str]) -> dict[str, Array]:
+    last_reader: dict[str | None, str] = {}
+    for name, node in reversed(nodes.items()):
+        if name in wanted or name in last_reader:
+            last_reader.setdefault(node.source, name)
+    results: dict[str | None, Array] = {None: x}
+    for name, node in nodes.items():
+        if name in wanted or name in last_reader:
+            results[name] = node.function(results[node.source])
+            if last_reader[node.source] == name and node.source not in wanted:
+                del results[node.source]
+    return {name: results[name] for name in wanted}
 
 
 class Net:
@@ -24,6 +41,10 @@ class Net:
 
     def __init__(self, nodes: dict[str, _Node], input_shape: Shape) -> None:
         self._nodes, self._input_shape = nodes, input_shape
+        plain = partial(_results, nodes)
+        self._results: Callable[..., dict[str, Array]] = (
+            nbconv.fuse(plain) if all(node.is_built_in for node in nodes.values()) else plain
+        )
 
     def __call__(self, x: Array) -> Array:
         last = next(reversed(self._nodes))
@@ -37,19 +58,9 @@ class Net:
             raise ValueError(
                 f"x must be a batch of {self._input_shape}, got {array.shape}; translate takes another input_shape"
             )
-        last_reader: dict[str | None, str] = {}
-        for name, node in reversed(self._nodes.items()):
-            if name in wanted or name in last_reader:
-                last_reader.setdefault(node.source, name)
         dtype = floating(array.dtype)
-        results: dict[str | None, Array] = {
-            None: copied(array, dtype=dtype) if array.dtype != dtype else x if on_gpu else array
-        }
-        for name, node in self._nodes.items():
-            if name in wanted or name in last_reader:
-                results[name] = node.function(results[node.source])
-                if last_reader[node.source] == name and node.source not in wanted:
-                    del results[node.source]
+        data = copied(array, dtype=dtype) if array.dtype != dtype else x if on_gpu else array
+        results = self._results(data, wanted) if wanted else {}
         return {name: results[name] if on_gpu else like(x, results[name]) for name in wanted}
 
 
@@ -92,7 +103,7 @@ def translate(layers: Sequence[Layer], input_shape: Sequence[int] | None = None)
                 shape = size, size, integer("channels", only(layer, "channels"), 1)
             reads = None if source is data_layer else source["name"]
             function, made = TRANSLATORS[kind](layer, shape if reads is None else nodes[reads].shape)
-            nodes[name] = _Node(function, reads, tuple(made))
+            nodes[name] = _Node(function, reads, tuple(made), TRANSLATORS[kind] in BUILT_IN)
     if not nodes or shape is None:
         raise ValueError("layers holds nothing but data and cost layers")
     return Net(nodes, shape)

@@ -20,6 +20,7 @@ class Problem(NamedTuple):
     has_addend: bool = False
     channels_last: bool = False  # of the result, or of its gradient
     phases: int = 1  # of a stride, which could share one pass over the input
+    is_native: bool = False  # whether the steps must do without Python
 
 
 class Algorithm(NamedTuple):

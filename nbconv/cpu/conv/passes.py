@@ -29,6 +29,7 @@ def _problem(
         is_counting=x.is_whole and factor.is_whole,
         has_addend=epilogue.addend is not None,
         channels_last=y.has_channels_innermost,
+        is_native=steps.is_native,
     )
 
 

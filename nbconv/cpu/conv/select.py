@@ -41,6 +41,11 @@ BUNDLED = SPATIAL._replace(
 ALGORITHMS = (PANELS, DOT_PRODUCTS, PLANAR, DEPTHWISE, BUNDLED, SPATIAL, WINOGRAD, FFT, IM2COL)  # the first wins a tie
 
 
+def _needs_python(algorithm: Algorithm, problem: Problem) -> bool:
+    """For SciPy's transforms, or to redo a weight gradient after an alarm."""
+    return algorithm is FFT or (algorithm.family != "direct" and not problem.is_forward)
+
+
 class Choice(NamedTuple):
     problem: Problem
     algorithm: Algorithm
@@ -67,7 +72,8 @@ def select(problem: Problem, asked: str) -> Choice:
     """The cheapest of the family that was asked for. If none of those applies, it is the cheapest direct one."""
 
     def able(family: str) -> list[Algorithm]:
-        return [each for each in ALGORITHMS if family in ("auto", each.family) and each.applies(problem)]
+        found = [each for each in ALGORITHMS if family in ("auto", each.family) and each.applies(problem)]
+        return [each for each in found if not (problem.is_native and _needs_python(each, problem))]
 
     candidates = able(asked) or able("direct")
     costs = {each.name: each.cost(problem) for each in candidates}

@@ -388,7 +388,7 @@ def join_terms(job: Job, out_address: int, strips: Reals, thread: Thread) -> Non
                     row, job.recipe.rank, last, size, term.plane_strides, _given(job, _OUT_STRIDES)
                 )
                 registers[number] = address_value(thread.reals + (term.plane_at + first)) + in_plane
-            interpret(code, registers, count, strips)
+            interpret(code, registers, count, 0, strips)
             address, results = (
                 out_address + offset + first * _given(job, _OUT_STRIDES)[last],
                 registers[code.results[0]],

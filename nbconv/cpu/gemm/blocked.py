@@ -173,7 +173,8 @@ def gemm(steps: Steps, a: View, b: View, c: View, out: View, alpha: float, beta:
     shorter, longer = sorted(out.shape[-2:])
     is_narrow = shorter <= _NARROW_SIDE and longer * a.shape[-1] >= _NARROW_ELEMENTS
     is_large = shorter * longer * a.shape[-1] >= _LARGE_MULTIPLICATIONS
-    if (is_large or is_narrow) and a.ndim == out.ndim and _suits_blas(a, real) and _suits_blas(b, real):
+    wants_blas = (is_large or is_narrow) and not steps.is_native
+    if wants_blas and a.ndim == out.ndim and _suits_blas(a, real) and _suits_blas(b, real):
         if (alpha, beta) == (1, 0) and _suits_blas(out, real):
             steps.in_python(_matmul, a, b, out)
             return

@@ -4,17 +4,21 @@ import math
 
 from nbconv.core.shapes import ceil_div
 from nbconv.core.views import View
-from nbconv.cpu.elementwise import Strided
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.jit.records import Ints, Record
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
-from nbconv.cpu.staging.elements import BOOL, read_bits, write_bits
+from nbconv.cpu.staging.elements import BOOL, Operand, read_bits, write_bits
 from nbconv.cpu.staging.operands import address_in
 from nbconv.cpu.staging.runs import elements
 
 _BLOCK = 64  # rows, columns and terms
 _BLOCK_AREA = _BLOCK**2
+
+
+class Strided(Record):
+    array: Operand
+    strides: Ints  # innermost first
 
 
 class Job(Record):

@@ -102,6 +102,18 @@ def fill_wide(_: Any, value: Any, pointer: Any) -> Any:
     return vector(pointer.dtype, pointer), lambda context, builder, _, args: emit_splat(builder, args[0], vector.lanes)
 
 
+@intrinsic
+def load_as_doubles(_: Any, pointer: Any) -> Any:
+    """As many reals as a vector of float32 holds, in float64."""
+    vector = VectorType(types.float64, 2)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        stored = ir.VectorType(context.get_value_type(pointer.dtype), vector.lanes)
+        return builder.fpext(emit_load(builder, args[0], stored), context.get_value_type(vector))
+
+    return vector(pointer), emit
+
+
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     numbers = ir.VectorType(_INT32, lanes)(list(range(lanes)))
     return builder.icmp_signed("<", numbers, emit_splat(builder, builder.trunc(count, _INT32), lanes))
@@ -260,6 +272,22 @@ def where_larger(_: Any, new: Any, old: Any, if_so: Any, otherwise: Any) -> Any:
     return new(new, old, if_so, otherwise), emit
 
 
+def _comparison(sign: str) -> Any:
+    """One in the lanes where it holds, and zero in the others."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = args[0].type
+        return builder.select(builder.fcmp_ordered(sign, *args), vector([1.0] * vector.count), vector(None))
+
+    def function(_: Any, first: Any, second: Any) -> Any:
+        return first(first, second), emit
+
+    return intrinsic(function)
+
+
+is_less, is_at_most, is_equal = map(_comparison, ("<", "<=", "=="))
+
+
 def _emit_math(builder: Any, name: str, vector: VectorType, *operands: Any) -> Any:
     prototype = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
     full_name = f"llvm.{name}.{vector.suffix}"
@@ -284,10 +312,18 @@ def wrapped(vector: Vector, least: float, count: float) -> Vector:
 
 @intrinsic
 def power(_: Any, vector: Any, exponent: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _emit_math(builder, "pow", vector, args[0], emit_splat(builder, args[1], vector.lanes))
+    """The exponent is a number or a vector."""
 
-    return vector(vector, vector.dtype), emit
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        exponents = args[1] if exponent == vector else emit_splat(builder, args[1], vector.lanes)
+        return _emit_math(builder, "pow", vector, args[0], exponents)
+
+    return vector(vector, vector if exponent == vector else vector.dtype), emit
+
+
+@intrinsic
+def remainder(_: Any, first: Any, second: Any) -> Any:
+    return first(first, second), lambda context, builder, _, args: builder.frem(*args)
 
 
 @intrinsic
@@ -302,6 +338,20 @@ def power_of_two(_: Any, shifted: Any) -> Any:
         return builder.bitcast(builder.shl(exponents, integers([mantissa] * shifted.lanes)), args[0].type)
 
     return shifted(shifted), emit
+
+
+@intrinsic
+def exponent_of(_: Any, vector: Any) -> Any:
+    """The base-2 logarithm of positive, normal numbers, rounded down."""
+    width = vector.dtype.bitwidth
+    mantissa, bias = (23, 127) if width == 32 else (52, 1023)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        integers, narrow = (ir.VectorType(ir.IntType(bits), vector.lanes) for bits in (width, 32))
+        fields = builder.lshr(builder.bitcast(args[0], integers), integers([mantissa] * vector.lanes))
+        return builder.sitofp(builder.sub(builder.trunc(fields, narrow), narrow([bias] * vector.lanes)), args[0].type)
+
+    return vector(vector), emit
 
 
 @intrinsic

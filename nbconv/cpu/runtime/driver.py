@@ -152,5 +152,7 @@ def drive(table: int, frame: int, scratch: int, fork_address: int, threads: int)
     _take_back(frame, slots, scratch, pitch, threads)
 
 
+drive_in_kernel = kernel(drive)
+
 # They have no floating numbers, so one type serves.
 WALKER, FORK, DRIVE = declare(walk, "float32"), declare(fork, "float32", is_parallel=True), declare(drive, "float32")

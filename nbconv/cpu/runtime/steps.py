@@ -20,6 +20,8 @@ from nbconv.cpu.tuning import CACHE_LINE
 
 _BYTE = np.dtype(np.uint8)
 _MOST_KEPT_SCRATCH = 40 << 20
+# A fused function keeps a larger arena with its weights, since fresh pages would cost it a tenth of its time.
+_ARENA, _MOST_KEPT_ARENA = "arena", 512 << 20
 _temporaries = Scratch()
 
 
@@ -39,8 +41,8 @@ class Steps(Arena[Launch | Pause]):
 
     def constant(self, values: np.ndarray) -> View:
         view = View.contiguous(self._new_slot(), 0, values.shape, values.dtype)
-        self._constants[view.slot] = np.array(values, order="C")
-        self.memory += values.nbytes
+        self._constants[view.slot] = np.array(values, order="C", copy=values.flags.writeable or None)
+        self.memory += values.nbytes * values.flags.writeable
         return view
 
     def launch(self, worker: Worker[Job], job: Job, load: Workload) -> None:
@@ -89,10 +91,17 @@ class Steps(Arena[Launch | Pause]):
     def with_fallback(
         self, quick: Callable[[Self], None], careful: Callable[[Self], None], views: Sequence[View | None]
     ) -> None:
+        if self.is_native:
+            careful(self)
+            return
         quick(self)
         self.on_alarm(careful, views)
 
     def unkept(self, plan: Callable[[Self, int], None], numbers: range, views: Sequence[View | None]) -> None:
+        if self.is_native:
+            for number in numbers:
+                plan(self, number)
+            return
         real = self.real
 
         def each(frame: Frame) -> None:
@@ -116,35 +125,46 @@ class Steps(Arena[Launch | Pause]):
         self._run(buffers, kept, None)
         return buffers
 
-    def _run_within(self, outer: Frame) -> None:
-        self._run([None] * self._slots, None, outer)
+    def blank_buffers(self) -> list[Array]:
+        return [None] * self._slots
 
-    def _run(self, buffers: list[Array], kept: Kept | None, outer: "Frame | None") -> None:
+    def _run_within(self, outer: Frame) -> None:
+        self._run(self.blank_buffers(), None, outer)
+
+    def framed(self, buffers: list[Array], kept: Kept | None) -> tuple[Table, Frame]:
+        """A table, and a frame that lacks only the arena. The constants and packed weights are put into `buffers`."""
         is_packed = not self._packed or (kept is not None and all(key in kept for key in self._packed))
         for key, view in self._packed.items():
             buffers[view.slot] = kept[key] if is_packed and kept else aligned_empty(view.shape, view.dtype)
         for slot, values in self._constants.items():
             buffers[slot] = values
-        offsets, size = self._layout
         if (table := self._tables.get(is_packed)) is None:
-            table = self._tables[is_packed] = Table(self._steps, self._slots, offsets, is_packed)
+            table = self._tables[is_packed] = Table(self._steps, self._slots, self._layout, is_packed)
         frame = table.blank_frame[:]
-        if outer:
-            inherited = slice(HEADER_WORDS, HEADER_WORDS + self._inherited)
-            frame[inherited] = outer[inherited]
         for word, buffer in enumerate(buffers, HEADER_WORDS):
             if buffer is not None:
                 frame[word] = address_of(buffer)
+        return table, frame
+
+    def _run(self, buffers: list[Array], kept: Kept | None, outer: "Frame | None") -> None:
+        table, frame = self.framed(buffers, kept)
+        size, arena = table.arena_bytes, None
+        if outer:
+            inherited = slice(HEADER_WORDS, HEADER_WORDS + self._inherited)
+            frame[inherited] = outer[inherited]
         if outer or size > _MOST_KEPT_SCRATCH:
-            arena = aligned_empty((size,), _BYTE)
+            arena = kept.pop(_ARENA, None) if kept else None  # Taking it out keeps other threads off it.
+            arena = aligned_empty((size,), _BYTE) if arena is None or len(arena) < size else arena
             frame[HEADER_WORDS + table.arena_slot] = address_of(arena)
         elif size:
             frame[HEADER_WORDS + table.arena_slot] = _temporaries.reserve(size)
         table.run(frame)
         if outer:
             outer[HEADER_WORDS + ALARM] |= frame[HEADER_WORDS + ALARM]
-        if not is_packed and kept is not None:
+        if kept is not None and not table.skips_packing:
             kept.update((key, buffers[view.slot]) for key, view in self._packed.items())
+        if kept is not None and arena is not None and size <= _MOST_KEPT_ARENA:
+            kept[_ARENA] = arena
 
 
 def _as_array(view: View, frame: Frame) -> np.ndarray:

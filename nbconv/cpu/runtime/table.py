@@ -88,9 +88,12 @@ class _Leg:
 class Table:
     """Workers are compiled when this is made, which is at the first run. So explaining a call takes no time."""
 
-    def __init__(self, steps: Iterable[object], slots: int, offsets: dict[int, int], skips_packing: bool) -> None:
-        """The arena follows the program's other `slots`, and `offsets` say where each temporary lies in it."""
-        self.arena_slot, self._slots, self._skips_packing = slots, slots + 1, skips_packing
+    def __init__(
+        self, steps: Iterable[object], slots: int, layout: tuple[dict[int, int], int], skips_packing: bool
+    ) -> None:
+        """The arena follows the program's other `slots`. `layout` is where each temporary lies in it, and its size."""
+        self.arena_slot, self._slots, self.skips_packing = slots, slots + 1, skips_packing
+        offsets, self.arena_bytes = layout
         self._rows, self._scratch_bytes = array("q"), driver.INTS_AT
         self._leg = _Leg()
         self._legs: dict[int, _Leg] = {}  # by each of their rows
@@ -100,11 +103,11 @@ class Table:
             self._add_row(POINT, slot, self.arena_slot, ONE, offset)
         self._add_steps(steps, 1)
         self._link_workers()
-        self._last_row = self._add_row(PAUSE)
-        self._pitch = round_up(self._scratch_bytes + 8 * (HEADER_WORDS + self._slots), _PAGE)
-        header = array("q", [self._slots, self._pitch, int(SLICE_CYCLES), _entry_points()[1], _GIVE_WAY])
+        self.last_row = self._add_row(PAUSE)
+        self.pitch = round_up(self._scratch_bytes + 8 * (HEADER_WORDS + self._slots), _PAGE)
+        header = array("q", [self._slots, self.pitch, int(SLICE_CYCLES), _entry_points()[1], _GIVE_WAY])
         self._words = header + self._rows
-        self._address = self._words.buffer_info()[0] + 8 * len(header)
+        self.address = self._words.buffer_info()[0] + 8 * len(header)
         self.blank_frame = array("q", bytes(8 * (HEADER_WORDS + self._slots)))
         self.blank_frame[HEADER_WORDS + ONE] = 1
 
@@ -115,7 +118,7 @@ class Table:
 
     def _add_steps(self, steps: Iterable[object], rounds: int) -> None:
         for step in steps:
-            if isinstance(step, Launch) and step.load.tasks and not (step.is_packing and self._skips_packing):
+            if isinstance(step, Launch) and step.load.tasks and not (step.is_packing and self.skips_packing):
                 tasks, cycles, leg = step.load.tasks, max(int(step.load.cycles), 1), self._leg
                 self._launches[self._add_row(TASKS, 0, int(step.job), tasks, cycles, step.reals_at)] = step
                 self._scratch_bytes = max(self._scratch_bytes, step.scratch_bytes)
@@ -142,9 +145,14 @@ class Table:
         for row, step in self._launches.items():
             self._rows[row * ROW_WORDS + 1] = step.worker.address(step.real)
 
+    @property
+    def shared_cycles(self) -> float:
+        """The work that threads could share, with each loop's counted once."""
+        return sum(leg.shared_cycles for leg in set(self._legs.values()))
+
     def run(self, frame: Frame) -> None:
         row = 0
-        while row != self._last_row:
+        while row != self.last_row:
             if row in self._pauses:
                 self._pauses[row].function(frame)
                 frame[HEADER_WORDS + NEXT_ROW] += 1
@@ -155,8 +163,8 @@ class Table:
             row = frame[HEADER_WORDS + NEXT_ROW]
 
     def _drive(self, frame: Frame, threads: int) -> None:
-        words, scratch = frame.buffer_info()[0] + 8 * HEADER_WORDS, _scratch.reserve(threads * self._pitch)
-        _entry_points()[0](self._address, words, scratch, _fork_address() if threads > 1 else 0, threads)
+        words, scratch = frame.buffer_info()[0] + 8 * HEADER_WORDS, _scratch.reserve(threads * self.pitch)
+        _entry_points()[0](self.address, words, scratch, _fork_address() if threads > 1 else 0, threads)
 
     def _share(self, leg: _Leg, frame: Frame) -> None:
         try:
@@ -192,6 +200,6 @@ def _find_workers(threads: int) -> set[int]:
 
     worker = SimpleNamespace(address=lambda _: ctypes.cast(answer, ctypes.c_void_p).value)
     step = Launch(cast(Any, worker), Place(slot=0, offset=0), Workload(threads, 1, 0, 0), np.dtype(float))
-    table = Table([step], 0, {}, False)
+    table = Table([step], 0, ({}, 0), False)
     table._drive(table.blank_frame, threads)
     return found

@@ -33,6 +33,10 @@ def move_run(direction: int, array: Operand, address: int, stride: int, count: i
         own, step = pointer_at(address, reals), stride // item_size(reals)
         if step == 1:
             copy_reals(own if direction == IN else reals, count, reals if direction == IN else own)
+        elif direction == IN and step == 0:
+            value = own[0]
+            for i in range(count):
+                reals[i] = value
         elif direction == IN:
             for i in range(count):
                 reals[i] = own[i * step]
@@ -43,6 +47,16 @@ def move_run(direction: int, array: Operand, address: int, stride: int, count: i
         convert_run(direction, array, address, stride, count, reals)
 
 
+@inlined
+def row_start(address: int, sizes: Ints, strides: Ints, row: int) -> int:
+    """Of an array whose axes are listed innermost first."""
+    axis = 1
+    while row > 0:
+        outer = row // sizes[axis] if row >= sizes[axis] else 0
+        address, row, axis = address + (row - outer * sizes[axis]) * strides[axis], outer, axis + 1
+    return address
+
+
 @kernel
 def move_range(
     direction: int, array: Operand, address: int, sizes: Ints, strides: Ints, first: int, count: int, reals: Reals
@@ -50,10 +64,7 @@ def move_range(
     """Move `count` elements from number `first` on, in an array whose axes are listed innermost first."""
     row, column = divmod(first, sizes[0])
     while count > 0:
-        start, rest, axis = address + column * strides[0], row, 1
-        while rest > 0:
-            outer = rest // sizes[axis] if rest >= sizes[axis] else 0
-            start, rest, axis = start + (rest - outer * sizes[axis]) * strides[axis], outer, axis + 1
         length = min(count, sizes[0] - column)
+        start = row_start(address, sizes, strides, row) + column * strides[0]
         move_run(direction, array, start, strides[0], length, reals)
         reals, count, row, column = reals + length, count - length, row + 1, 0

@@ -179,8 +179,12 @@ def _gathered(
 
 def _array(name: str, graph: Graph, chunks: tuple[Shape, ...], dtype: DType, inputs: Sequence[Reading | None]) -> Array:
     layers = HighLevelGraph.from_collections(name, graph, [reading.array for reading in inputs if reading])
+    return da.Array(layers, name, chunks, meta=meta_for(inputs, len(chunks), dtype))
+
+
+def meta_for(inputs: Sequence[Reading | None], rank: int, dtype: DType) -> Array:
+    """An empty array of the kind that the result's chunks are."""
     places = {reading.is_on_gpu for reading in inputs if reading}
     if len(places) > 1:
         raise TypeError("some operands are on a GPU and some on the host; nbconv never moves data, so make all CuPy's")
-    library = import_module("cupy") if True in places else np
-    return da.Array(layers, name, chunks, meta=library.empty((0,) * len(chunks), dtype))
+    return (import_module("cupy") if True in places else np).empty((0,) * rank, dtype)

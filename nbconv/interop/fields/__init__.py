@@ -7,6 +7,7 @@ from nbconv.dispatch import libraries
 from nbconv.dispatch.named import matched
 from nbconv.dispatch.operators import OPERANDS, Operator, run_routed
 from nbconv.dispatch.options import DEFAULT_LAYOUT, choice, layout_named
+from nbconv.dispatch.symbolic import is_symbolic
 from nbconv.dispatch.versions import require
 from nbconv.interop.fields import folding, in_place, labels
 from nbconv.interop.fields.naming import Axes
@@ -44,6 +45,8 @@ def _unlabelled(operator: Operator, omits: bool, axes: Axes, arguments: dict[str
         return lazily.run(operator, omits, axes, arguments)
     if any(map(libraries.is_proxy, operands)):
         raise TypeError("torch.fx cannot trace a call with axes or nan_policy; see torch.fx.wrap")
+    if axes is not None and any(map(is_symbolic, operands)):
+        return folding.run(partial(_unlabelled, operator, omits, None), axes, arguments)
     may_be_transformed = not omits and arguments.get("out") is None
     if operator.gradient is None or (may_be_transformed and _is_transformed(operator, operands)):
         return folding.run(partial(run_routed, operator), axes, arguments)

@@ -23,7 +23,7 @@ class Convolver(NamedTuple):
     program: Program
     w: View
     spec: ConvSpec
-    prepared: bool = False
+    prepared: bool | str = False  # whether `w` never changes. Where layers share a program, it is each one's name.
     conjugated: bool = False  # so that `input_gradient` is the plain transpose
 
     def forward(self, geometry: ConvGeometry, x: View, out: View, epilogue: Epilogue = NO_EPILOGUE) -> None:
@@ -94,7 +94,7 @@ class Convolver(NamedTuple):
 
     def _filter(self, geometry: ConvGeometry, x: View, y: View) -> ConvWeights:
         w = self.spec.layout.view_in(self.w)
-        key = (self.w.slot, _parts(x), _parts(y)) if self.prepared else None
+        key = (self.prepared, self.spec.name, self.conjugated, _parts(x), _parts(y)) if self.prepared else None
         if not any_complex(x, y, w):
             return ConvWeights(_grouped(w, geometry), key)
         spelled, blocks = self._spelled(x, y)

@@ -72,7 +72,7 @@ def _plan_forward(
     bias: View | None,
     residual: View | None,
     out: View | None,
-    prepared: bool = False,
+    prepared: bool | str = False,
     activation: ActivationOption = None,
     adds_to_out: bool = False,
     **options: Any,

@@ -120,7 +120,11 @@ def checked_octave(weights: Sequence[View | None], settings: Options) -> tuple[O
 
 
 def _passes(
-    program: Program, spec: OctaveSpec, weights: Sequence[View | None], prepared: bool, *pairs: Sequence[View | None]
+    program: Program,
+    spec: OctaveSpec,
+    weights: Sequence[View | None],
+    prepared: bool | str,
+    *pairs: Sequence[View | None],
 ) -> Iterator[tuple[OctavePass, list[Bands]]]:
     """Take the batch a few samples at a time. `pairs` are the inputs, then other bands to cut to match."""
     kernels = dict(zip(BANDS, weights, strict=False))
@@ -144,13 +148,13 @@ def _plan_forward(
     x_h: View,
     x_l: View | None,
     *views: View | None,
-    prepared: bool = False,
+    prepared: bool | str = False,
     activation: ActivationOption = None,
     adds_to_out: Sequence[bool] = (False, False),
     **settings: Any,
 ) -> list[View | None]:
-    """`views` are the weights; and for a prepared layer, the two residuals and the two outs."""
-    weights, extras = OctaveWeights(*views[: len(_WEIGHT_NAMES)]), views[len(_WEIGHT_NAMES) :] or [None] * 4
+    """`views` are the weights, the two residuals and the two outs."""
+    weights, extras = OctaveWeights(*views[: len(_WEIGHT_NAMES)]), views[len(_WEIGHT_NAMES) :]
     outs = extras[2:]
     residuals = [out if adds else given for given, out, adds in zip(extras[:2], outs, adds_to_out, strict=True)]
     spec, biases = checked_octave(weights, settings)
@@ -226,7 +230,8 @@ def _plan_backward(
 
 
 def _forward(x_h: Array, x_l: Array | None, weights: OctaveWeights, **settings: Any) -> tuple[Array, ...]:
-    return tuple(call(_plan_forward, {"x_h": x_h, "x_l": x_l, **named_weights(weights)}, settings))
+    extras = dict.fromkeys(("residual_h", "residual_l", "out_h", "out_l"))
+    return tuple(call(_plan_forward, {"x_h": x_h, "x_l": x_l, **named_weights(weights), **extras}, settings))
 
 
 def _backward(dy: Any, x_h: Array, x_l: Array | None, weights: OctaveWeights, wrt: Any, **settings: Any) -> OctaveGrads:

@@ -329,7 +329,7 @@ def _packed(steps: Steps, geometry: ConvGeometry, packing: Packing, w: ConvWeigh
         load = Workload(count, size, (MOST_POINTS + weights.depth) * panel, weights.count)
         steps.launch(_pack, PackJob(packing=packing, packed=place(packed)), load)
 
-    key = w.key and (w.key, "winograd", scheme_for(geometry, steps.real).chosen)
+    key = w.key and (w.key, w.weights.shape, "winograd", scheme_for(geometry, steps.real).chosen)
     return steps.computed_once(key, (count, size), fill)
 
 
