@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import nbconv
 
-LAST = {"layout": "channels_last"}
+ACTIVATIONS = {None: lambda y: y, "relu": lambda y: np.maximum(y, 0), "relu6": lambda y: np.clip(y, 0, 6)}
 
 
 class Builder:
@@ -57,49 +57,44 @@ class Builder:
 
 
 class Ours(Builder):
-    """Channels last."""
+    """Plain operators and NumPy, with channels first, for `nbconv.fuse`."""
 
     def channels(self, x):
-        return x.shape[-1]
+        return x.shape[1]
 
-    def conv(self, x, filters, kernel, stride=1, groups=1, activation=None, residual=None, will_join=False):
-        def make():
-            w, bias = self.weights(filters, x.shape[-1] // groups, kernel)
-            options = {"stride": stride, "padding": kernel // 2, "groups": groups, "activation": activation}
-            self.multiplications += w.size * x[..., 0].size // stride**self.rank
-            return nbconv.Conv(np.moveaxis(w, 1, -1), bias, **options, **LAST)
+    def conv(self, x, filters, kernel, stride=1, groups=1, activation=None, residual=None):
+        w, bias = self.layer(lambda: self.weights(filters, x.shape[1] // groups, kernel))
+        y = nbconv.conv(x, w, bias, stride=stride, padding=kernel // 2, groups=groups)
+        self.multiplications += y.size * w[0].size
+        return ACTIVATIONS[activation](y if residual is None else y + residual)
 
-        out = np.empty((*x.shape[:-1], 2 * filters), x.dtype)[..., :filters] if will_join else residual
-        return self.layer(make)(x, out, residual=residual)
-
-    def octave(self, bands, filters, kernel, stride=1, activation=None, residual=None, alpha=0.5):
+    def octave(self, bands, filters, kernel, stride=1, activation=None, residual=(None, None), alpha=0.5):
         def make():
             parts = {"hh": None}
             for target, count in zip("hl", (filters - int(alpha * filters), int(alpha * filters)), strict=True):
                 for source, x in zip("lh", bands[::-1], strict=True):
                     if count and x is not None:
-                        w, parts[f"bias_{target}"] = self.weights(count, x.shape[-1], kernel, source == "h")
-                        parts[source + target] = np.moveaxis(w, 1, -1)
+                        w, parts[f"bias_{target}"] = self.weights(count, x.shape[1], kernel, source == "h")
+                        parts[source + target] = w
                         halvings = max(stride - 1 + (target == "l"), source == "l")
-                        self.multiplications += w.size * bands[0][..., 0].size // 4**halvings
-            return nbconv.OctaveConv(nbconv.OctaveWeights(**parts), stride=stride, activation=activation, **LAST)
+                        self.multiplications += w.size * bands[0][:, 0].size // 4**halvings
+            return nbconv.OctaveWeights(**parts)
 
-        return self.layer(make)(*bands, residual=residual, out=residual)
+        results = zip(nbconv.octave_conv(*bands, self.layer(make), stride=stride), residual, strict=True)
+        return tuple(
+            y if y is None else ACTIVATIONS[activation](y if plus is None else y + plus) for y, plus in results
+        )
 
     def max_pool(self, x, kernel, stride):
-        return nbconv.max_pool(x, kernel, stride=stride, padding=(kernel - 1) // 2, **LAST)
+        return nbconv.max_pool(x, kernel, stride=stride, padding=(kernel - 1) // 2)
 
     def global_mean(self, x):
-        return nbconv.adaptive_avg_pool(x, 1, **LAST)
+        return nbconv.adaptive_avg_pool(x, 1)
 
     def double_and_join(self, x, skip):
-        def make():
-            w, _ = self.weights(x.shape[-1], skip.shape[-1], 2, has_bias=False)
-            self.multiplications += w.size * x[..., 0].size
-            return nbconv.ConvTranspose(np.moveaxis(w, 1, -1), stride=2, **LAST)
-
-        self.layer(make)(x, skip.base[..., skip.shape[-1] :])
-        return skip.base
+        w, _ = self.layer(lambda: self.weights(x.shape[1], skip.shape[1], 2, has_bias=False))
+        self.multiplications += w.size * x[:, 0].size
+        return np.concatenate([skip, nbconv.conv_transpose(x, w, stride=2)], axis=1)
 
 
 class Torch(Builder):
@@ -124,9 +119,7 @@ class Torch(Builder):
     def channels(self, x):
         return x.shape[1]
 
-    def conv(
-        self, x, filters, kernel, stride=1, groups=1, activation=None, residual=None, has_bias=True, will_join=False
-    ):
+    def conv(self, x, filters, kernel, stride=1, groups=1, activation=None, residual=None, has_bias=True):
         w, bias = self._parameters(filters, x.shape[1] // groups, kernel, has_bias=has_bias)
         y = self._function("conv")(x, w, bias, stride, kernel // 2, 1, groups)
         y = y if residual is None else y.add_(residual)

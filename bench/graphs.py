@@ -40,9 +40,7 @@ class Graph(Builder):
     def channels(self, x):
         return x.channels
 
-    def conv(
-        self, x, filters, kernel, stride=1, groups=1, activation=None, residual=None, has_bias=True, will_join=False
-    ):
+    def conv(self, x, filters, kernel, stride=1, groups=1, activation=None, residual=None, has_bias=True):
         parameters = self.weights(filters, x.channels // groups, kernel, has_bias)[: 1 + has_bias]
         y = self._node("Conv", filters, x, *parameters, group=groups, **self._window(kernel, stride, kernel // 2))
         y = self.add(y, residual) if residual else y

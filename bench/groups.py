@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 import nbconv
-from bench import builders, calls, conditions, filters, frameworks, images, layers, networks, peers, trained
+from bench import builders, calls, conditions, filters, frameworks, fused, images, layers, networks, peers, trained
 from bench.layers import LAYOUTS, arranged, flat
 from bench.races import Contender, Group, Race
 from nbconv.core.shapes import is_winograd
@@ -145,9 +145,9 @@ def image_filters(table):
 
 def _our_network(network, x):
     model = builders.Ours(network, x.ndim - 2)
-    ours = Contender(partial(model, arranged("channels_last", x)), lambda y: [np.moveaxis(y, -1, 1)])
+    ours = Contender(partial(nbconv.fuse(model), x), lambda y: [y])
     ours.call()
-    return (model.multiplications, x.nbytes), {"channels_last": ours}
+    return (model.multiplications, x.nbytes), {"fused": ours}
 
 
 def _on_noise(name):
@@ -174,7 +174,7 @@ def trained_networks():
 def network_saving():
     name, plain = list(networks.NETWORKS)[:2]
     _, others = _our_network(*_on_noise(plain))
-    yield Race(name, *_our_network(*_on_noise(name)), {"our ResNet-50": others["channels_last"]}, comparable=False)
+    yield Race(name, *_our_network(*_on_noise(name)), {"our ResNet-50": others["fused"]}, comparable=False)
 
 
 DENSE = layers.THREE_BY_THREE + layers.OTHER_DENSE
@@ -207,15 +207,17 @@ GROUPS = {
         "Calls on shapes that are new, planning included", filters.fresh_shapes, 0.25, 0.2, columns=["nbconv"]
     ),
     "omit": Group('`nan_policy="omit"` against the plain call', filters.missing_values, 0.4, 0.4, False, ["nbconv"]),
+    "solver": Group(
+        "`Plan.run` inside `njit`, against a plain Numba loop", fused.solver, 1 / 3, 1 / 3, columns=["Fused"]
+    ),
+    "features": Group(
+        "A fused bank of filters, against the plain function", fused.features, 1.5, 1.5, False, ["Fused"]
+    ),
     "networks": Group(
-        "Whole networks, against PyTorch, ONNX Runtime and OpenVINO", whole_networks, 1, 1, columns=["Channels last"]
+        "Whole networks, against PyTorch, ONNX Runtime and OpenVINO", whole_networks, 1, 1, columns=["Fused"]
     ),
-    "trained": Group(
-        "The same with trained weights, on photographs", trained_networks, 1, 1, columns=["Channels last"]
-    ),
-    "network-saving": Group(
-        "Oct-ResNet-50 against our ResNet-50", network_saving, 1.55, 1.55, False, ["Channels last"]
-    ),
+    "trained": Group("The same with trained weights, on photographs", trained_networks, 1, 1, columns=["Fused"]),
+    "network-saving": Group("Oct-ResNet-50 against our ResNet-50", network_saving, 1.65, 1.65, False, ["Fused"]),
     "converted": Group("`nn.convert` on U-Nets", frameworks.unets, 1.5, 1.5),
     "converted-other": Group("`nn.convert` on classifiers", frameworks.classifiers, 1, 1),
     "converted-modules": Group("`nn.convert` on single modules", frameworks.modules, 1, 1),

@@ -79,12 +79,12 @@ def mobilenet_v2(net, x):
 
 
 def unet(widths, net, x):
-    def twice(x, width, **options):
-        return net.conv(net.conv(x, width, 3, activation="relu"), width, 3, activation="relu", **options)
+    def twice(x, width):
+        return net.conv(net.conv(x, width, 3, activation="relu"), width, 3, activation="relu")
 
     skips = []
     for width in widths[:-1]:
-        skips.append(twice(x, width, will_join=True))
+        skips.append(twice(x, width))
         x = net.max_pool(skips[-1], 2, 2)
     x = twice(x, widths[-1])
     for width, skip in zip(widths[-2::-1], skips[::-1], strict=True):
@@ -94,11 +94,11 @@ def unet(widths, net, x):
 
 # Each with its input's shape, channels first, and its target against the best peer.
 NETWORKS = {
-    "Oct-ResNet-50 8x224x224": (oct_resnet50, (8, 3, 224, 224), 1.25),
-    "ResNet-50 8x224x224": (resnet50, (8, 3, 224, 224), 1.25),
-    "ResNet-50 1x224x224": (resnet50, (1, 3, 224, 224), 1.1),
-    "ResNet-18 8x224x224": (resnet18, (8, 3, 224, 224), 1.7),
-    "MobileNetV2 8x224x224": (mobilenet_v2, (8, 3, 224, 224), 1.0),
-    "U-Net 1x256x256": (partial(unet, (32, 64, 128, 256)), (1, 1, 256, 256), 2.0),
-    "U-Net 1x64x64x64": (partial(unet, (16, 32, 64)), (1, 1, 64, 64, 64), 2.0),
+    "Oct-ResNet-50 8x224x224": (oct_resnet50, (8, 3, 224, 224), 1.5),
+    "ResNet-50 8x224x224": (resnet50, (8, 3, 224, 224), 1.35),
+    "ResNet-50 1x224x224": (resnet50, (1, 3, 224, 224), 1.25),
+    "ResNet-18 8x224x224": (resnet18, (8, 3, 224, 224), 2.0),
+    "MobileNetV2 8x224x224": (mobilenet_v2, (8, 3, 224, 224), 1.1),
+    "U-Net 1x256x256": (partial(unet, (32, 64, 128, 256)), (1, 1, 256, 256), 2.2),
+    "U-Net 1x64x64x64": (partial(unet, (16, 32, 64)), (1, 1, 64, 64, 64), 2.3),
 }

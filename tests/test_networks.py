@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import nbconv
 from bench import builders, networks
 from examples import oct_resnet
 
@@ -15,7 +16,7 @@ def test_a_network_matches_pytorch(rng, name):
     network, (batch, channels, *sizes), _ = networks.NETWORKS[name]
     x = rng.standard_normal((min(batch, 2), channels, *(96, 64, 16)[: len(sizes)]), np.float32)
     want = builders.Torch(network, len(sizes), torch.contiguous_format)(torch.from_numpy(x)).numpy()
-    got = np.moveaxis(builders.Ours(network, len(sizes))(np.moveaxis(x, 1, -1).copy()), -1, 1)
+    got = nbconv.fuse(builders.Ours(network, len(sizes)))(x)
     assert np.linalg.norm(got - want) < 2e-5 * np.linalg.norm(want)
 
 
