@@ -18,45 +18,37 @@ MODEL = "timm/resnet18.a1_in1k"
 SIZE, CROP_SHARE = 224, 0.95
 MEAN, DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 EPSILON = 1e-5
-LAST = {"layout": "channels_last"}
+NORM_PARAMETERS = "running_mean", "running_var", "weight", "bias"
 
 
 def download():
     return load_file(hf_hub_download(MODEL, "model.safetensors"))
 
 
-def folded(state, conv, norm, **options):
-    """A convolution and the batch norm after it, as one prepared layer."""
-    scale = state[f"{norm}.weight"] / np.sqrt(state[f"{norm}.running_var"] + EPSILON)
-    bias = state[f"{norm}.bias"] - scale * state[f"{norm}.running_mean"]
-    w = np.moveaxis(state[f"{conv}.weight"], 1, -1) * scale[:, None, None, None]
-    return nbconv.Conv(w, bias, padding=w.shape[1] // 2, **options, **LAST)
+def resnet18(state):
+    """From pictures `(N, H, W, 3)` to logits `(N, 1000)`. `fuse` moves the norms, sums and ReLUs into the layers."""
 
+    def layer(x, conv, norm, stride=1):
+        w = state[f"{conv}.weight"]
+        mean, variance, scale, shift = (state[f"{norm}.{name}"][:, None, None] for name in NORM_PARAMETERS)
+        y = nbconv.conv(x, w, stride=stride, padding=w.shape[-1] // 2)
+        return (y - mean) / np.sqrt(variance + EPSILON) * scale + shift
 
-class Block:
-    def __init__(self, state, name):
+    def block(x, name):
         halves = f"{name}.downsample.0.weight" in state
-        self.first = folded(state, f"{name}.conv1", f"{name}.bn1", stride=2 if halves else 1, activation="relu")
-        self.second = folded(state, f"{name}.conv2", f"{name}.bn2", activation="relu")
-        self.shortcut = folded(state, f"{name}.downsample.0", f"{name}.downsample.1", stride=2) if halves else None
+        inner = np.maximum(layer(x, f"{name}.conv1", f"{name}.bn1", 2 if halves else 1), 0)
+        shortcut = layer(x, f"{name}.downsample.0", f"{name}.downsample.1", 2) if halves else x
+        return np.maximum(layer(inner, f"{name}.conv2", f"{name}.bn2") + shortcut, 0)
 
-    def __call__(self, x):
-        return self.second(self.first(x), residual=self.shortcut(x) if self.shortcut else x)
+    @nbconv.fuse
+    def network(pictures):
+        x = np.maximum(layer(np.moveaxis(pictures, -1, 1), "conv1", "bn1", 2), 0)
+        x = nbconv.max_pool(x, 3, stride=2, padding=1)
+        for stage in (1, 2, 3, 4):
+            x = block(block(x, f"layer{stage}.0"), f"layer{stage}.1")
+        return x.mean(axis=(2, 3)) @ state["fc.weight"].T + state["fc.bias"]
 
-
-class ResNet18:
-    """From pictures `(N, H, W, 3)` to logits `(N, 1000)`."""
-
-    def __init__(self, state):
-        self.stem = folded(state, "conv1", "bn1", stride=2, activation="relu")
-        self.blocks = [Block(state, f"layer{stage}.{number}") for stage in (1, 2, 3, 4) for number in (0, 1)]
-        self.classifier = nbconv.Conv(state["fc.weight"][:, None, None], state["fc.bias"], **LAST)
-
-    def __call__(self, x):
-        x = nbconv.max_pool(self.stem(x), 3, stride=2, padding=1, **LAST)
-        for block in self.blocks:
-            x = block(x)
-        return self.classifier(nbconv.adaptive_avg_pool(x, 1, **LAST))[:, 0, 0]
+    return network
 
 
 def prepared(photograph):
@@ -64,7 +56,7 @@ def prepared(photograph):
     x = util.img_as_float32(np.atleast_3d(photograph))
     x = x[..., :3] if x.shape[2] > 2 else color.gray2rgb(x[..., 0])
     height, width = (int(SIZE / CROP_SHARE) * length // min(x.shape[:2]) for length in x.shape[:2])
-    x = nbconv.interpolate(x[None], (height, width), mode="cubic", antialias=True, **LAST)
+    x = nbconv.interpolate(x[None], (height, width), mode="cubic", antialias=True, layout="channels_last")
     top, left = (height - SIZE) // 2, (width - SIZE) // 2
     return (x[:, top : top + SIZE, left : left + SIZE] - MEAN) / DEVIATION
 
@@ -79,7 +71,7 @@ def main():
         parser.error(f"{arguments.labels} has {len(labels)} lines, not 1000")
 
     photograph = io.imread(arguments.photograph) if arguments.photograph else data.chelsea()
-    logits = ResNet18(download())(prepared(photograph))[0]
+    logits = resnet18(download())(prepared(photograph))[0]
     odds = np.exp(logits - logits.max())
     for best in np.argsort(-logits)[:5]:
         print(f"{odds[best] / odds.sum():6.1%}  {labels[best]}")

@@ -48,7 +48,7 @@ def state():
 def test_resnet_matches_pytorch(state):
     x = np.concatenate([resnet.prepared(photograph) for photograph in (data.chelsea(), data.coffee(), data.camera())])
     want = resnet18(state)(torch.from_numpy(x).permute(0, 3, 1, 2))
-    np.testing.assert_allclose(resnet.ResNet18(state)(x), want.numpy(), rtol=0, atol=1e-3, strict=True)
+    np.testing.assert_allclose(resnet.resnet18(state)(x), want.numpy(), rtol=0, atol=1e-3, strict=True)
 
 
 def test_resnet_sees_a_cat(state, tmp_path, monkeypatch, capsys):

@@ -7,13 +7,14 @@ import math
 
 import numpy as np
 
-from nbconv.core.activation import IDENTITY
+from nbconv.core.activation import IDENTITY, RELU6
 from nbconv.core.program import ConvWeights, Epilogue
 from nbconv.core.shapes import ConvGeometry, Shape, round_up
 from nbconv.core.views import DType, View
 from nbconv.cpu.conv.algorithm import Problem
 from nbconv.cpu.conv.epilogue import Output, finish, output
 from nbconv.cpu.conv.split import Round, partition_count, rounds
+from nbconv.cpu.elementwise import combine
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.jit.records import (
     Ints,
@@ -26,7 +27,7 @@ from nbconv.cpu.jit.records import (
     on_the_stack,
     pointer_at,
 )
-from nbconv.cpu.jit.simd import Vector, lane_count, load, prefetch, store
+from nbconv.cpu.jit.simd import Vector, lane_count, larger, load, prefetch, smaller, store, zeros
 from nbconv.cpu.microkernels.activation import activated
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of
 from nbconv.cpu.microkernels.sliding import MOST_TAPS, OUTPUTS, lanewise_tile, tap_runs
@@ -54,6 +55,7 @@ from nbconv.cpu.staging.transfer import clear, transfer
 from nbconv.cpu.tuning import CACHE_LINE, COSTS, TUNING, VECTOR_BYTES, WANTED_TASKS
 
 _MOST_PIXELS = 2048
+_LEAST_ELEMENTS = 16384  # in a box
 _TILES_AHEAD = 2
 _TILE_REALS = OUTPUTS * VECTOR_BYTES // 4
 
@@ -93,6 +95,7 @@ class ForwardJob(Record):
     out: Output
     tap_offsets: Ints
     tap_slots: Ints
+    prefetches: bool  # It costs a sixth of the time, so it is done only for arrays that no cache holds.
 
 
 class GradientJob(Record):
@@ -182,19 +185,25 @@ def _forward(job: ForwardJob, thread: Thread, task: int) -> None:
             transfer(IN, out.bias[0], address, 0, channels, bias, job.tap_slots, job.tap_slots, 1, thread.ints)
 
     activation = IDENTITY if is_set(out.residual) else out.activation
+    only_clamps, low, high = activation <= RELU6, zeros(bias) - math.inf, zeros(bias) + math.inf
+    if only_clamps and activation != IDENTITY:
+        low, high = zeros(bias) + out.limits[0], zeros(bias) + out.limits[1]
     inputs, outputs = thread.ints + plan.table_at, thread.ints + (plan.table_at + box.source.pixels)
     _list_inputs(job.x, box.source, task, channels, nothing + plan.source_at, inputs, thread)
     _list_addresses(out.array, box.result, task, result, discarded, outputs, thread)
     for tile in range(box.result.pixels // OUTPUTS):
         for first in range(0, channels, lanes):
-            _fetch_ahead(box, tile, first * item_size(bias), inputs, outputs)
+            if job.prefetches:
+                _fetch_ahead(box, tile, first * item_size(bias), inputs, outputs)
             c = min(first, channels - lanes)
             sums = lanewise_tile(inputs + box.starts[tile], box.step, c, box.runs, box.run_count, weights + c, pitch)
-            shift = load(bias + c)
-            for j in range(OUTPUTS):
-                store(
-                    pointer_at(outputs[tile * OUTPUTS + j], bias) + c, activated(activation, out.slope, sums[j] + shift)
-                )
+            shift, targets = load(bias + c), outputs + tile * OUTPUTS
+            if only_clamps:  # A choice for each sum would take as long as its taps.
+                for j in range(OUTPUTS):
+                    store(pointer_at(targets[j], bias) + c, smaller(larger(sums[j] + shift, low), high))
+            else:
+                for j in range(OUTPUTS):
+                    store(pointer_at(targets[j], bias) + c, activated(activation, out.slope, sums[j] + shift))
     if is_set(out.residual):
         finish(out, box.result, task, 0, channels, result, thread)
     elif box.result.pitch > 1:
@@ -250,7 +259,7 @@ def _plan(
     pitches = [1 if array.native and array.channel_stride == real.itemsize else pitch for array in (x, y)]
     pitches[1] = pitch if has_residual else pitches[1]
     for_balance = math.prod(axis.output_size for axis in axes) // WANTED_TASKS
-    most_pixels = min(max(for_balance, 64), _MOST_PIXELS)
+    most_pixels = min(max(for_balance, min(_LEAST_ELEMENTS // channels, 64), OUTPUTS), _MOST_PIXELS)
 
     def fits(extents: Shape) -> bool:
         """Even if both arrays are copied, so that their form has no say in how sums are rounded."""
@@ -305,13 +314,25 @@ def _plan(
 def forward(steps: Steps, geometry: ConvGeometry, x: View, w: ConvWeights, out: View, epilogue: Epilogue) -> None:
     """For real arrays, and with no addend."""
     source, target, kernels = operand(x, steps.real), output(out, epilogue, steps.real), w.weights[None, :, 0, 0]
+    if w.key:  # Every thread copies the weights, which is quick if their channels are last.
+        last = kernels.moveaxis(1, -1)
+        key = w.key, "depthwise", last.shape
+        kernels = steps.computed_once(key, last.shape, lambda packed: combine(steps, packed, [(1, last)])).moveaxis(
+            -1, 1
+        )
     plan, load = _plan(geometry, steps.real, source, target.array, epilogue.residual is not None)
     offsets = outer_sum(np.arange(n) * step for n, step in zip(kernels.shape[2:], kernels.strides[2:], strict=True))
     slots = np.arange(geometry.taps, dtype=np.int64) * plan.pitch
     steps.launch(
         _forward,
         ForwardJob(
-            plan=plan, x=source, w=operand(kernels, steps.real), out=target, tap_offsets=offsets, tap_slots=slots
+            plan=plan,
+            x=source,
+            w=operand(kernels, steps.real),
+            out=target,
+            tap_offsets=offsets,
+            tap_slots=slots,
+            prefetches=(x.size + out.size) * steps.real.itemsize > TUNING.streamed_bytes,
         ),
         load,
     )

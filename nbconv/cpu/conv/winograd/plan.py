@@ -11,7 +11,7 @@ from nbconv.core.views import DType
 from nbconv.cpu.conv.epilogue import SPARE
 from nbconv.cpu.conv.split import Split, filter_chunk, forward_split, gradient_split
 from nbconv.cpu.conv.winograd.guard import Guard, plan_guard
-from nbconv.cpu.conv.winograd.scheme import Scheme, choices
+from nbconv.cpu.conv.winograd.scheme import Plain, Scheme, choices
 from nbconv.cpu.conv.winograd.transforms import MOST_POINTS, SIDE, Tile
 from nbconv.cpu.jit.records import Ints, Record
 from nbconv.cpu.microkernels.dense import block_pitch, lanes_of, multiply_cycles, panel_of
@@ -229,8 +229,9 @@ def _plan(scheme: Scheme, real: DType, tiling: Tiling, split: Split, panel_space
 
 
 def _size_factor(scheme: Scheme) -> int:
-    """Tiles of one axis are smaller, so a box takes more of them."""
-    return 1 if scheme.points == MOST_POINTS else 3
+    """Tiles of one axis are smaller, so a box takes more of them. In a volume, more of them share its outer planes."""
+    has_halo = any(isinstance(line, Plain) and line.pieces > 1 for line in scheme.lines)
+    return 3 if scheme.points < MOST_POINTS else 2 if has_halo else 1
 
 
 def _box_tiles(scheme: Scheme, channels: int, real: DType) -> int:
@@ -271,7 +272,9 @@ def gradient_plan(geometry: ConvGeometry, real: DType) -> Planned:
     most = _GRADIENT_CHANNELS * (2 if is_lone or scheme.points < MOST_POINTS else 1)
     channels = even_chunk(geometry.channels, min(most, _GRADIENT_DEPTH // scheme.pieces), lanes_of(real))
     channels, filters = min(channels, geometry.channels), filter_chunk(geometry, real, most)
-    most_tiles = min(_GRADIENT_TILES * _size_factor(scheme), max(_MOST_TILES, scheme.tiles // WANTED_TASKS))
+    most_tiles = min(
+        _GRADIENT_TILES * (1 if scheme.points == MOST_POINTS else 3), max(_MOST_TILES, scheme.tiles // WANTED_TASKS)
+    )
     tiling = _tiling(scheme, most_tiles, channels, real)
     split = gradient_split(geometry, real, tiling.grid, channels, filters, scheme.pieces * scheme.piece_taps)
     return _plan(scheme, real, tiling, split, scheme.points * (channels * scheme.pieces + 1) * filters, False)
