@@ -17,7 +17,7 @@ from tests.helpers import assert_close, normal
 from tests.spies import threads_of_each_drive
 
 W = np.ones((3, 3), "f4")
-NO_OPERATORS = ("shape", "operator", "explain", "Grads", "Weights")
+NO_OPERATORS = ("shape", "operator", "explain", "Grads", "Weights", "fuse", "Plan")
 SPATIAL = {"layout": "spatial"}
 # Each is given an image `(rows, 2048)` of this type.
 CALLS = {

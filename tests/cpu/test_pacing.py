@@ -72,7 +72,7 @@ def test_threads_that_lose_are_noticed_though_they_beat_the_estimate(monkeypatch
     monkeypatch.setattr(pool, "pacer", Pacer())
     worker, job = SimpleNamespace(address=lambda real: 1), Place(slot=0, offset=0)
     launch = table.Launch(worker, job, tasks.Workload(10, 10_000, 0, 0), np.dtype("f4"))
-    steps = table.Table([launch], 0, {}, False)
+    steps = table.Table([launch], 0, ({}, 0), False)
     for _ in range(100_000):
         steps._share(steps._legs[0], None)
     assert now[0] < 100_000 * 2e-5 / 0.85

@@ -60,12 +60,12 @@ def code_for(results: tuple[Formula, ...], arrays: int, real: DType) -> Code:
     """Under int64, it is for the kernels of float64, whose registers then hold the integers' bits."""
     code, is_whole = formulas.encoded(results, arrays), real.kind == "i"
     with np.errstate(over="ignore"):
-        constants = np.array(code.constants, real).view(f"f{real.itemsize}")
+        constants = np.array(code.constants, real)
     has_rare = (code.instructions[:, 0] >= MAXIMUM).any()
     return Code(
         arrays=arrays,
         constant_count=len(constants),
-        constants=constants,
+        constants=constants.view(float) if real == np.int64 else constants,
         instruction_count=len(code.instructions),
         instructions=code.instructions,
         results=code.results,
