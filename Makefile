@@ -34,14 +34,14 @@ test-cuda: .venv-test/installed
 # This downloads gigabytes. The newest releases may need a newer Python: pass it as NEWEST_PYTHON.
 NEWEST_PYTHON ?= $(PYTHON)
 UV = .venv-versions/bin/uv
-INTEROP_TESTS = tests/interop tests/api/test_conv_operator.py tests/api/test_ndimage_filters.py
+INTEROP_TESTS = tests/interop tests/onnx tests/api/test_conv_operator.py tests/api/test_ndimage_filters.py
 
 test-versions: test-floors test-newest
 
 test-floors: .venv-versions/installed
 	$(UV) venv --quiet --clear --python $(PYTHON) .venv-floors
 	$(UV) pip compile --quiet --python .venv-floors --resolution lowest-direct --no-deps \
-		--extra torch --extra jax --extra dask --extra xarray pyproject.toml --output-file .venv-floors/floors.txt
+		--extra torch --extra jax --extra dask --extra xarray --extra onnx pyproject.toml --output-file .venv-floors/floors.txt
 	$(UV) pip install --quiet --python .venv-floors --constraints .venv-floors/floors.txt --editable ".[test-interop]"
 	$(call PYTEST,,floors) -m "not cuda and not slow" $(INTEROP_TESTS)
 
@@ -65,9 +65,10 @@ gpu-check:
 	$(PYTHON) -m bench.gpu_check $(ARGS)
 
 # For example: make bench ARGS="dense3 octave --rounds 15"
-# OpenVINO comes without its dependencies, which would add telemetry.
+# OpenVINO and the networks' packages come without their dependencies, which would add telemetry and torchvision.
 bench: .venv-bench/installed
-	.venv-bench/bin/python -m pip install --quiet --disable-pip-version-check --no-deps openvino
+	.venv-bench/bin/python -m pip install --quiet --disable-pip-version-check --no-deps openvino \
+		dynamic-network-architectures monai timm
 	.venv-bench/bin/python -m bench $(ARGS)
 
 bench-save: .venv-test/installed

@@ -6,7 +6,21 @@ import numba
 import numpy as np
 
 import nbconv
-from bench import builders, calls, conditions, filters, frameworks, fused, images, layers, networks, peers, trained
+from bench import (
+    builders,
+    calls,
+    conditions,
+    exported,
+    exporting,
+    filters,
+    frameworks,
+    fused,
+    images,
+    layers,
+    networks,
+    peers,
+    trained,
+)
 from bench.layers import LAYOUTS, arranged, flat
 from bench.races import Contender, Group, Race
 from nbconv.core.shapes import is_winograd
@@ -218,6 +232,17 @@ GROUPS = {
     ),
     "trained": Group("The same with trained weights, on photographs", trained_networks, 1, 1, columns=["Fused"]),
     "network-saving": Group("Oct-ResNet-50 against our ResNet-50", network_saving, 1.65, 1.65, False, ["Fused"]),
+    "onnx-volumes": Group(
+        "3-D segmentation networks from ONNX files",
+        partial(exported.running, exporting.VOLUMES),
+        1.7,
+        1.3,
+        columns=["nbconv"],
+    ),
+    "onnx-pictures": Group(
+        "Classifiers from ONNX files", partial(exported.running, exporting.PICTURES), 1, 1, columns=["nbconv"]
+    ),
+    "onnx-loading": Group("Loading those files and a first run", exported.loading, 1, 1, columns=["nbconv"]),
     "converted": Group("`nn.convert` on U-Nets", frameworks.unets, 1.5, 1.5),
     "converted-other": Group("`nn.convert` on classifiers", frameworks.classifiers, 1, 1),
     "converted-modules": Group("`nn.convert` on single modules", frameworks.modules, 1, 1),

@@ -109,14 +109,19 @@ def whole_network(network, x):
     last = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
     graph = Graph(network, x.shape)
     model = _onnx_model(graph.nodes, {"x": x}, graph.constants, [graph.output])
+    return dict([contender("first", torch.contiguous_format), contender("last", last)]) | runtimes(model, x)
+
+
+def in_openvino(model, x):
     core, settings = openvino.Core(), {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": THREADS}
     request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
     infer = partial(request.infer, [x], share_inputs=True, share_outputs=True)
-    return {
-        **dict([contender("first", torch.contiguous_format), contender("last", last)]),
-        **_onnx_session(model, {"x": x}),
-        "openvino": Contender(infer, lambda results: list(results.values())),
-    }
+    return Contender(infer, lambda results: list(results.values()))
+
+
+def runtimes(model, x):
+    """`model` is an ONNX file's path or its bytes."""
+    return _onnx_session(model, [x]) | {"openvino": in_openvino(model, x)}
 
 
 def _octave(x_h, x_l, hh, hl, lh, ll):
@@ -156,7 +161,8 @@ def _onnx_session(model, inputs):
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(model, settings, providers=["CPUExecutionProvider"])
-    return {"onnxruntime": Contender(lambda: session.run(None, inputs), list)}
+    named = {each.name: x for each, x in zip(session.get_inputs(), inputs, strict=True)}
+    return {"onnxruntime": Contender(lambda: session.run(None, named), list)}
 
 
 def _onnx_conv(layer, source, weights, target):
@@ -173,7 +179,7 @@ def _onnx_conv(layer, source, weights, target):
 
 
 def onnx_conv(layer, x, w):
-    return _onnx_session(_onnx_model([_onnx_conv(layer, "x", "w", "y")], {"x": x}, {"w": w}, ["y"]), {"x": x})
+    return _onnx_session(_onnx_model([_onnx_conv(layer, "x", "w", "y")], {"x": x}, {"w": w}, ["y"]), [x])
 
 
 def onnx_octave(layer, inputs, weights):
@@ -194,7 +200,7 @@ def onnx_octave(layer, inputs, weights):
     ]
     constants = {name: getattr(weights, name) for name in paths} | {"scales": np.float32([1, 1, 2, 2])}
     named = dict(zip(("x_h", "x_l"), inputs, strict=True))
-    return _onnx_session(_onnx_model(nodes, named, constants, ["y_h", "y_l"]), named)
+    return _onnx_session(_onnx_model(nodes, named, constants, ["y_h", "y_l"]), inputs)
 
 
 def ncnn_conv(layer, x, w):

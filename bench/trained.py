@@ -38,8 +38,12 @@ def _resnet50(parameters, net, x):
     return networks.resnet50(net, x)
 
 
+def photograph(name):
+    """As a batch of one, with channels first."""
+    return np.moveaxis(prepared(getattr(data, name)()), -1, 1).copy()
+
+
 def resnet50():
     """The network, and a batch with channels first."""
     state = load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors"))
-    x = np.concatenate([prepared(getattr(data, name)()) for name in PHOTOGRAPHS])
-    return partial(_resnet50, list(_parameters(state))), np.moveaxis(x, -1, 1).copy()
+    return partial(_resnet50, list(_parameters(state))), np.concatenate(list(map(photograph, PHOTOGRAPHS)))

@@ -313,11 +313,11 @@ def nearest(length: int, size: int, centred: bool) -> Taps:
     return _scaling(length, size, lambda outputs: _by_column(length, (2 * outputs + centred) * length // (2 * size), 1))
 
 
-def _triangle(distance: np.ndarray) -> Any:
+def triangle(distance: np.ndarray) -> Any:
     return np.maximum(1 - distance, 0)
 
 
-def _keys(distance: np.ndarray, slope: float) -> Any:
+def keys_cubic(distance: np.ndarray, slope: float) -> Any:
     """The cubic of R. Keys (1981), whose derivative at distance 1 is `slope`."""
     near = ((slope + 2) * distance - (slope + 3)) * distance**2 + 1
     return np.where(distance <= 1, near, slope * (distance - 1) * np.maximum(2 - distance, 0) ** 2)
@@ -339,7 +339,7 @@ def interpolating(length: int, size: int, cubic: bool, align_corners: bool, padd
             numerators = numerators.clip(0, (length - 1) * denominator)
         sources = numerators // denominator + np.arange(-int(cubic), 2 + cubic)[:, None]
         distances = np.abs(sources * denominator - numerators) / denominator
-        weights = _keys(distances, -0.75) if cubic else _triangle(distances)
+        weights = keys_cubic(distances, -0.75) if cubic else triangle(distances)
         return _by_column(length + 2 * border, sources + border if padded else sources.clip(0, length - 1), weights)
 
     return _scaling(length, size, table, align_corners, border)
@@ -361,7 +361,9 @@ class Antialiasing(Rule):
         firsts = np.maximum(centres // (2 * size) - self._radius + self._border, inputs.start)
         sources = firsts + np.arange(min(2 * self._radius + 1, inputs.stop - inputs.start))[:, None]
         distances = np.abs((2 * (sources - self._border) + 1) * size - centres) / (2 * max(length, size))
-        return sources, (_keys(distances, -0.5) if self._is_cubic else _triangle(distances)) * (sources < inputs.stop)
+        return sources, (keys_cubic(distances, -0.5) if self._is_cubic else triangle(distances)) * (
+            sources < inputs.stop
+        )
 
     def _table(self, outputs: np.ndarray) -> Taps:
         sources, weights = self._unscaled(outputs, slice(0, self.input_size))

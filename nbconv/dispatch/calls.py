@@ -40,6 +40,16 @@ def planning_only() -> Iterator[list[Program]]:
         _unrun.reset(token)
 
 
+@contextmanager
+def computing() -> Iterator[None]:
+    """Calls made in this block run, even inside `planning_only`."""
+    token = _unrun.set(None)
+    try:
+        yield
+    finally:
+        _unrun.reset(token)
+
+
 def is_explained() -> bool:
     return _unrun.get() is not None
 

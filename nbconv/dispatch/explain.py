@@ -8,16 +8,17 @@ from typing import Any
 
 from nbconv.dispatch import calls
 
-_LAYER_MODULES = ("nbconv.ops.", "nbconv.graph.")
+_LAYER_MODULES = ("nbconv.ops.", "nbconv.graph.", "nbconv.onnx.")
 _NO_OPERATORS = ("conv_operator", "conv_shape", "conv_transpose_shape", "explain", "fuse", "pool_shape")
 
 
 def explain(operator: Callable[..., Any], /, *args: Any, **options: Any) -> str:
     """Plan `operator(*args, **options)`, run nothing, and describe the steps.
 
-    `operator` is one of nbconv's operators or their gradients, a filter of `nbconv.ndimage`, a prepared layer or a
-    fused function. There is a line for each step, with its back end, tasks and scratch; and for each convolution, the
-    algorithm that was chosen and the estimates of those that lost. The text is for people, and its wording may change.
+    `operator` is one of nbconv's operators or their gradients, a filter of `nbconv.ndimage`, a prepared layer, a fused
+    function or an ONNX model. There is a line for each step, with its back end, tasks and scratch; and for each
+    convolution, the algorithm that was chosen and the estimates of those that lost. The text is for people, and its
+    wording may change.
     """
     function = operator if isfunction(operator) else type(operator).__call__
     is_layer = function is not operator and getattr(function, "__module__", "").startswith(_LAYER_MODULES)

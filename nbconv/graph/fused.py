@@ -178,6 +178,10 @@ class Fused:
         traced, inputs = self._traced(args, kwargs)
         return Plan(traced.compiled.graph, dict(zip(argument_names(len(inputs)), inputs, strict=True)), self._kept)
 
+    def trace(self, /, *args: Any) -> None:
+        """Trace it for arrays of these shapes and types now, and run nothing."""
+        self._traced(args, {})
+
     def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Traced, Sequence[Array]]:
         inputs: Sequence[Array] = args
         if not kwargs and all(type(each) is np.ndarray for each in args):

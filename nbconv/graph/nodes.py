@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -177,12 +178,14 @@ def shared_constant(digest: str, make: Callable[[], np.ndarray]) -> Value:
     return made(found, [], found.values.shape, found.values.dtype)
 
 
-def constant(values: Any, is_private: bool = False) -> Value:
-    """A copy, unless the values are private: then nothing will change them."""
+def constant(values: Any, is_private: bool = False, name: str = "") -> Value:
+    """A copy, unless the values are private: then nothing will change them. A name of their own spares the digest."""
     array = np.asarray(values)
     core = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
-    clean = np.asarray(core, array.dtype.newbyteorder("="), order="C")
-    value = shared_constant(digest_of(clean), lambda: clean if is_private and clean.flags.aligned else clean.copy())
+    clean = cache(lambda: np.asarray(core, array.dtype.newbyteorder("="), order="C"))
+    value = shared_constant(
+        name or digest_of(clean()), lambda: clean() if is_private and clean().flags.aligned else clean().copy()
+    )
     return value if core.shape == array.shape else made(Broadcast(), [value], array.shape, value.dtype)
 
 

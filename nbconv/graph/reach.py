@@ -90,6 +90,8 @@ def _sliding(window: Window, number: int, length: int) -> _Slide:
 
 
 def resizing_maps(call: Call, lengths: Shape) -> Sequence[Taps | Bordered]:
+    if call.name == "resample":
+        return list(call.options["build"].maps)
     if call.name.startswith("adaptive"):
         return adaptive_windows(lengths, call.options["output_size"])
     return resizing(lengths, **{name: call.options[name] for name in _RESIZING_OPTIONS})
@@ -138,6 +140,8 @@ def _slides(call: Call, family: str, arrays: dict[str, Value], lengths: Shape, s
         return list(_octave(call, kernels, lengths))
     if "max_unpool" in family or "indices" in arrays or options.get("return_indices"):  # They count over a whole plane.
         return [None] * len(lengths)
+    if family == "resample":
+        return [_Slide(table=taps) if taps.output_size > 1 else None for taps in call.options["build"].maps]
     if family == "interpolate" or family.startswith("adaptive"):
         maps, can_table = resizing_maps(call, lengths), "build" in options and family == call.name
         return [_resizing(along, length, can_table) for along, length in zip(maps, lengths, strict=True)]
@@ -190,7 +194,7 @@ def _of_operator(node: Node, call: Call) -> Iterator[Course]:
     if not layout.bare:
         yield course(lambda _: 0, _Slide())
         channels = course(lambda value: value.ndim - 1 if layout.channels_last else 1, _Slide())
-        yield channels if "pool" in family or family == "interpolate" else channels._replace(outputs=())
+        yield channels if "pool" in family or family in ("interpolate", "resample") else channels._replace(outputs=())
     lengths, sizes = (tuple(side[0].shape[spatial(side[0], i)] for i in range(rank)) for side in (inputs, results))
     for number, slide in enumerate(_slides(call, family, arrays, lengths, sizes)):
         if slide:

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from nbconv.dispatch.calls import computing
 from nbconv.dispatch.operators import Operator
 from nbconv.graph.snapshots import Snapshots
 from nbconv.ops.filters.arguments import is_type
@@ -28,7 +29,8 @@ def tracing(snapshots: Snapshots) -> Iterator[Trace]:
     snapshots.begin_trace()
     token = _current.set(trace := Trace(snapshots))
     try:
-        yield trace
+        with computing():  # A call on constants must give its values, even under `explain`.
+            yield trace
     finally:
         _current.reset(token)
 

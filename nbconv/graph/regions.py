@@ -12,11 +12,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, cast
 
 from nbconv.core.shapes import Shape, ceil_div
-from nbconv.core.tables import Taps
 from nbconv.dispatch.options import layout_named
 from nbconv.graph import shaping
 from nbconv.graph.nodes import Call, Concatenate, Graph, Input, Map, Node, Slice, Value, add_node
 from nbconv.graph.reach import Course, Track, courses, resizing_maps, sides
+from nbconv.ops.separable import Tables
 
 Spans: TypeAlias = tuple[range, ...]  # positions along an axis, laid end to end
 Line: TypeAlias = tuple[Value, int]  # an axis of a value
@@ -203,15 +203,6 @@ def _picked(value: Value | None, axis: int, spans: Spans) -> Value | None:
     return shaping.concatenate([shaping.sliced(value, axis, span) for span in spans], axis) if value and spans else None
 
 
-class _Tables(NamedTuple):
-    """Takes the place of a resizing operator's `build`, and gives maps that are already made."""
-
-    maps: Sequence[Taps]
-
-    def __call__(self, *_: Any, **__: Any) -> Sequence[Taps]:
-        return self.maps
-
-
 def _with_sizes(node: Node, local: Node, cuts: Sequence[Cut]) -> Call:
     """The call, with the options that name a size changed to suit the smaller arrays."""
     call = cast(Call, node.operation)
@@ -228,9 +219,7 @@ def _with_sizes(node: Node, local: Node, cuts: Sequence[Cut]) -> Call:
         whole: Any = resizing_maps(call, layout.shape_in(node.operands[0].shape)[2:])
         short: Any = resizing_maps(replace(call, options=options), lengths)
         parts = {axis - first: slice(span.start, span.stop) for axis, span in tabled.items()}
-        options["build"] = _Tables(
-            [whole[i].tabled(parts[i])[0] if i in parts else short[i] for i in range(len(whole))]
-        )
+        options["build"] = Tables([whole[i].tabled(parts[i])[0] if i in parts else short[i] for i in range(len(whole))])
     return replace(call, options=options)
 
 

@@ -27,6 +27,8 @@ def _with_length(x: Value, axis: int, length: int) -> tuple[int, ...]:
 
 def reshape(x: Value, shape: Any) -> Value:
     shape = outline(x).reshape(shape).shape
+    if shape != x.shape and isinstance(x.node.operation, Reshape):
+        x = x.node.operands[0]
     return x if shape == x.shape else made(Reshape(), [x], shape, x.dtype)
 
 

@@ -7,14 +7,14 @@ from nbconv.core import formulas
 from nbconv.core.formulas import MOST_ARRAYS, MOST_REGISTERS, Formula
 from nbconv.dispatch.calls import frozen
 from nbconv.graph.epilogues import with_epilogues
-from nbconv.graph.nodes import Call, Graph, Map, Node, Value, domain
+from nbconv.graph.nodes import Call, Concatenate, Graph, Map, Node, Value, domain
 
 _LARGEST_FORMULA = 400  # in terms, with a part that is used twice counted twice
 
 
 def simplified(graph: Graph) -> Graph:
     """It changes the graph's nodes."""
-    return with_epilogues(_with_formulas_joined(_without_repeats(graph)))
+    return with_epilogues(_with_formulas_joined(_with_joins_nested(_without_repeats(graph))))
 
 
 def _without_repeats(graph: Graph) -> Graph:
@@ -26,6 +26,20 @@ def _without_repeats(graph: Graph) -> Graph:
         forms = tuple((value.shape, value.dtype) for value in node.outputs)
         same.update(zip(node.outputs, firsts.setdefault((identity, *node.operands, forms), node).outputs, strict=True))
     return Graph.between(graph.inputs, [same[value] for value in graph.outputs])
+
+
+def _with_joins_nested(graph: Graph) -> Graph:
+    """A join of an earlier join's parts and one more takes that join whole. Its parts then need no second copy."""
+    joins: dict[Hashable, Value] = {}
+    for node in graph.nodes:
+        if isinstance(axis := node.operation, Concatenate):
+            parts = node.operands
+            if earlier := joins.get((axis, *parts[:-1])):
+                node.operands = [earlier, parts[-1]]
+            elif earlier := joins.get((axis, *parts[1:])):
+                node.operands = [parts[0], earlier]
+            joins[axis, *parts] = node.outputs[0]
+    return graph
 
 
 def _terms(formula: Formula) -> int:

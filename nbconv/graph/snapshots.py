@@ -1,5 +1,6 @@
 """Takes copies of the arrays that a fused function closes over."""
 
+import uuid
 import weakref
 from collections.abc import Hashable
 from types import SimpleNamespace
@@ -27,6 +28,7 @@ class Snapshots:
     def __init__(self) -> None:
         self._taken: dict[Hashable, _Snapshot] = {}
         self._changed: set[Hashable] = set()
+        self._names: dict[Hashable, tuple[weakref.ref[np.ndarray], str]] = {}
 
     def begin_trace(self) -> None:
         self._changed = set()
@@ -46,6 +48,10 @@ class Snapshots:
         while isinstance(owner.base, np.ndarray):
             owner = owner.base
         key = id(owner), interface["data"][0], array.shape, array.strides, array.dtype
+        if isinstance(owner.base, bytes):  # Nothing can change those, so they need neither a copy nor a hash.
+            if key not in self._names or self._names[key][0]() is not owner:
+                self._names[key] = weakref.ref(owner), uuid.uuid4().hex
+            return constant(array, is_private=True, name=self._names[key][1])
         if key in self._changed and self._taken[key].owner() is owner:
             return constant(self._taken[key].values, is_private=True)
         value = constant(array)

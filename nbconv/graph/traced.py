@@ -4,7 +4,7 @@ import copy
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -17,8 +17,8 @@ from nbconv.dispatch.calls import Options, Planner
 from nbconv.dispatch.symbolic import Symbolic
 from nbconv.graph import arithmetic, recording, reductions, shaping, sketch
 from nbconv.graph.arithmetic import Operand, unsupported
-from nbconv.graph.nodes import Value, constant
-from nbconv.ops.conv.plain import conv
+from nbconv.graph.nodes import Constant, Value, constant, digest_of, shared_constant
+from nbconv.ops.conv.transposed import conv_transpose
 from nbconv.ops.gemm import gemm
 
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
@@ -174,8 +174,13 @@ def _product(a: Traced, b: Traced) -> Value:
     is_layer = a.dtype.char in "fd" and np.result_type(a.dtype, b.dtype) == a.dtype and a.ndim <= MAX_RANK + 2
     if weights is not None and b.ndim == 2 and is_layer and a.size and b.size and a.shape[-1] == b.shape[0]:
         x = a[(None,) * max(3 - a.ndim, 0)]
-        kernel = weights.T[(slice(None), *[None] * (x.ndim - 2))]
-        return shaping.reshape(value_of(conv(x, kernel, layout="channels_last")), (*a.shape[:-1], b.shape[1]))
+        # A transposed convolution's weights lie as the matrix does, so they need no further copy.
+        kernel = shared_constant(
+            digest_of(cast(Constant, b._value.node.operation).digest, x.ndim),
+            lambda: weights[:, *[None] * (x.ndim - 2)],
+        )
+        y = conv_transpose(x, Traced(kernel), layout="channels_last")
+        return shaping.reshape(value_of(y), (*a.shape[:-1], b.shape[1]))
     y = gemm(a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
     return value_of(y[..., 0 if a.ndim == 1 else slice(None), 0 if b.ndim == 1 else slice(None)])
 

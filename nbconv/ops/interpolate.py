@@ -111,6 +111,14 @@ def _forward(x: Array, out: Array | None, dtype: Any, **options: Any) -> Array:
     return separable.forward(resizing, x, out, dtype, **options)
 
 
+def resample(x: Array, maps: Sequence[Taps], only_picks: bool, layout: str) -> Array:
+    """Resize by a table for each spatial axis, where no mode of `interpolate` will do. The type is kept."""
+    build, options = separable.Tables(maps), {"layout": layout, "name": "resample"}
+    if only_picks:
+        return call(_plan_nearest, {"x": x, "out": None}, options | {"build": build})[0]
+    return separable.forward(build, x, None, x.dtype, **options)
+
+
 def _lines(lengths: Shape, **options: Any) -> Sequence[Line]:
     return list(map(Line.of, resizing(lengths, **options)))
 

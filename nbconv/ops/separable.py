@@ -4,7 +4,7 @@ Such an operator is a `build(lengths, **options)` that checks its options and re
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,15 @@ from nbconv.ops import rounding, tiles, wide_cells
 from nbconv.ops.borders import Map
 
 Build = Callable[..., Sequence[Map]]
+
+
+class Tables(NamedTuple):
+    """A `Build` whose maps are already made."""
+
+    maps: Sequence[Map]
+
+    def __call__(self, *_: Any, **__: Any) -> Sequence[Map]:
+        return self.maps
 
 
 def spatial_lengths(name: str, shape: tuple[Any, ...], layout: Layout) -> tuple[Any, ...]:

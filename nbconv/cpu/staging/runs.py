@@ -63,8 +63,17 @@ def move_range(
 ) -> None:
     """Move `count` elements from number `first` on, in an array whose axes are listed innermost first."""
     row, column = divmod(first, sizes[0])
+    is_plain, start, rows_left = array.native and strides[0] == item_size(reals), 0, 0
     while count > 0:
-        length = min(count, sizes[0] - column)
-        start = row_start(address, sizes, strides, row) + column * strides[0]
-        move_run(direction, array, start, strides[0], length, reals)
+        if rows_left == 0:  # Within the second axis, a row's start follows from the last one's.
+            start = row_start(address, sizes, strides, row)
+            rows_left = sizes[1] - row % sizes[1] if column + count > sizes[0] else 1
+        else:
+            start += strides[1]
+        length, own, rows_left = min(count, sizes[0] - column), start + column * strides[0], rows_left - 1
+        if is_plain:
+            there = pointer_at(own, reals)
+            copy_reals(there if direction == IN else reals, length, reals if direction == IN else there)
+        else:
+            move_run(direction, array, own, strides[0], length, reals)
         reals, count, row, column = reals + length, count - length, row + 1, 0

@@ -33,10 +33,11 @@ from nbconv.cpu.staging.boxes import (
     widened,
 )
 from nbconv.cpu.staging.operands import element_strides
-from nbconv.cpu.tuning import COSTS, TILE_ROWS, TUNING, WANTED_TASKS
+from nbconv.cpu.tuning import CORES, COSTS, TILE_ROWS, TUNING, WANTED_TASKS
 
 _LEAST_PIXELS = 96  # or the weights are read too often
 _MOST_PIXELS = 1024
+_TASK_ROWS = 6  # Reading a task's weights takes as long as multiplying so many pixels by them.
 _GRADIENT_CHANNELS = 128
 _SHALLOW = 128
 _MOST_SHALLOW_FILTERS = 256
@@ -161,11 +162,13 @@ def _source_pitch(channels: int, real: DType) -> int:
     return channels if channels < lanes_of(real) else block_pitch(channels, real)
 
 
-def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int, unit: int = 1) -> Tiling:
+def _tiling(
+    geometry: ConvGeometry, real: DType, channels: int, filters: int, unit: int = 1, most_pixels: int = 0
+) -> Tiling:
     axes = box_axes(geometry)
     all_pixels = math.prod(axis.output_size for axis in axes)
     for_balance = all_pixels * geometry.groups * ceil_div(geometry.filters, filters) // WANTED_TASKS
-    most_pixels = min(_MOST_PIXELS, max(2 * _LEAST_PIXELS, for_balance))
+    most_pixels = most_pixels or min(_MOST_PIXELS, max(2 * _LEAST_PIXELS, for_balance))
 
     def fits(extents: Shape) -> bool:
         pixels = math.prod(extents)
@@ -174,6 +177,27 @@ def _tiling(geometry: ConvGeometry, real: DType, channels: int, filters: int, un
         return pixels <= most_pixels and size <= TUNING.block_bytes * (16 if pixels < 2 * _LEAST_PIXELS else 1)
 
     return Tiling(axes, choose_extents(axes, [1] + [unit] * len(geometry.axes), fits))
+
+
+def _balanced_tiling(geometry: ConvGeometry, real: DType, filters: int, held: int, unit: int) -> Tiling:
+    """A small map makes too few tasks for the cores. Smaller boxes make more, but each reads the weights again."""
+    chunks = geometry.groups * ceil_div(geometry.filters, filters)
+
+    def time(tiling: Tiling) -> float:
+        """On all cores and on two, multiplied."""
+        tasks, each = tiling.grid.boxes * chunks, math.prod(tiling.shapes[0]) + _TASK_ROWS
+        return ceil_div(tasks, CORES) * each * ceil_div(tasks, min(CORES, 2)) * each
+
+    found = [_tiling(geometry, real, geometry.channels, held, unit)]
+    row = multiply_cycles(geometry.channels * geometry.taps, min(filters, geometry.filters), real)
+    while found[-1].grid.boxes * chunks < WANTED_TASKS:
+        pixels = math.prod(found[-1].shapes[0])
+        if pixels < 4 * _TASK_ROWS or pixels * row < TUNING.parallel_cycles:
+            break
+        found.append(_tiling(geometry, real, geometry.channels, held, unit, pixels - 1))
+        if math.prod(found[-1].shapes[0]) == pixels:
+            break
+    return min(found, key=time)
 
 
 def _source(tiling: Tiling, shape: Shape, channels: int, real: DType) -> tuple[Footprint, np.ndarray, list[np.ndarray]]:
@@ -256,7 +280,7 @@ def forward_plan(geometry: ConvGeometry, real: DType, variant: Variant) -> Plann
     if not is_shallow and _may_skip_zeros(geometry, real, variant):
         chunk = max(chunk, sparse_width(geometry.filters, real))
     held = chunk if variant.has_sink else chunk * len(line_taps) * math.prod(sets)
-    tiling = _tiling(bundled, real, bundled.channels, held, 1 + variant.halves)
+    tiling = _balanced_tiling(bundled, real, chunk, held, 1 + variant.halves)
     # A bundled group's last vector runs into the next group's place, which is written after it.
     overrun = -geometry.filters % lanes_of(real) if bundle > 1 else 0
     pitch = block_pitch(min(geometry.filters, chunk) if variant.has_dots else chunk + overrun, real)

@@ -35,6 +35,7 @@ from nbconv.cpu.tuning import COSTS, TUNING, WANTED_TASKS
 
 _INTERLEAVED_CHANNELS = 64  # taken together when channels are last, so that whole cache lines are used
 _LARGEST_WINDOW = 1 << 20
+_HANDICAP = 1.15  # Where channels fill a vector, the panels apply an epilogue as they store, which the costs leave out.
 
 
 class Slide(Record):
@@ -102,6 +103,8 @@ def cycles(geometry: ConvGeometry, real: DType) -> float:
     if geometry.channels_last:
         transposed = inputs * (geometry.channels > 1) + geometry.filters * (geometry.filters > 1)
         copying += vectors * transposed * COSTS.spatial_transposition
+        if geometry.filters >= lanes_of(real):
+            products, copying = products * _HANDICAP, copying * _HANDICAP
     row = vectors * products + copying + COSTS.spatial_input * inputs + COSTS.spatial_output_row * geometry.filters
     weights = COSTS.weight_rows * multiply_cycles(geometry.channels * geometry.taps, geometry.filters, real)
     return geometry.batch * math.prod(axis.output_size for axis in outer) * row + weights
