@@ -41,6 +41,13 @@ def save(client, array, path):
     writing.result()
 
 
+def report_memory(client, volume):
+    limit = sum(worker["memory_limit"] for worker in client.scheduler_info()["workers"].values())
+    print(f"The volume is {volume.nbytes / limit:.1f} times the workers' total memory limit of {format_bytes(limit)}")
+    peaks = client.run(lambda dask_worker: max(dask_worker.monitor.quantities["memory"]))
+    print(f"Largest memory use sampled on each worker: {', '.join(map(format_bytes, peaks.values()))}")
+
+
 def error_in_the_middle(volume, halved):
     """Against SciPy, on a cube that lies across the chunks' borders."""
     start = len(halved) // 2 - 4
@@ -54,10 +61,7 @@ def demonstrate(client, folder, size, chunk):
     save(client, noise, folder / "volume.zarr")
     volume = da.from_zarr(folder / "volume.zarr")
     save(client, blur_and_halve(volume), folder / "halved.zarr")
-    limit = sum(worker["memory_limit"] for worker in client.scheduler_info()["workers"].values())
-    print(f"The volume is {volume.nbytes / limit:.1f} times the workers' total memory limit of {format_bytes(limit)}")
-    peaks = client.run(lambda dask_worker: max(dask_worker.monitor.quantities["memory"]))
-    print(f"Largest memory use sampled on each worker: {', '.join(map(format_bytes, peaks.values()))}")
+    report_memory(client, volume)
     print(f"Relative error against SciPy: {error_in_the_middle(volume, da.from_zarr(folder / 'halved.zarr')):.1e}")
 
 

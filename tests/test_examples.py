@@ -8,8 +8,11 @@ import pytest
 import torch
 from skimage import data, io
 
+import nbconv
 from bench.torch_resnet import resnet18
 from examples import deblur, resnet, sea_temperature, spots
+from tests.onnx.models import assert_same, in_runtime
+from tests.onnx.test_networks import export
 
 CATS = range(281, 286)  # ImageNet's classes for house cats
 
@@ -49,6 +52,16 @@ def test_resnet_matches_pytorch(state):
     x = np.concatenate([resnet.prepared(photograph) for photograph in (data.chelsea(), data.coffee(), data.camera())])
     want = resnet18(state)(torch.from_numpy(x).permute(0, 3, 1, 2))
     np.testing.assert_allclose(resnet.resnet18(state)(x), want.numpy(), rtol=0, atol=1e-3, strict=True)
+
+
+def test_the_pretrained_resnet_from_an_onnx_file(state, tmp_path):
+    network = torch.nn.Module()
+    network.forward = resnet18(state)
+    x = np.moveaxis(resnet.prepared(data.chelsea()), -1, 1).copy()
+    path = export(network, x.shape, tmp_path / "resnet.onnx", dynamo=False)
+    logits = nbconv.onnx.load(path)(x)
+    assert_same(logits, in_runtime(path, x))
+    assert logits.argmax() in CATS
 
 
 def test_resnet_sees_a_cat(state, tmp_path, monkeypatch, capsys):

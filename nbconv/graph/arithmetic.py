@@ -6,15 +6,29 @@ Complex arithmetic is spelled out on the two parts.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from nbconv.core import formulas as f
 from nbconv.core.formulas import Formula, apply
+from nbconv.core.shapes import Shape
 from nbconv.core.views import DType
 from nbconv.dispatch.arrays import intake, real_type
-from nbconv.graph.nodes import Broadcast, Map, Pair, Part, Value, constant, made
+from nbconv.graph.nodes import (
+    Broadcast,
+    Map,
+    Pair,
+    Part,
+    Reshape,
+    Transpose,
+    Value,
+    constant,
+    inverse,
+    made,
+    transposed,
+)
 
 Operand: TypeAlias = Any  # a `Value`, or a number of Python's or NumPy's
 _Table: TypeAlias = dict[str, Callable[..., Formula]]  # by the names of NumPy's functions
@@ -130,7 +144,25 @@ def mapped(build: Callable[..., Formula], operands: Sequence[Operand], real: DTy
     arrays = list(dict.fromkeys(each for each in operands if isinstance(each, Value)))
     terms = (f.read(arrays.index(each)) if isinstance(each, Value) else f.constant(each) for each in operands)
     shape = np.broadcast_shapes(*(each.shape for each in arrays))
-    return made(Map(build(*terms), real), arrays, shape, dtype)
+    return map_node(Map(build(*terms), real), arrays, shape, dtype)
+
+
+def _turned(x: Value, order: Shape) -> Value:
+    """Transposed, after it has been given the axes that broadcasting would add."""
+    shape = (1,) * (len(order) - x.ndim) + x.shape
+    if x.known is not None:
+        return constant(x.known.reshape(shape).transpose(order), is_private=True)
+    return transposed(x if shape == x.shape else made(Reshape(), [x], shape, x.dtype), order)
+
+
+def map_node(operation: Map, operands: Sequence[Value], shape: Shape, dtype: DType) -> Value:
+    """If its main operand is transposed, it goes before that, where it can join the step that made the operand."""
+    main = max(operands, key=lambda each: (each.size, each.known is None, each.node.number))
+    if not isinstance(turn := main.node.operation, Transpose) or main.ndim < len(shape):
+        return made(operation, operands, shape, dtype)
+    back, axes = inverse(turn.order), tuple(sorted(turn.order[axis] for axis in operation.axes))
+    turned = [_turned(each, back) for each in operands]
+    return transposed(made(replace(operation, axes=axes), turned, tuple(shape[i] for i in back), dtype), turn.order)
 
 
 def _bool_real(operands: Sequence[Operand]) -> DType:

@@ -28,6 +28,7 @@ from nbconv.graph.nodes import (
     Transpose,
     Value,
     Viewing,
+    inverse,
 )
 
 _MANY_CHANNELS = 8  # With fewer, vectors run along the rows, and so channels had best come first.
@@ -36,10 +37,6 @@ _SHORTEST_RUN = 32  # bytes. Parts that would interleave more finely are joined 
 
 def _c_order(value: Value) -> Shape:
     return tuple(range(value.ndim))
-
-
-def _inverse(order: Shape) -> Shape:
-    return tuple(map(order.index, range(len(order))))
 
 
 def _is_c_ordered(view: View) -> bool:
@@ -111,7 +108,7 @@ class _Lowering:
 
     def _temporary(self, value: Value, order: Shape) -> View:
         space = self._program.temporary(tuple(value.shape[axis] for axis in order), dtype=value.dtype)
-        return space.transpose(*_inverse(order))
+        return space.transpose(*inverse(order))
 
     def _final_place(self, value: Value, order: Shape) -> View | None:
         if value in self._targets and not _interleaves(value.node):
@@ -126,7 +123,7 @@ class _Lowering:
             return operation.places(whole, host.operands)[host.operands.index(value)]
         if isinstance(operation, Transpose):
             place = self._final_place(outer, tuple(map(operation.order.index, order)))
-            return place and place.transpose(*_inverse(operation.order))
+            return place and place.transpose(*inverse(operation.order))
         place = self._final_place(outer, _c_order(outer))
         return place and place.reshaped(value.shape)
 

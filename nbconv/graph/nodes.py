@@ -160,6 +160,19 @@ def made(operation: Operation, operands: Iterable[Value], shape: Shape, dtype: D
     return add_node(operation, operands, [(shape, dtype)])[0]
 
 
+def inverse(order: Shape) -> Shape:
+    return tuple(map(order.index, range(len(order))))
+
+
+def transposed(x: Value, order: Shape) -> Value:
+    """Two in a row become one."""
+    if isinstance(earlier := x.node.operation, Transpose):
+        x, order = x.node.operands[0], tuple(earlier.order[axis] for axis in order)
+    if order == tuple(range(x.ndim)):
+        return x
+    return made(Transpose(order), [x], tuple(x.shape[axis] for axis in order), x.dtype)
+
+
 def digest_of(*parts: Any) -> str:
     """Of text and C-ordered arrays."""
     digest = hashlib.sha256()

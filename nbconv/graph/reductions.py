@@ -11,8 +11,20 @@ from nbconv.core.formulas import ADD, LARGER, MAXIMUM, Formula, apply, read
 from nbconv.core.shapes import Shape
 from nbconv.core.views import DType
 from nbconv.dispatch.arrays import real_type
-from nbconv.graph.arithmetic import FLOAT64, INT64, bits, broadcast, cast, elementwise, mapped, paired, parts, where
-from nbconv.graph.nodes import Map, Value, made
+from nbconv.graph.arithmetic import (
+    FLOAT64,
+    INT64,
+    bits,
+    broadcast,
+    cast,
+    elementwise,
+    map_node,
+    mapped,
+    paired,
+    parts,
+    where,
+)
+from nbconv.graph.nodes import Map, Value
 from nbconv.graph.shaping import reshape
 
 _UINT16, _UINT32 = np.dtype(np.uint16), np.dtype(np.uint32)
@@ -33,7 +45,7 @@ def _folded(operation: int, x: Value, axes: Shape, formula: Formula = read(0)) -
         return broadcast(0, shape, FLOAT64)
     source = x.node.operation
     real = source.real if isinstance(source, Map) and source.real != INT64 else real_type(x.dtype)
-    return made(Map(formula, np.result_type(real, real_type(x.dtype)), operation, axes), [x], shape, FLOAT64)
+    return map_node(Map(formula, np.result_type(real, real_type(x.dtype)), operation, axes), [x], shape, FLOAT64)
 
 
 def _finished(result: Value, axes: Shape, dtype: DType, keepdims: bool) -> Value:

@@ -1,6 +1,5 @@
 """NumPy's ways to view, join and pad arrays, on a graph's values. NumPy itself checks the arguments, on stand-ins."""
 
-import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,8 +10,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from nbconv.core.shapes import CIRCULAR, REFLECT, REPLICATE, SYMMETRIC
 from nbconv.core.tables import border_source
 from nbconv.graph.arithmetic import broadcast, cast, unsupported
-from nbconv.graph.nodes import Concatenate, Reshape, Slice, Transpose, Value, made
+from nbconv.graph.nodes import Concatenate, Reshape, Slice, Value, made, transposed
 
+_MOST_REPEATS = 1000  # Each is a step.
 _PAD_MODES = {"edge": REPLICATE, "reflect": REFLECT, "symmetric": SYMMETRIC, "wrap": CIRCULAR}
 
 
@@ -34,12 +34,7 @@ def reshape(x: Value, shape: Any) -> Value:
 
 def transpose(x: Value, axes: Any = None) -> Value:
     outline(x).transpose(axes)
-    order = tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
-    if isinstance(earlier := x.node.operation, Transpose):
-        x, order = x.node.operands[0], tuple(earlier.order[axis] for axis in order)
-    if order == tuple(range(x.ndim)):
-        return x
-    return made(Transpose(order), [x], tuple(x.shape[axis] for axis in order), x.dtype)
+    return transposed(x, tuple(range(x.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim))
 
 
 def reordered(function: Any, x: Value, *arguments: Any, **options: Any) -> Value:
@@ -94,13 +89,24 @@ def stack(arrays: Sequence[Value], axis: Any = 0, *, dtype: Any = None) -> Value
 
 def _copies(x: Value, axis: int, positions: range, mode: int) -> Iterator[Value]:
     """Slices that hold the padding at these positions."""
-    sources = [border_source(position, x.shape[axis], mode) for position in positions]
-    while sources:
-        step = sources[1] - sources[0] if len(sources) > 1 and abs(sources[1] - sources[0]) <= 1 else 1
-        count = len(list(itertools.takewhile(lambda i: sources[i] == sources[0] + i * step, range(len(sources)))))  # noqa: B023
-        run = range(sources[0], sources[0] + count * step, step) if step else range(sources[0], sources[0] + 1)
-        yield broadcast(sliced(x, axis, run), _with_length(x, axis, count), x.dtype)
-        del sources[:count]
+    length = x.shape[axis]
+    if positions and (mode == REPLICATE or length == 1):
+        edge = border_source(positions[0], length, mode)
+        yield broadcast(sliced(x, axis, range(edge, edge + 1)), _with_length(x, axis, len(positions)), x.dtype)
+        return
+    if len(positions) > _MOST_REPEATS * length:
+        raise ValueError(f"padding may repeat an axis at most {_MOST_REPEATS} times, got {len(positions)} for {length}")
+    while positions:
+        first, second = (border_source(positions[0] + i, length, mode) for i in (0, 1))
+        run = (
+            range(first, length)
+            if second > first
+            else range(first, -1, -1)
+            if second == first - 1
+            else range(first, first + 1)
+        )
+        yield sliced(x, axis, run[: len(positions)])
+        positions = positions[len(run) :]
 
 
 def pad(x: Value, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Value:

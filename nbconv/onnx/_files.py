@@ -41,12 +41,23 @@ def _opened(source: Any) -> onnx.ModelProto:
     return model
 
 
+def _check_names(model: onnx.ModelProto) -> None:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    graph = model.graph
+    names = [each.name for each in (*graph.input, *graph.output, *graph.initializer)]
+    for node in graph.node:
+        names += [node.op_type, node.domain, *node.input, *node.output, *(each.name for each in node.attribute)]
+    if damaged := [name for name in names if isinstance(name, bytes)]:
+        raise ValueError(f"the model is damaged: the name {damaged[0]!r} is not text")
+
+
 def read(source: Any) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     """A copy of the model that has its weights among its inputs; and those weights. Its own functions are inlined."""
     model = _opened(source)
     graph = model.graph
     if not graph.output:
         raise ValueError("the model has no outputs: it is empty, damaged, or not an ONNX model")
+    _check_names(model)
     if graph.sparse_initializer:
         raise ValueError("nbconv cannot run this model, which has sparse weights")
     weights = {tensor.name: array_of(tensor) for tensor in graph.initializer}

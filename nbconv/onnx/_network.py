@@ -92,7 +92,7 @@ def _check_wiring(nodes: Sequence[Node], inputs: Iterable[str], outputs: Iterabl
         if twice := made.intersection(filter(None, node.outputs)):
             raise ValueError(f"the model is damaged: {min(twice)!r} is made twice")
         made.update(node.outputs)
-    if missing := set(outputs) - made:
+    if missing := set(outputs) - (made - {""}):
         raise ValueError(f"the model is damaged: nothing makes its output {min(missing)!r}")
 
 

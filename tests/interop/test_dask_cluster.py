@@ -10,9 +10,10 @@ from distributed import Client
 from scipy import ndimage
 
 import nbconv
-from examples import zarr_volume
+from examples import zarr_network, zarr_volume
 from tests.helpers import assert_close, normal
 from tests.interop.test_dask import SUPPORTED
+from tests.onnx.models import in_runtime
 from tests.operators import each_array, leaves
 from tests.spies import threads_of_each_drive
 
@@ -57,6 +58,15 @@ def test_only_loopback_is_listened_on(client):
     processes = map(psutil.Process, [None, *(worker.pid for worker in client.cluster.workers.values())])
     sockets = [socket for process in processes for socket in process.net_connections() if socket.status == "LISTEN"]
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+
+
+def test_the_network_example(client, tmp_path, capsys):
+    model = nbconv.onnx.load(proto := zarr_network.small_unet())
+    zarr_network.demonstrate(client, tmp_path, model, size=64, chunk=32)
+    assert float(re.search(r"meet, (\S+)%", capsys.readouterr().out)[1]) > 99.9
+    volume, labels = (da.from_zarr(tmp_path / name).compute() for name in ("volume.zarr", "labels.zarr"))
+    assert np.mean(labels == in_runtime(proto, volume[None, None])[0][0].argmax(0)) > 0.9999
+    assert len(np.unique(labels)) == 3
 
 
 def test_the_zarr_example(client, tmp_path, capsys):

@@ -1,9 +1,9 @@
 """A CPU program's skeleton: the kinds of step that can be added to it, and the buffers of a run."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from types import SimpleNamespace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -22,7 +22,26 @@ _BYTE = np.dtype(np.uint8)
 _MOST_KEPT_SCRATCH = 40 << 20
 # A fused function keeps a larger arena with its weights, since fresh pages would cost it a tenth of its time.
 _ARENA, _MOST_KEPT_ARENA = "arena", 512 << 20
+_MANY_WEIGHTS = 16
+_OWNER = "owner"  # the key of an object that tells one holder of packed weights from another
 _temporaries = Scratch()
+
+
+class _Last(NamedTuple):
+    """A run's frame. It holds only addresses, and so keeps no weights alive."""
+
+    owner: object
+    table: Table
+    frame: Frame
+    changing: list[int]  # the slots of arguments and results
+
+
+def _with_addresses(model: Frame, buffers: Sequence[Array], slots: Iterable[int]) -> Frame:
+    frame = model[:]
+    for slot in slots:
+        if buffers[slot] is not None:
+            frame[HEADER_WORDS + slot] = address_of(buffers[slot])
+    return frame
 
 
 class Steps(Arena[Launch | Pause]):
@@ -33,6 +52,8 @@ class Steps(Arena[Launch | Pause]):
         self._is_packing = False
         self._inherited = 0  # how many slots a sequel takes over
         self._tables: dict[bool, Table] = {}
+        self._arguments = arguments
+        self._last: _Last | None = None
 
     def result(self, shape: Shape, dtype: DType) -> View:
         view = super().result(shape, dtype)
@@ -140,14 +161,22 @@ class Steps(Arena[Launch | Pause]):
             buffers[slot] = values
         if (table := self._tables.get(is_packed)) is None:
             table = self._tables[is_packed] = Table(self._steps, self._slots, self._layout, is_packed)
-        frame = table.blank_frame[:]
-        for word, buffer in enumerate(buffers, HEADER_WORDS):
-            if buffer is not None:
-                frame[word] = address_of(buffer)
+        return table, _with_addresses(table.blank_frame, buffers, range(len(buffers)))
+
+    def _framed_again(self, buffers: list[Array], kept: Kept | None) -> tuple[Table, Frame]:
+        """As `framed`. A network has hundreds of weights, so their addresses are remembered from the last run."""
+        if kept is None or len(self._packed) + len(self._constants) < _MANY_WEIGHTS:
+            return self.framed(buffers, kept)
+        if (last := self._last) and last.owner is kept.get(_OWNER):
+            return last.table, _with_addresses(last.frame, buffers, last.changing)
+        changing = [*range(self._arguments), *(view.slot for view in self._results)]
+        table, frame = self.framed(buffers, kept)
+        if table.skips_packing:
+            self._last = _Last(kept.setdefault(_OWNER, object()), table, frame[:], changing)
         return table, frame
 
     def _run(self, buffers: list[Array], kept: Kept | None, outer: "Frame | None") -> None:
-        table, frame = self.framed(buffers, kept)
+        table, frame = self._framed_again(buffers, kept)
         size, arena = table.arena_bytes, None
         if outer:
             inherited = slice(HEADER_WORDS, HEADER_WORDS + self._inherited)
@@ -162,7 +191,8 @@ class Steps(Arena[Launch | Pause]):
         if outer:
             outer[HEADER_WORDS + ALARM] |= frame[HEADER_WORDS + ALARM]
         if kept is not None and not table.skips_packing:
-            kept.update((key, buffers[view.slot]) for key, view in self._packed.items())
+            for key, view in self._packed.items():
+                kept.setdefault(key, buffers[view.slot])  # Another program may have remembered the older one.
         if kept is not None and arena is not None and size <= _MOST_KEPT_ARENA:
             kept[_ARENA] = arena
 
