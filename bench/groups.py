@@ -16,6 +16,7 @@ from bench import (
     frameworks,
     fused,
     images,
+    large_kernels,
     layers,
     networks,
     peers,
@@ -206,7 +207,9 @@ GROUPS = {
     "backward": Group("`conv_backward`, other layers", partial(backward, layers.OTHER_DENSE + layers.THIN), 2.6, 0.95),
     "double": Group("`conv` in float64", partial(stateless, DENSE + layers.THIN, np.float64), 5.0, 0.95),
     "filter": Group("One-channel images", partial(stateless, layers.FILTERS, others=peers.image_filters), 1.6, 1.05),
-    "psf": Group("One large kernel", partial(stateless, layers.PSFS, others=peers.large_kernels), 1.4, 1.05),
+    "psf": Group("One large kernel", partial(stateless, layers.PSFS, others=peers.large_kernels), 2.5, 1.5),
+    "deconvolution": Group("Large kernels, against SciPy's FFTs", large_kernels.on_noise, 2.2, 1.2, columns=["nbconv"]),
+    "guarded": Group("The same on uneven data", large_kernels.on_uneven_data, 0.8, 0.45, columns=["nbconv"]),
     "stream": Group("Pooling, unpooling, interpolation, LRN", streams, 4.5, 0.95),
     "ndimage": Group("`ndimage.convolve`", partial(image_filters, layers.NDIMAGE), 10, 10, columns=["nbconv"]),
     "ndimage-other": Group(

@@ -10,7 +10,7 @@ from skimage import data, io
 
 import nbconv
 from bench.torch_resnet import resnet18
-from examples import deblur, resnet, sea_temperature, spots
+from examples import deblur, deconvolve, resnet, sea_temperature, spots
 from tests.onnx.models import assert_same, in_runtime
 from tests.onnx.test_networks import export
 
@@ -79,3 +79,12 @@ def test_spots_are_found_as_scipy_finds_them(tmp_path, capsys):
         r"Found (\d\d) of \1 spots, and 0 that are not there.\nSciPy finds the same", capsys.readouterr().out
     )
     assert io.imread(tmp_path / "spots.png").shape == (150, 400, 3)
+
+
+def test_deconvolution_gives_scikit_images_result(tmp_path, capsys):
+    deconvolve.main(["--shape", "40", "80", "96", "--steps", "8", "--output", str(tmp_path / "deconvolve.png")])
+    printed = capsys.readouterr().out
+    before, after = map(float, re.search(r"from (\S+) to (\S+)\.", printed).groups())
+    assert after < before - 2
+    assert float(re.search(r"by (\S+)\.\n", printed)[1]) < 1e-5
+    assert io.imread(tmp_path / "deconvolve.png").shape == (120, 3 * 96)

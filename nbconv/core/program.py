@@ -155,6 +155,9 @@ class Program(Protocol):
     def filter(self, rule: Filter, x: View, mask: View | None, out: View, corner: Shape) -> None:
         """Into a real, non-empty `out`, which gets the outputs from `corner` on. The views may have any rank."""
 
+    def filter_by_fft(self, geometry: ConvGeometry, x: View, weights: np.ndarray, out: View) -> bool:
+        """As `conv`, but with SciPy's rules on zero weights and integer results. Or decline, if it would be slower."""
+
     def separate(
         self,
         x: View,

@@ -1,7 +1,7 @@
 """The CPU's `Program`."""
 
 from nbconv.cpu.conv.bias_gradient import channel_sums
-from nbconv.cpu.conv.passes import conv, conv_and_halve, conv_phases, conv_weight_gradient
+from nbconv.cpu.conv.passes import conv, conv_and_halve, conv_phases, conv_weight_gradient, filter_by_fft
 from nbconv.cpu.elementwise import combine, evaluate
 from nbconv.cpu.filters.plan import apply_filter
 from nbconv.cpu.gemm.blocked import gemm
@@ -27,6 +27,7 @@ class CpuProgram(Steps):
     resample_rounded = resample_rounded
     argmax = argmax
     filter = apply_filter
+    filter_by_fft = filter_by_fft
     separate = separate
     check_indices = check_indices
     move_indexed = move_indexed

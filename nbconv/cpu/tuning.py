@@ -43,9 +43,12 @@ class Costs:
     winograd_output_point: float = 1.5
     winograd_copy: float = 0.85  # as a share of direct convolution's
     winograd_sum_terms: float = 6  # starting and storing a short sum takes as long as so many terms
-    fft_element: float = 4  # in a transform, besides its butterflies
-    fft_uncached: float = 1.3  # for each fourfold growth of a block beyond `fft_elements`
-    fft_block: float = 400_000  # spent in Python
+    fft_stage: float = 0.55  # for each vector, and each halving of a block
+    fft_vector: float = 8  # for copying and checking one
+    fft_row: float = 25
+    fft_uncached: float = 0.03  # for each byte, and each doubling of a block beyond the second cache
+    fft_product_byte: float = 0.05
+    fft_block: float = 600
 
 
 class Caches(NamedTuple):
@@ -80,7 +83,6 @@ class Tuning(NamedTuple):
     cached_weight_bytes: int = 4 << 20
     depthwise_bytes: int = 2 << 20  # a depthwise box's input
     streamed_bytes: int = 16 << 20  # a larger result is not worth caching
-    fft_elements: int = 1 << 18  # in one channel of a block that stays in the cache
     gemm_block: tuple[int, int, int] = (192, 512, 256)  # rows, columns and depth
     parallel_cycles: int = 40_000  # below this, waking the other threads costs more than they save
     costs: Costs = Costs()

@@ -42,3 +42,7 @@ class CudaProgram(Steps):
     def resample_rounded(self, *_: object) -> bool:
         """No kernel here rounds as it stores."""
         return False
+
+    def filter_by_fft(self, *_: object) -> bool:
+        """There is no FFT here."""
+        return False

@@ -25,7 +25,7 @@ def array_of(tensor: onnx.TensorProto) -> np.ndarray:
     if external_data_helper.uses_external_data(tensor):
         raise ValueError(f"the tensor {tensor.name!r} is external data that has not been loaded; pass the model's path")
     with _blaming(f"the tensor {tensor.name!r} is damaged"):
-        return numpy_helper.to_array(tensor)
+        return np.asarray(numpy_helper.to_array(tensor))
 
 
 def _opened(source: Any) -> onnx.ModelProto:

@@ -75,7 +75,7 @@ def _nearest(axis: _Axis, positions: np.ndarray, rounding: _Rounding) -> Taps:
 
 def _filtered(axis: _Axis, positions: np.ndarray, slope: float | None, antialias: int, exclude_outside: int) -> Taps:
     """Cubic with this slope, or else linear."""
-    widening = float(max(1 / axis.scale, 1)) if antialias else 1
+    widening = max(float(1 / axis.scale), 1) if antialias else 1
     radius = math.ceil(widening * (1 if slope is None else 2))
     sources = np.floor(positions) + np.arange(1 - radius, radius + 1)[:, None]
     distances, inside = np.abs(sources - positions) / widening, sources.clip(0, axis.length - 1)

@@ -91,7 +91,8 @@ def conv_transpose(
             raise ValueError(f"its output of size {output_shape} would begin before its first window")
         padding.append((before, max(after - extra, 0)))
         extensions.append(max(extra - after, 0))
-    return nbconv.conv_transpose(x, w, bias, groups=group, output_padding=extensions, **window | {"padding": padding})
+    window["padding"] = padding
+    return nbconv.conv_transpose(x, w, bias, groups=group, output_padding=extensions, **window)
 
 
 def _in_column_order(indices: Array, lengths: Sequence[int]) -> Array:
@@ -112,7 +113,8 @@ def max_pool(
     strides: _PerAxis = None,
     output_count: int,
 ) -> Array:
-    window = _window(x, kernel_shape, auto_pad, dilations, pads, strides) | {"ceil_mode": bool(ceil_mode)}
+    window = _window(x, kernel_shape, auto_pad, dilations, pads, strides)
+    window["ceil_mode"] = bool(ceil_mode)
     if output_count == 1:
         return nbconv.max_pool(x, kernel_shape, **window)
     y, indices = nbconv.max_pool(x, kernel_shape, return_indices=True, **window)

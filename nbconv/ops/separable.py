@@ -4,7 +4,8 @@ Such an operator is a `build(lengths, **options)` that checks its options and re
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from nbconv.ops.borders import Map
 Build = Callable[..., Sequence[Map]]
 
 
-class Tables(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Tables:
     """A `Build` whose maps are already made."""
 
     maps: Sequence[Map]

@@ -101,10 +101,11 @@ def test_one_fork_serves_all_the_steps(rng, monkeypatch):
     assert len(forks) == 1
 
 
-def test_only_blas_and_fft_return_to_python(rng):
+def test_only_blas_returns_to_python(rng):
     x, w = normal(rng, (2, 4, 9, 11), "F"), normal(rng, (4, 1, 3, 3), "F")
     texts = [
         nbconv.explain(nbconv.conv_backward, x, x, w, w[:, 0, 0, 0], groups=4, padding=1, padding_mode="reflect"),
+        nbconv.explain(nbconv.conv_backward, x, x, w, groups=4, padding=1, algorithm="fft"),
         nbconv.explain(nbconv.interpolate, x.real, 5, dtype="i2"),
         nbconv.explain(nbconv.gemm, np.ones((3, 4), "i4"), np.ones((4, 5), "i4")),
         nbconv.explain(nbconv.max_unpool, x, np.zeros(x.shape, int), 20),

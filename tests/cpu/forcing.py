@@ -1,9 +1,7 @@
 """Making the CPU use an algorithm that its cost function might not choose."""
 
-import math
-
 from nbconv.cpu.conv import select
-from nbconv.cpu.conv.fft import blocks
+from nbconv.cpu.conv.fft import sizes
 
 DIRECT_KERNELS = {
     "panels": [],
@@ -21,8 +19,7 @@ def prefer(monkeypatch, algorithms):
 
 
 def cut_fft_blocks(monkeypatch, elements):
-    def block_shape(geometry, _):
-        shapes = list(blocks._shrinking_shapes(geometry))
-        return next((shape for shape in shapes if math.prod(shape) <= elements), shapes[-1])
-
-    monkeypatch.setattr(blocks, "_block_shape", block_shape)
+    """Blocks of about so many elements at most, where the kernel allows; and few filters at a time."""
+    monkeypatch.setattr(sizes, "_BLOCK_BYTES", 4 * elements)
+    monkeypatch.setattr(sizes, "_SPECTRA_BYTES", 16 * elements)
+    monkeypatch.setattr(sizes, "_best", sizes._best.__wrapped__)

@@ -121,7 +121,7 @@ def test_a_large_kernel_over_many_blocks(rng, dtype, algorithm, monkeypatch):
 
 
 @pytest.mark.parametrize(("groups", "channels", "filters"), [(1, 1, 1), (2, 3, 2), (1, 2, 1)])
-def test_long_fft_blocks_are_folded_into_rows(rng, layout, dtype, groups, channels, filters, monkeypatch):
+def test_fft_on_long_strided_traces(rng, layout, dtype, groups, channels, filters, monkeypatch):
     cut_fft_blocks(monkeypatch, 3000)
     options = {"groups": groups, "stride": 3, "dilation": 2, "padding": [(17, 4)]}
     x_shape, w_shape = (2, groups * channels, 7001), (groups * filters, channels, 37)

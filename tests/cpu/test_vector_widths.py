@@ -8,7 +8,7 @@ from tests.processes import words
 KERNEL_TESTS = [f"tests/cpu/test_{name}.py" for name in ("conv_kernels", "zero_skipping", "winograd", "memory_safety")]
 KERNEL_TESTS += [f"tests/api/test_{name}.py" for name in ("octave", "operators")]
 # These two algorithms have no vector code of their own.
-ONLY_KERNELS = [*KERNEL_TESTS, "-k", "not fft and not (im2col and test_conv_kernels)"]
+ONLY_KERNELS = [*KERNEL_TESTS, "-k", "not (im2col and test_conv_kernels)"]
 
 
 NARROWER, WIDER = sorted({16, 32, 64} - {VECTOR_BYTES})

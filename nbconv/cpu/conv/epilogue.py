@@ -82,7 +82,8 @@ def suits_sink(out: View, epilogue: Epilogue, filters: int, real: DType) -> bool
 
 
 @inlined
-def bias_of(out: Output, channel: int, thread: Thread) -> Any:
+def bias_of(out: Any, channel: int, thread: Thread) -> Any:
+    """`out` is any record that has a `bias`, as `Output` does."""
     if not is_set(out.bias):
         return 0.0
     address = address_in(thread, out.bias[0].place) + channel_offset(out.bias[0], channel)

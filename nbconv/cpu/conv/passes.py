@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import cast
 
+import numpy as np
+
 from nbconv.core import lowering
 from nbconv.core.phases import Phases
 from nbconv.core.program import NO_EPILOGUE, ConvWeights, Epilogue, Program
@@ -12,6 +14,8 @@ from nbconv.core.views import View, any_complex
 from nbconv.cpu.conv import interleaving
 from nbconv.cpu.conv.algorithm import Problem
 from nbconv.cpu.conv.direct import PANELS
+from nbconv.cpu.conv.fft import FFT
+from nbconv.cpu.conv.fft import forward as fft_forward
 from nbconv.cpu.conv.select import select
 from nbconv.cpu.runtime.steps import Steps
 
@@ -109,5 +113,16 @@ def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View
     choice = select(_problem(steps, geometry, x, dy, dy)._replace(is_forward=False), algorithm)
     steps.note(str(choice))
     choice.algorithm.weight_gradient(steps, geometry, x, dy, out)
-    if choice.algorithm.family != "direct":
+    if choice.algorithm.family not in ("direct", "fft"):
         steps.on_alarm(lambda again: PANELS.weight_gradient(again, geometry, x, dy, out), [x, dy, out])
+
+
+def filter_by_fft(steps: Steps, geometry: ConvGeometry, x: View, weights: np.ndarray, out: View) -> bool:
+    problem, share = Problem(geometry, steps.real), np.count_nonzero(weights) / weights.size
+    if FFT.cost(problem) >= share * min(select(problem, "direct").costs.values()):
+        return False
+    are_whole = x.is_whole and bool((weights % 1 == 0).all() and np.abs(weights).max() < 2**31)
+    w = ConvWeights(steps.constant(weights.astype(np.int32) if are_whole else weights), weights.tobytes())
+    steps.note("cpu: filter, by fft")
+    fft_forward.forward(steps, geometry, x, w, out, NO_EPILOGUE, skips_zeros=not weights.all())
+    return True

@@ -42,8 +42,8 @@ ALGORITHMS = (PANELS, DOT_PRODUCTS, PLANAR, DEPTHWISE, BUNDLED, SPATIAL, WINOGRA
 
 
 def _needs_python(algorithm: Algorithm, problem: Problem) -> bool:
-    """For SciPy's transforms, or to redo a weight gradient after an alarm."""
-    return algorithm is FFT or (algorithm.family != "direct" and not problem.is_forward)
+    """To redo a weight gradient after an alarm."""
+    return algorithm.family not in ("direct", "fft") and not problem.is_forward
 
 
 class Choice(NamedTuple):

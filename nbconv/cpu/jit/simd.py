@@ -423,6 +423,36 @@ def nonzero_lanes(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def lanes_above(_: Any, vector: Any, limit: Any) -> Any:
+    """A bit for each lane. NaN is above any limit."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(builder.fcmp_unordered(">", *args), ir.IntType(vector.lanes)), WORD)
+
+    return types.int64(vector, limit), emit
+
+
+@intrinsic
+def exchanged(_: Any, level: Any, first: Any, second: Any) -> Any:
+    """Of lanes that lie `2**level` apart in either vector, all the lower ones; and all the upper ones.
+
+    Doing it twice restores the vectors. The level should be a constant, once the caller is inlined.
+    """
+    lanes = first.lanes
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        results = args[1:]
+        for number in range(lanes.bit_length() - 1):
+            apart, is_meant = 1 << number, builder.icmp_signed("==", args[0], WORD(number))
+            lower = [i + lanes - apart if i & apart else i for i in range(lanes)]
+            pair = (_shuffle(builder, args[1], args[2], [i + shift for i in lower]) for shift in (0, apart))
+            results = [builder.select(is_meant, new, old) for new, old in zip(pair, results, strict=True)]
+        return context.make_tuple(builder, signature.return_type, results)
+
+    return types.UniTuple(first, 2)(types.int64, first, second), emit
+
+
+@intrinsic
 def any_nan(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_unordered("uno", args[0], args[0]), ir.IntType(vector.lanes))

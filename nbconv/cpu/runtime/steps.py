@@ -74,7 +74,7 @@ class Steps(Arena[Launch | Pause]):
         self.note(f"cpu: {worker.name}, {load.tasks} tasks, {scratch}")
 
     def in_python(self, function: Callable[..., bool | None], *views: View) -> None:
-        """Call a function on the views' arrays. By returning True, it raises the alarm. It is for BLAS and FFT."""
+        """Call a function on the views' arrays. By returning True, it raises the alarm. It is for BLAS."""
 
         def call(frame: Frame) -> None:
             if function(*(_as_array(view, frame) for view in views)):

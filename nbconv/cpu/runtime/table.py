@@ -26,6 +26,7 @@ from nbconv.cpu.tuning import CACHE_LINE, TUNING
 
 _SECONDS_PER_CYCLE = 1e-9  # Generous, so that threads are not blamed for a poor estimate.
 _PAGE = 4096
+_MOST_KEPT_SCRATCH = 40 << 20  # for each thread
 # Time spent waiting for a core is no part of a run's length. Windows counts a thread's own time too coarsely.
 _ALONE_CLOCK = time.perf_counter if sys.platform == "win32" else time.thread_time
 if sys.platform == "win32":
@@ -163,7 +164,8 @@ class Table:
             row = frame[HEADER_WORDS + NEXT_ROW]
 
     def _drive(self, frame: Frame, threads: int) -> None:
-        words, scratch = frame.buffer_info()[0] + 8 * HEADER_WORDS, _scratch.reserve(threads * self.pitch)
+        holder = _scratch if self.pitch <= _MOST_KEPT_SCRATCH else Scratch()
+        words, scratch = frame.buffer_info()[0] + 8 * HEADER_WORDS, holder.reserve(threads * self.pitch)
         _entry_points()[0](self.address, words, scratch, _fork_address() if threads > 1 else 0, threads)
 
     def _share(self, leg: _Leg, frame: Frame) -> None:

@@ -5,25 +5,18 @@ OpenMP hangs or kills a forked child if the parent used it, whether through Numb
 """
 
 import ctypes
-import itertools
 import os
 import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
 
 from nbconv.cpu.runtime.pacing import Pacer
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _FLAGS, _STACK_START = 6, 25  # fields of /proc/<pid>/stat, counted from the one after the name
 _FORKED_WITHOUT_EXEC = 0x40  # among a Linux process' flags
@@ -66,7 +59,7 @@ class Pool:
         self.reset()
 
     def reset(self) -> None:
-        self.pacer, self._helpers = Pacer(), ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, "nbconv")
+        self.pacer = Pacer()
         self._claims: dict[None, int] = {}
         self._is_started, self._is_unusable = False, _inherits_openmp()
         self._cores, self._cores_until = 0, 0.0
@@ -118,36 +111,6 @@ class Pool:
             yield
         finally:
             numba.set_num_threads(count)
-
-    def in_order(self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
-        """`map` for work that NumPy does, on Python's threads, with `ahead` results for each in memory.
-
-        The helpers are kept from call to call, since a new thread starts out on its parent's core.
-        """
-        count, items = self.thread_count(), iter(items)
-        while batch := list(itertools.islice(items, ahead * count)):
-            futures: list[Future[Result]] = [Future() for _ in batch]
-            waiting, helpers = deque(zip(batch, futures, strict=True)), []
-            try:
-                with suppress(RuntimeError):  # Once the main thread has ended, an executor takes no more work.
-                    for _ in batch[1:count]:
-                        helpers.append(self._helpers.submit(self._work_off, function, waiting))
-                self._work_off(function, waiting)
-            finally:
-                waiting.clear()
-                for helper in helpers:
-                    if not helper.cancel():
-                        helper.result()
-            yield from (future.result() for future in futures)
-
-    def _work_off(self, function: Callable[[Item], Result], waiting: deque[tuple[Item, Future[Result]]]) -> None:
-        with self.one_thread(), suppress(IndexError):
-            while True:
-                item, future = waiting.popleft()
-                try:
-                    future.set_result(function(item))
-                except Exception as error:
-                    future.set_exception(error)
 
     def _start(self) -> None:
         """Starting Numba's pool sets the thread count of a shared OpenMP library, which is PyTorch's too."""

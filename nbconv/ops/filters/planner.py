@@ -57,23 +57,27 @@ def _clipped(rule: Filter, shape: Shape) -> Filter:
     return rule._replace(terms=tuple(term._replace(passes=tuple(map(clipped, term.passes))) for term in rule.terms))
 
 
-def _is_convolution(rule: Filter, x: View, out: View) -> bool:
-    """Whether it is one large, dense array of weights, for which `conv` has faster kernels."""
+def _is_one_sum(rule: Filter, x: View, out: View) -> bool:
+    """Whether it is one large array of weights, with nothing that a convolution could not do."""
     one = rule.terms[0].passes[0]
-    taps = math.prod(one.window)
     return (
-        len(one.axes) > 1
-        and one.is_sum
-        and out.size * taps >= _LEAST_CONVOLVED_WORK
-        and (one.method == SUM or taps > _MOST_GUARDED_TAPS)
+        len(rule.terms) == len(rule.terms[0].passes) == 1
+        and one.skips_zeros
+        and out.size * math.prod(one.window) >= _LEAST_CONVOLVED_WORK
+        and (
+            one.method == SUM
+            or rule.whole is not None
+            or (len(one.axes) > 1 and math.prod(one.window) > _MOST_GUARDED_TAPS)
+        )
         and rule.formula.operation == READ
-        and not (rule.whole or one.fill)
+        and not (one.fill or rule.omits)
         and x.ndim <= MAX_RANK
-        and bool(one.weight_array.all())
     )
 
 
-def _convolve(program: Program, one: Pass, x: View, out: View, corner: Shape) -> None:
+def _convolve(program: Program, rule: Filter, x: View, out: View, corner: Shape) -> bool:
+    """By FFT, or by the kernels of `conv` if no weight is zero. Or decline, and add no step."""
+    one = rule.terms[0].passes[0]
     pads = dict.fromkeys(range(x.ndim), (0, 0)) | dict(zip(one.axes, one.pads, strict=True))
     order = list(range(x.ndim))
     if not any(pads[order[-1]]) and x.shape[-1] < _SHORT_ROW:  # Filter a picture's colours as planes.
@@ -81,9 +85,19 @@ def _convolve(program: Program, one: Pass, x: View, out: View, corner: Shape) ->
     axes = tuple(
         Axis(x.shape[i], out.shape[i], sum(pads[i]) + 1, before=pads[i][0] - corner[i], mode=one.mode) for i in order
     )
-    w = program.constant(one.weight_array.astype(program.real).reshape([axis.kernel for axis in axes]))
-    x, out = x.transpose(*order)[None, None], out.transpose(*order)[None, None]
-    program.conv(ConvGeometry(1, 1, 1, 1, axes), x, ConvWeights(w[None, None, None]), out, NO_EPILOGUE, "direct")
+    geometry, weights = ConvGeometry(1, 1, 1, 1, axes), one.weight_array.astype(program.real)
+    weights = weights.reshape(1, 1, 1, *(axis.kernel for axis in axes))
+    x, out = x.part(rule.terms[0].imaginary).transpose(*order)[None, None], out.transpose(*order)[None, None]
+    # A truncated result needs sums that are finite, and a type that float64 holds exactly.
+    may_transform = rule.whole is None or (
+        x.is_whole and rule.whole.kind != "b" and max(x.dtype.itemsize, rule.whole.itemsize) <= 4
+    )
+    if may_transform and np.isfinite(weights).all() and program.filter_by_fft(geometry, x, weights, out):
+        return True
+    if len(one.axes) == 1 or rule.whole is not None or not weights.all():
+        return False
+    program.conv(geometry, x, ConvWeights(program.constant(weights)), out, NO_EPILOGUE, "direct")
+    return True
 
 
 def add_filter(
@@ -97,9 +111,7 @@ def add_filter(
             target = out.part(imaginary)
             if rule is None:
                 program.combine(target, [])
-            elif _is_convolution(rule, x, target):
-                _convolve(program, rule.terms[0].passes[0], x.part(rule.terms[0].imaginary), target, corner)
-            else:
+            elif not (_is_one_sum(rule, x, target) and _convolve(program, rule, x, target, corner)):
                 rule = _clipped(rule if watches or not rule.faint else rule._replace(faint=0), x.shape)
                 program.filter(rule, x, mask, target, corner)
 

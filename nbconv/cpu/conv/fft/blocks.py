@@ -1,248 +1,292 @@
-"""The blocks of a convolution, their cost, and their transforms.
+"""A convolution's blocks: how they cover the arrays, and copying them in and out.
 
-Each block is transformed by one thread, so the bits do not depend on how many there are.
+A block is C-ordered. Each output lies at the position where its window starts.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
-from nbconv.core import tables
-from nbconv.core.shapes import Axis, ConvGeometry, Shape, ceil_div
-from nbconv.core.views import DType
-from nbconv.cpu.conv.algorithm import Problem
-from nbconv.cpu.runtime.threads import pool
-from nbconv.cpu.tuning import CORES, COSTS, TUNING
+from nbconv.core.shapes import ConvGeometry, Shape, ceil_div
+from nbconv.cpu.conv.fft import marks
+from nbconv.cpu.conv.fft.marks import WORD_BITS
+from nbconv.cpu.conv.fft.sizes import outputs_in
+from nbconv.cpu.jit.compiler import Thread, inlined, kernel, routine
+from nbconv.cpu.jit.records import Ints, Reals, Record, item_size
+from nbconv.cpu.jit.simd import (
+    any_nan,
+    is_at_most,
+    lane_count,
+    larger,
+    load,
+    magnitude,
+    prefetch,
+    smaller,
+    store,
+    store_first,
+    where_nonzero,
+    zeros,
+)
+from nbconv.cpu.staging.boxes import border_position, outer_sum
+from nbconv.cpu.staging.convert import IN
+from nbconv.cpu.staging.elements import Operand
+from nbconv.cpu.staging.operands import address_in, channel_offset
+from nbconv.cpu.staging.runs import move_run
+from nbconv.cpu.tuning import CACHE_LINE
 
-_LEAST_TAPS = 32
-_ROWS = 4  # `scipy.fft` fills its vectors with separate lines, so a long 1-D block is folded into so many.
-_SPECTRA_BYTES = 8 << 20  # of a block's channels, and of the filters that are held at once
-_MOST_GROWN_BYTES = 32 << 20  # A block that would be mostly halo may grow fourfold, up to this.
-
-
-class Block(NamedTuple):
-    sample: int
-    outputs: tuple[slice, ...]
-
-
-def _fast_length(least: int) -> int:
-    """The next even length that `scipy.fft` is quick on."""
-    return min(odd << max(1, (ceil_div(least, odd) - 1).bit_length()) for odd in (1, 3, 5, 9, 15, 25, 27, 45, 75, 135))
-
-
-def _step(axis: Axis, length: int) -> int:
-    """The outputs that a transform of this length gives."""
-    return (length - axis.window) // axis.stride + 1
-
-
-def _block_count(geometry: ConvGeometry, shape: Shape) -> int:
-    counts = (ceil_div(axis.output_size, _step(axis, n)) for axis, n in zip(geometry.axes, shape, strict=True))
-    return geometry.batch * math.prod(counts)
-
-
-def _transform_cycles(shape: Shape, real: DType) -> float:
-    size = math.prod(shape)
-    slowing = float(COSTS.fft_uncached ** math.log(max(size / TUNING.fft_elements, 1), 4))
-    return slowing * size * (math.log2(size) * real.itemsize / 8 + COSTS.fft_element)
+SPARE = 64  # reals after each block
+_GAP = 8  # So many zeros in a row are taken for a mask, and not for chance.
+_LARGEST_SINGLE, _LARGEST_DOUBLE = (float(np.finfo(real).max) for real in (np.float32, np.float64))
+_ROWS_AHEAD, _MOST_FETCHED_BYTES = 4, 1024
 
 
-def _shorter(axis: Axis, length: int) -> int:
-    """The next length down that cuts the axis evenly. Under twice the window, a block would be mostly halo."""
-    count, shorter = ceil_div(axis.output_size, _step(axis, length)), length
-    while shorter >= length > 2 * axis.window + 2:
-        count += ceil_div(count, 4)
-        shorter = _fast_length(axis._replace(output_size=ceil_div(axis.output_size, count)).span)
-    return shorter
+class Cut(Record):
+    """Along one axis."""
+
+    length: int  # of a block
+    outputs: int  # of a whole block
+    blocks: int
+    period: int  # in the blocks' numbers, from one to the next along this axis
+    input_size: int
+    output_size: int
+    stride: int
+    window: int
+    before: int
+    mode: int
 
 
-def _shrinking_shapes(geometry: ConvGeometry) -> Iterator[Shape]:
-    """From one block for a whole sample. Each cut is along the axis with least halo for its length."""
-    axes = geometry.axes
-    shape = [_fast_length(axis.span) for axis in axes]
-    while True:
-        yield tuple(shape)
-        longest = max(range(len(axes)), key=lambda number: shape[number] / (axes[number].window + 1))
-        shorter = _shorter(axes[longest], shape[longest])
-        if shorter == shape[longest]:
-            return
-        shape[longest] = shorter
+class Blocks(Record):
+    rank: int
+    axes: tuple[Cut, ...]
+    count: int  # for each group
+    size: int
+    pitch: int  # from one channel's block to the next
+    words: int  # in a set of marks, which needs room for one more
+    rows: int
+    output_steps: Ints  # along each axis, from one output's position to the next
+    shifts: Ints  # for `marks.spread`; those along the last axis come first
+    shift_count: int
+    row_shift_count: int
+    gap_start: int  # in a window: of some positions around its centre, along its longest axis
+    gap_shifts: Ints
+    gap_shift_count: int
+    tap_rows: Ints  # where each run of neighbouring taps lies in a window
+    tap_row_count: int
+    tap_row_length: int
 
 
-def _block_shape(geometry: ConvGeometry, real: DType) -> Shape:
-    shapes, element = list(_shrinking_shapes(geometry)), geometry.channels * geometry.filters * real.itemsize
-    most = max(_SPECTRA_BYTES, min(4 * math.prod(shapes[-1]) * element, _MOST_GROWN_BYTES)) // element
-
-    def cycles_on_a_core(shape: Shape) -> float:
-        transform, rounds = _transform_cycles(shape, real), ceil_div(_block_count(geometry, shape), CORES)
-        return rounds * ((geometry.channels + geometry.filters) * transform + COSTS.fft_block) + transform
-
-    return min([shape for shape in shapes if math.prod(shape) <= most] or shapes[-1:], key=cycles_on_a_core)
+def _doublings(taps: int) -> Iterator[int]:
+    covered = 1
+    while covered < taps:
+        yield min(covered, taps - covered)
+        covered *= 2
 
 
-def cycles(problem: Problem) -> float:
-    geometry, real = problem.geometry, problem.real
-    if geometry.taps <= _LEAST_TAPS or problem.has_addend or (problem.is_counting and not problem.is_forward):
-        return math.inf
-    shape, channels, filters = _block_shape(geometry, real), geometry.channels, geometry.filters
-    blocks, size, transform = _block_count(geometry, shape), math.prod(shape), _transform_cycles(shape, real)
-    # Each part of the filters transforms the input anew.
-    parts = ceil_div(filters, _filters_held(geometry, shape, real))
-    block = (
-        (parts * channels + filters) * transform + channels * filters * size * real.itemsize + parts * COSTS.fft_block
+def blocks_for(geometry: ConvGeometry, shape: Shape) -> Blocks:
+    axes, size = geometry.axes, math.prod(shape)
+    steps = [math.prod(shape[number + 1 :]) for number in range(len(shape))]
+    counts = [ceil_div(axis.output_size, outputs_in(axis, n)) for axis, n in zip(axes, shape, strict=True)]
+    cuts = tuple(
+        Cut(
+            length=shape[number],
+            outputs=outputs_in(axis, shape[number]),
+            blocks=counts[number],
+            period=math.prod(counts[number + 1 :]),
+            input_size=axis.input_size,
+            output_size=axis.output_size,
+            stride=axis.stride,
+            window=axis.window,
+            before=axis.before,
+            mode=axis.mode,
+        )
+        for number, axis in enumerate(axes)
     )
-    return blocks * block + channels * filters * transform * 2
+    along, line = list(zip(axes, steps, strict=True)), axes[-1]
+    shifts = [taps * axis.dilation * step for axis, step in along[::-1] for taps in _doublings(axis.kernel)]
+    row_length = line.kernel if line.dilation == 1 else 1
+    tap_rows = outer_sum(np.arange(axis.kernel) * axis.dilation * step for axis, step in along)[::row_length].copy()
+    longest, gap_step = max(along[::-1], key=lambda pair: pair[0].window)
+    gap = min(_GAP, longest.window)
+    return Blocks(
+        rank=len(axes),
+        axes=cuts,
+        count=geometry.batch * math.prod(counts),
+        size=size,
+        pitch=size + SPARE,
+        words=size // WORD_BITS,
+        rows=size // shape[-1],
+        output_steps=tuple(axis.stride * step for axis, step in along),
+        shifts=tuple(shifts),
+        shift_count=len(shifts),
+        row_shift_count=len(list(_doublings(row_length))),
+        gap_start=sum((axis.window - 1) // 2 * step for axis, step in along) - (gap - 1) // 2 * gap_step,
+        gap_shifts=tuple(taps * gap_step for taps in _doublings(gap)),
+        gap_shift_count=len(list(_doublings(gap))),
+        tap_rows=tap_rows,
+        tap_row_count=len(tap_rows),
+        tap_row_length=row_length,
+    )
 
 
-def _filters_held(geometry: ConvGeometry, shape: Shape, real: DType) -> int:
-    return max(1, _SPECTRA_BYTES // (geometry.channels * math.prod(shape) * real.itemsize))
+@inlined
+def _first_output(cut: Cut, number: int) -> int:
+    return number // cut.period % cut.blocks * cut.outputs
 
 
-class Blocks:
-    """The blocks of one convolution, and their transforms."""
-
-    def __init__(self, geometry: ConvGeometry, real: DType) -> None:
-        from scipy import fft  # Slow to import, and seldom needed.
-
-        self.geometry, self.real, self.shape = geometry, real, _block_shape(geometry, real)
-        self._fft, self._axes = fft, tuple(range(-len(self.shape), 0))
-        self.taps: Any = (..., *(slice(0, axis.window, axis.dilation) for axis in geometry.axes))
-        halo = geometry.axes[0].window - 1
-        is_folded = len(self.shape) == 1 and self.shape[0] > 4 * _ROWS * (halo + 1)
-        self._row_step = ceil_div(self.shape[0] - halo, _ROWS) if is_folded else 0
-        self._forward_shape = (_fast_length(self._row_step + halo),) if is_folded else self.shape
-
-    def parts(self) -> Iterator[tuple[slice, slice]]:
-        """Runs of groups and of their filters, whose spectra fit the budget."""
-        groups, filters = self.geometry.groups, self.geometry.filters
-        held = _filters_held(self.geometry, self.shape, self.real)
-        together = max(1, held // filters)
-        for group, first in itertools.product(range(0, groups, together), range(0, filters, held)):
-            yield slice(group, min(group + together, groups)), slice(first, min(first + held, filters))
-
-    def each(self, function: Callable[[Block], Any], ahead: int) -> Iterator[Any]:
-        """The function's result for every block, in order. Each thread works so many blocks `ahead`."""
-        steps = [_step(axis, length) for axis, length in zip(self.geometry.axes, self.shape, strict=True)]
-        cuts = (
-            [slice(i, min(i + step, axis.output_size)) for i in range(0, axis.output_size, step)]
-            for axis, step in zip(self.geometry.axes, steps, strict=True)
-        )
-        blocks = (Block(sample, tuple(cut)) for sample, *cut in itertools.product(range(self.geometry.batch), *cuts))
-        return pool.in_order(function, blocks, ahead)
-
-    def placed(self, values: np.ndarray, where: Any) -> np.ndarray:
-        """`(..., *sizes)` among zeros that fill a block."""
-        padded = np.zeros((*values.shape[: -len(self.shape)], *self.shape), self.real)
-        padded[where] = values
-        return padded
-
-    def spectrum(self, values: np.ndarray) -> np.ndarray:
-        return np.asarray(self._fft.rfftn(values, axes=self._axes))
-
-    def filter_spectra(self, weights: np.ndarray, real: DType) -> np.ndarray:
-        """Conjugated. An axis is padded only when its turn comes, so that no line of zeros is transformed."""
-        spread = np.zeros((*weights.shape[: -len(self.shape)], *(axis.window for axis in self.geometry.axes)), real)
-        spread[self.taps] = weights
-        # An inverse transform that is not scaled gives the conjugate.
-        spectra = self._fft.ihfft(spread, self._forward_shape[-1], norm="forward")
-        for axis in reversed(self._axes[:-1]):
-            spectra = self._lengthened(spectra, axis)
-        return np.asarray(spectra)
-
-    def _lengthened(self, spectra: np.ndarray, axis: int) -> np.ndarray:
-        """Padded and transformed along an axis other than the last, which threads share in fixed parts."""
-        shape = list(spectra.shape)
-        shape[axis] = self.shape[axis]
-        result = np.empty(shape, spectra.dtype)
-        step = ceil_div(shape[-1], ceil_div(result.size, TUNING.fft_elements))
-
-        def transform(first: int) -> None:
-            part = np.s_[..., first : first + step]
-            result[part] = self._fft.ifft(spectra[part], shape[axis], axis, norm="forward")
-
-        list(pool.in_order(transform, range(0, shape[-1], step), shape[-1]))
-        return result
-
-    def correlated(self, values: np.ndarray, spectra: np.ndarray, block: Block) -> np.ndarray:
-        """`(..., channels, *shape)` with the `filter_spectra` of `(..., filters, channels, *kernel)`."""
-        step, where = self._row_step, self.outputs(block)
-        if not step:
-            return self.restored(_summed_products(self.spectrum(values), spectra, len(self.shape)), where)
-        (length,), span = self._forward_shape, step + self.geometry.axes[0].window - 1
-        rows = np.zeros((*values.shape[:-1], _ROWS, length), values.dtype)
-        for row in range(_ROWS):
-            stretch = values[..., row * step :][..., :span]
-            rows[..., row, : stretch.shape[-1]] = stretch
-        rows = self._fft.irfft(_summed_products(self._fft.rfft(rows), spectra[..., None, :], 2), length)
-        return np.asarray(rows[..., :step].reshape(*rows.shape[:-2], -1)[where])
-
-    def restored(self, spectrum: np.ndarray, where: Any) -> np.ndarray:
-        """Overwrites the spectrum. Each axis is cut as soon as it is restored, to spare the others."""
-        for axis in self._axes[:-1]:
-            cut: Any = (..., where[axis], *[slice(None)] * (-axis - 1))
-            spectrum = self._fft.ifft(spectrum, axis=axis, overwrite_x=True)[cut]
-        return np.asarray(self._fft.irfft(spectrum, self.shape[-1])[..., where[-1]])
-
-    def outputs(self, block: Block) -> Any:
-        """Where a block's outputs lie in its transform."""
-        return (
-            ...,
-            *(
-                slice(0, (cut.stop - cut.start) * axis.stride, axis.stride)
-                for cut, axis in zip(block.outputs, self.geometry.axes, strict=True)
-            ),
-        )
-
-    def outputs_in(self, y: np.ndarray, block: Block, groups: slice) -> np.ndarray:
-        return grouped(y[block.sample], self.geometry.groups)[(groups, slice(None), *block.outputs)]
-
-    def inputs(self, x: np.ndarray, block: Block, groups: slice) -> np.ndarray:
-        """`(groups, channels, *shape)`, with the padding."""
-        values, where, borders = grouped(x[block.sample], self.geometry.groups)[groups], [], []
-        for number, (axis, cut) in enumerate(zip(self.geometry.axes, block.outputs, strict=True), 2):
-            part = axis._replace(output_size=cut.stop - cut.start, before=axis.before - cut.start * axis.stride)
-            inside = (min(max(edge, 0), part.span) for edge in (part.before, part.before + axis.input_size))
-            first, stop = (0, part.span) if part.reads_border else inside
-            where.append(slice(first, stop))
-            if part.reads_border:
-                borders.append((number, tables.padding(part).sources))
-            else:
-                values = values[(slice(None),) * number + (slice(first - part.before, stop - part.before),)]
-        if borders:
-            picks = [np.arange(size) for size in values.shape]
-            for number, sources in borders:
-                picks[number] = sources
-            values = values[np.ix_(*picks)]
-        return self.placed(as_reals(values), (..., *where))
+@inlined
+def output_count(cut: Cut, number: int) -> int:
+    return min(cut.outputs, cut.output_size - _first_output(cut, number))
 
 
-def _summed_products(inputs: np.ndarray, spectra: np.ndarray, rank: int) -> np.ndarray:
-    """Over the channels. The inputs may be overwritten."""
-    inputs, filters, channels = np.expand_dims(inputs, -rank - 2), *spectra.shape[-rank - 2 : -rank]
-    products = np.multiply(inputs, spectra, out=inputs if filters == 1 else None)
-    return np.asarray(products.sum(-rank - 1) if channels > 1 else products.squeeze(-rank - 1))
+@inlined
+def _channel_address(blocks: Blocks, array: Operand, number: int, channel: int, thread: Thread) -> int:
+    sample = number // (blocks.axes[0].period * blocks.axes[0].blocks)
+    return int(address_in(thread, array.place) + sample * array.strides[0] + channel_offset(array, channel))
 
 
-def grouped(channels: np.ndarray, groups: int) -> np.ndarray:
-    return channels.reshape(groups, -1, *channels.shape[1:])
+@inlined
+def fetch_row(rows: Ints, row: int, count: int, offset: int, size: int) -> None:
+    """The processor does not foresee short rows."""
+    if row + _ROWS_AHEAD < count and rows[row + _ROWS_AHEAD]:
+        for line in range(0, min(size, _MOST_FETCHED_BYTES), CACHE_LINE):
+            prefetch(rows[row + _ROWS_AHEAD] + offset + line)
 
 
-def as_reals(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind != "c":
-        return values
-    return np.stack([values.real, values.imag], 2).reshape(len(values), 2 * values.shape[1], *values.shape[2:])
+@inlined
+def fill(reals: Reals, count: int, value: float) -> None:
+    """Exactly so many."""
+    lanes, vector = lane_count(reals), zeros(reals) + value
+    for i in range(0, count - lanes + 1, lanes):
+        store(reals + i, vector)
+    if count % lanes:
+        store_first(reals + (count - count % lanes), vector, count % lanes)
 
 
-def channel_parts(values: np.ndarray, filters: slice) -> Sequence[tuple[np.ndarray, slice]]:
-    """Views of some real channels of `(groups, channels, ...)`, each with its place among them."""
-    if values.dtype.kind != "c":
-        return [(values[:, filters], slice(None))]
-    return [
-        (
-            part[:, (filters.start + 1 - imaginary) // 2 : (filters.stop + 1 - imaginary) // 2],
-            slice((filters.start + imaginary) % 2, None, 2),
-        )
-        for imaginary, part in enumerate((values.real, values.imag))
-    ]
+@routine
+def gather(blocks: Blocks, x: Operand, number: int, channel: int, block: Reals, thread: Thread) -> None:
+    """With its padding. What none of the block's windows reads is zero."""
+    rows, count = thread.ints, 1  # the address of each, or 0 for zeros
+    rows[0] = _channel_address(blocks, x, number, channel, thread)
+    for axis in range(blocks.rank):
+        cut, step = blocks.axes[axis], x.strides[axis + 1]
+        origin = _first_output(cut, number) * cut.stride - cut.before
+        span = (output_count(cut, number) - 1) * cut.stride + cut.window
+        for row in range(count - 1 if axis < blocks.rank - 1 else -1, -1, -1):
+            address = rows[row]
+            for i in range(cut.length):
+                source = border_position(origin + i, cut.input_size, cut.mode) if i < span and address else -1
+                rows[row * cut.length + i] = address + source * step if source >= 0 else 0
+        count *= cut.length
+    first = min(max(-origin, 0), span)
+    stop = max(min(cut.input_size - origin, span), first)
+    for row in range(blocks.rows):
+        target = block + row * cut.length
+        fetch_row(rows, row, blocks.rows, (origin + first) * step, (stop - first) * step)
+        if not rows[row] or first or stop < cut.length:
+            fill(target, first if rows[row] else cut.length, 0.0)
+        if rows[row]:
+            fill(target + stop, cut.length - stop, 0.0)
+            if stop > first:
+                move_run(IN, x, rows[row] + (origin + first) * step, step, stop - first, target + first)
+            for border in range(first + span - stop if cut.mode else 0):
+                i = border if border < first else border - first + stop
+                source = border_position(origin + i, cut.input_size, cut.mode)
+                move_run(IN, x, rows[row] + source * step, step, 1, target + i)
+
+
+@kernel
+def list_output_rows(blocks: Blocks, number: int, start: int, steps: Ints, rows: Ints) -> int:
+    """Where each row of a block's outputs begins, given the first and a step for each axis. Returns how many."""
+    rows[0], count = start, 1
+    for axis in range(blocks.rank - 1):
+        length = output_count(blocks.axes[axis], number)
+        for row in range(count - 1, -1, -1):
+            first = rows[row]
+            for i in range(length):
+                rows[row * length + i] = first + i * steps[axis]
+        count *= length
+    return count
+
+
+@kernel
+def list_array_rows(blocks: Blocks, array: Operand, number: int, channel: int, rows: Ints, thread: Thread) -> None:
+    """As `list_output_rows`, for their addresses in an array of the output's shape."""
+    start = _channel_address(blocks, array, number, channel, thread)
+    for axis in range(blocks.rank):
+        start += _first_output(blocks.axes[axis], number) * array.strides[axis + 1]
+    list_output_rows(blocks, number, start, array.strides + 1, rows)
+
+
+@kernel
+def mark_outputs(blocks: Blocks, number: int, marked: Ints, thread: Thread) -> None:
+    line = blocks.axes[blocks.rank - 1]
+    for word in range(blocks.words):
+        marked[word] = 0
+    count = output_count(line, number)
+    for row in range(list_output_rows(blocks, number, 0, blocks.output_steps, thread.ints)):
+        marks.mark_run(marked, thread.ints[row], count, line.stride)
+
+
+@kernel
+def mark_without_gaps(blocks: Blocks, nonzero: Ints, marked: Ints) -> None:
+    """The windows whose centre lies in no run of zeros."""
+    marks.shift_down(nonzero, blocks.gap_start, False, blocks.words, marked)
+    marks.spread(marked, blocks.gap_shifts, blocks.gap_shift_count, blocks.words)
+
+
+@routine
+def find_extremes(blocks: Reals, channels: int, pitch: int, size: int, found: Reals) -> None:
+    """The least value and the largest, with zero counted in; and the largest size, which is NaN if any value is.
+
+    `found` needs room for two vectors.
+    """
+    lanes = lane_count(blocks)
+    low = high = other_low = other_high = zeros(blocks)
+    has_nan = False
+    for c in range(channels):
+        for i in range(c * pitch, c * pitch + size, 2 * lanes):
+            first, second = load(blocks + i), load(blocks + (i + lanes))
+            low, other_low = smaller(low, first), smaller(other_low, second)
+            high, other_high = larger(high, first), larger(other_high, second)
+            has_nan |= any_nan(first) | any_nan(second)
+    store(found, smaller(low, other_low))
+    store(found + lanes, larger(high, other_high))
+    least, most = found[0], found[lanes]
+    for lane in range(1, lanes):
+        least, most = min(least, found[lane]), max(most, found[lanes + lane])
+    found[0], found[1], found[2] = least, most, math.nan if has_nan else max(most, -least)
+
+
+@inlined
+def error_bound(like: Reals) -> float:
+    """Of a block's outputs, as a share of its largest value times the total size of the weights."""
+    return 8 * 2.0**-23 if item_size(like) == 4 else 8 * 2.0**-52
+
+
+@inlined
+def is_in_range(top: float, size: float, like: Reals) -> bool:
+    """Whether nothing in a transform overflows or vanishes, given the largest value and the weights' total size."""
+    limit = 1e25 if item_size(like) == 4 else 1e280
+    return bool(1 / limit < min(min(top, size), top * size) and top < limit and size < limit and top * size < limit)
+
+
+@inlined
+def level_bound(top: float, ratio: float, like: Reals) -> float:
+    """A level's windows hold a value above this. NaN has a level of its own, and so has infinity."""
+    largest = _LARGEST_SINGLE if item_size(like) == 4 else _LARGEST_DOUBLE
+    return math.inf if top != top else largest if top == math.inf else top / ratio
+
+
+@inlined
+def widest_ratio(like: Reals) -> float:
+    """How far a window's largest value may lie below the block's, if its error is to stay within the rules."""
+    return (1e-4 if item_size(like) == 4 else 1e-12) / error_bound(like)
+
+
+@kernel
+def clear_above(block: Reals, size: int, ceiling: float) -> None:
+    """The values that are NaN or larger in size. A ceiling of NaN clears nothing."""
+    for i in range(0, size if ceiling >= 0 else 0, lane_count(block)):
+        is_kept = is_at_most(magnitude(load(block + i)), zeros(block) + ceiling)
+        store(block + i, where_nonzero(is_kept, load(block + i), is_kept))
