@@ -43,12 +43,12 @@ class Costs:
     winograd_output_point: float = 1.5
     winograd_copy: float = 0.85  # as a share of direct convolution's
     winograd_sum_terms: float = 6  # starting and storing a short sum takes as long as so many terms
-    fft_stage: float = 0.55  # for each vector, and each halving of a block
-    fft_vector: float = 8  # for copying and checking one
-    fft_row: float = 25
-    fft_uncached: float = 0.03  # for each byte, and each doubling of a block beyond the second cache
-    fft_product_byte: float = 0.05
-    fft_block: float = 600
+    fft_stage: float = 0.9  # for each vector, and each halving of a block
+    fft_vector: float = 20  # for copying and checking one
+    fft_row: float = 45
+    fft_uncached: float = 0.05  # for each byte, and each doubling of a block beyond the second cache
+    fft_product_byte: float = 0.1
+    fft_block: float = 1000
 
 
 class Caches(NamedTuple):

@@ -1,6 +1,7 @@
 """FFT convolution on blocks that are large enough for each of its ways to be the cheapest."""
 
 import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from hypothesis import strategies as st
 
 import nbconv
 from nbconv import ndimage
-from nbconv.cpu.conv.fft import sizes
+from nbconv.cpu.conv import select
+from nbconv.cpu.conv.fft import FFT, forward, sizes
 from tests.api.test_accuracy import BOUND, gaussian, summed, wild
 from tests.helpers import assert_close, normal
 
@@ -144,3 +146,24 @@ def test_integer_results_are_scipys(rng, data, output, weights):
     x[:50, :60], x[60:, 70:] = x.max(), 0  # There the sums are whole but for rounding.
     w = {"mean": gaussian(35, 6), "signed": normal(rng, (35, 35)), "whole": rng.integers(-3, 9, (35, 35))}[weights]
     np.testing.assert_array_equal(*convolved(x, w, output=output), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 1, 2), (1, 2, 3)])
+def test_direct_convolution_takes_over_where_care_would_be_slower(rng, shape, monkeypatch):
+    """Values of every size would take many levels."""
+    (groups, channels, filters), sizes_of_rows = shape, 10.0 ** np.linspace(-30, 30, 200)[:, None]
+    x, w = (
+        np.float32(normal(rng, (1, groups * channels, 200, 210)) * sizes_of_rows),
+        normal(rng, (groups * filters, channels, 13, 15)),
+    )
+    options = {"bias": normal(rng, (len(w),)), "groups": groups}
+    want = nbconv.conv(x, w, **options, algorithm="direct")
+    monkeypatch.setattr(
+        select, "ALGORITHMS", [each._replace(cost=lambda _: 0) if each is FFT else each for each in select.ALGORITHMS]
+    )
+    monkeypatch.setattr(sizes, "filters_held", lambda *_: 2)
+    monkeypatch.setattr("nbconv.dispatch.calls._programs", {})
+    monkeypatch.setattr(forward, "_directly", spy := Mock(wraps=forward._directly))
+    got = nbconv.conv(x, w, **options)
+    assert spy.called
+    assert (np.abs(got - want) <= 1e-5 * np.abs(want).max(-1, keepdims=True)).all()

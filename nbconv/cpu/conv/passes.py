@@ -16,6 +16,7 @@ from nbconv.cpu.conv.algorithm import Problem
 from nbconv.cpu.conv.direct import PANELS
 from nbconv.cpu.conv.fft import FFT
 from nbconv.cpu.conv.fft import forward as fft_forward
+from nbconv.cpu.conv.fft import gradient as fft_gradient
 from nbconv.cpu.conv.select import select
 from nbconv.cpu.runtime.steps import Steps
 
@@ -79,7 +80,10 @@ def conv(
         lowering.finish(cast(Program, steps), [sums], epilogue, out)
         return
     steps.note(str(choice))
-    choice.algorithm.forward(steps, geometry, x, w, out, epilogue)
+    if choice.algorithm.family == "fft":
+        fft_forward.forward(steps, geometry, x, w, out, epilogue, choice.direct_cycles)
+    else:
+        choice.algorithm.forward(steps, geometry, x, w, out, epilogue)
 
 
 def conv_and_halve(
@@ -112,17 +116,21 @@ def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View
     x, dy = _parts_as_channels(x), _parts_as_channels(dy)
     choice = select(_problem(steps, geometry, x, dy, dy)._replace(is_forward=False), algorithm)
     steps.note(str(choice))
-    choice.algorithm.weight_gradient(steps, geometry, x, dy, out)
-    if choice.algorithm.family not in ("direct", "fft"):
+    if choice.algorithm.family == "fft":
+        fft_gradient.weight_gradient(steps, geometry, x, dy, out, choice.direct_cycles)
+    else:
+        choice.algorithm.weight_gradient(steps, geometry, x, dy, out)
+    if choice.algorithm.family != "direct" and not steps.is_native:
         steps.on_alarm(lambda again: PANELS.weight_gradient(again, geometry, x, dy, out), [x, dy, out])
 
 
 def filter_by_fft(steps: Steps, geometry: ConvGeometry, x: View, weights: np.ndarray, out: View) -> bool:
     problem, share = Problem(geometry, steps.real), np.count_nonzero(weights) / weights.size
-    if FFT.cost(problem) >= share * min(select(problem, "direct").costs.values()):
+    direct_cycles = select(problem, "direct").direct_cycles
+    if FFT.cost(problem) >= share * direct_cycles:
         return False
     are_whole = x.is_whole and bool((weights % 1 == 0).all() and np.abs(weights).max() < 2**31)
     w = ConvWeights(steps.constant(weights.astype(np.int32) if are_whole else weights), weights.tobytes())
     steps.note("cpu: filter, by fft")
-    fft_forward.forward(steps, geometry, x, w, out, NO_EPILOGUE, skips_zeros=not weights.all())
+    fft_forward.forward(steps, geometry, x, w, out, NO_EPILOGUE, direct_cycles, skips_zeros=not weights.all())
     return True

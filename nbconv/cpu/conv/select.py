@@ -51,6 +51,12 @@ class Choice(NamedTuple):
     algorithm: Algorithm
     costs: dict[str, float]  # of all that were considered
 
+    @property
+    def direct_cycles(self) -> float:
+        """Of the best direct algorithm, for FFT to turn to on awkward data. It is infinite if there may be none."""
+        costs = [cost for name, cost in self.costs.items() if name.startswith("direct")]
+        return math.inf if self.problem.is_native else min(costs, default=math.inf)
+
     def __str__(self) -> str:
         geometry = self.problem.geometry
         kernel, sizes = (

@@ -12,11 +12,8 @@ Wherever it is cheaper than a transform, outputs are summed directly, or a few v
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from nbconv.core.shapes import ceil_div
 from nbconv.core.views import View
-from nbconv.cpu.conv.fft import marks, sizes, sums
+from nbconv.cpu.conv.fft import marks, sums
 from nbconv.cpu.conv.fft.blocks import (
     SPARE,
     clear_above,
@@ -29,20 +26,17 @@ from nbconv.cpu.conv.fft.blocks import (
     mark_without_gaps,
     widest_ratio,
 )
-from nbconv.cpu.conv.fft.layers import Layer, Part, layer_for
+from nbconv.cpu.conv.fft.layers import DOUBLE, SINGLE_RATIO, Layer, Part, layer_for
 from nbconv.cpu.conv.fft.spectra import LEAST, TOTAL, make_spectrum, plain, spectra_of
 from nbconv.cpu.conv.fft.storing import ALL_ALIKE, AS_THEY_ARE, ROUNDED, ROW_LISTS, UNSIGNED, store_marked
 from nbconv.cpu.conv.fft.transform import correlate, transform_for
 from nbconv.cpu.jit.compiler import Thread, Worker, inlined, kernel
 from nbconv.cpu.jit.records import Ints, Place, Reals, Record, is_set, words_at
 from nbconv.cpu.jit.simd import lane_count, load, nearest, store, where_nonzero, zeros
-from nbconv.cpu.microkernels.dense import lanes_of
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.operands import address_in, place, reals_in
 
-_DOUBLE = np.dtype(np.float64)
-_SINGLE_RATIO = 1e7  # of a level's values, if the results are float32. They then keep all their digits.
 # A thread's sets of marks: the outputs not yet stored, those of this level, the values other than zero, and two more.
 _PENDING, _LEVEL, _NONZERO, _CHOSEN, _OTHER, _SETS = range(6)
 
@@ -53,8 +47,6 @@ class Job(Record):
     weights: Place
     reversed_weights: Place
     is_single: bool  # whether float32's accuracy will do
-    transform_cycles: int  # there and back
-    window_cycles: int  # for one output that is summed, or one value that is stamped
 
 
 class _Task(NamedTuple):
@@ -126,7 +118,7 @@ def _store_constant(job: Job, task: _Task, value: float, chosen: Ints, thread: T
 def _direct_cycles(job: Job, chosen: Ints, thread: Thread) -> int:
     words = job.layer.blocks.words
     return int(
-        min(marks.count_of(chosen, words), marks.count_of(_set(job, _NONZERO, thread), words)) * job.window_cycles
+        min(marks.count_of(chosen, words), marks.count_of(_set(job, _NONZERO, thread), words)) * job.layer.window_cycles
     )
 
 
@@ -199,12 +191,16 @@ def _settle_level(job: Job, task: _Task, top: float, treatment: int, is_mixed: b
     spectrum, has_values = _own(job, task, layer.spectra, blocks.pitch, thread), True
     total, least_weight = spectrum[blocks.size + TOTAL], spectrum[blocks.size + LEAST]
     is_truncated = is_set(layer.out.whole_range)
-    while is_truncated or _direct_cycles(job, level, thread) > max(job.transform_cycles, spent):
+    while is_truncated or _direct_cycles(job, level, thread) > max(layer.careful_transform_cycles, spent):
         error = error_bound(results) * total
         if not is_in_range(top, total, results) or (layer.is_counting and error * top >= 0.5):
             break
         _transform(job, task, spectrum, has_values, False, thread)
-        floor, spent, has_values = error * (1e4 if job.is_single else 1e8), spent + job.transform_cycles, False
+        floor, spent, has_values = (
+            error * (1e4 if job.is_single else 1e8),
+            spent + layer.careful_transform_cycles,
+            False,
+        )
         # A large value under a weight of zero must leave no trace.
         may_hide_large_values = layer.skips_zeros and is_mixed
         if is_truncated and not layer.is_counting:
@@ -224,24 +220,26 @@ def _settle_level(job: Job, task: _Task, top: float, treatment: int, is_mixed: b
         if (
             is_truncated
             or may_hide_large_values
-            or _direct_cycles(job, level, thread) <= max(3 * job.transform_cycles, spent)
+            or _direct_cycles(job, level, thread) <= max(3 * layer.careful_transform_cycles, spent)
         ):
             break
 
         _transform(job, task, spectrum, False, True, thread)
         marks.move_marked(level, _mark_above(job, results, 1, floor, _CHOSEN, thread), words)
-        if _direct_cycles(job, chosen, thread) > job.transform_cycles:  # These are small only because their values are.
+        if (
+            _direct_cycles(job, chosen, thread) > layer.careful_transform_cycles
+        ):  # These are small only because their values are.
             _transform(job, task, spectrum, False, False, thread)
             _store(job, task, results, treatment, chosen, thread)
         else:
             _sum_directly(job, task, chosen, False, thread)
         total, spectrum = _keep_small_weights(job, task, 2 * floor, thread), _second(job, thread)
-        spent += 2 * job.transform_cycles
+        spent += 2 * layer.careful_transform_cycles
         if total == 0:
             _store_constant(job, task, 0.0, level, thread)
             return spent
     _sum_directly(job, task, level, has_values, thread)
-    return spent + job.transform_cycles // 2
+    return spent + layer.careful_transform_cycles // 2
 
 
 @Worker
@@ -259,7 +257,7 @@ def _settle(job: Job, thread: Thread, number: int) -> None:
         find_extremes(values, channels, blocks.pitch, blocks.size, thread.reals)
         lowest, highest, top = thread.reals[0], thread.reals[1], thread.reals[2]
         nonzero = _mark_above(job, values, channels, 0.0, _NONZERO, thread)
-        is_cheap = _direct_cycles(job, pending, thread) <= max(job.transform_cycles, spent)
+        is_cheap = _direct_cycles(job, pending, thread) <= max(layer.careful_transform_cycles, spent)
         if not survey[TOTAL] < math.inf or (is_cheap and not is_set(layer.out.whole_range)):
             _sum_directly(job, task, pending, True, thread)
             return
@@ -270,7 +268,7 @@ def _settle(job: Job, thread: Thread, number: int) -> None:
         marks.move_marked(pending, level, words)
         _store_constant(job, task, 0.0, level, thread)
 
-        bound = level_bound(top, _SINGLE_RATIO if job.is_single else widest_ratio(values), values)
+        bound = level_bound(top, SINGLE_RATIO if job.is_single else widest_ratio(values), values)
         large = marks.count_of(_mark_above(job, values, channels, bound, _LEVEL, thread), words)
         marks.spread(level, blocks.shifts, blocks.shift_count, words)
         marks.move_marked(pending, level, words)
@@ -287,24 +285,25 @@ def _settle(job: Job, thread: Thread, number: int) -> None:
 
 def add_steps(steps: Steps, part: Part, spectra: View, flags: View | None) -> None:
     """`spectra` are those of the quick pass, and `flags` say what that has left."""
-    blocks, (groups, filters, channels), is_single = part.blocks, part.weights.shape[:3], steps.real != _DOUBLE
-    with steps.computing_in(_DOUBLE):
+    blocks, (groups, filters, channels), is_single = part.blocks, part.weights.shape[:3], steps.real != DOUBLE
+    with steps.computing_in(DOUBLE):
         if is_single:
-            spectra = spectra_of(steps, blocks, transform_for(part.shape, _DOUBLE), part.weights, None, flags)
+            spectra = spectra_of(steps, blocks, transform_for(part.shape, DOUBLE), part.weights, None, flags)
         weights = plain(steps, part.weights)
-        transforms = int((channels + 1) * sizes.transform_cycles(blocks.size, _DOUBLE))
-        row = 2 + ceil_div(blocks.tap_row_length, lanes_of(_DOUBLE))
         job = Job(
-            layer=layer_for(part, spectra, _DOUBLE),
+            layer=layer_for(part, spectra, DOUBLE),
             flags=(place(flags),) if flags else (),
             weights=place(weights),
             reversed_weights=place(
                 plain(steps, weights.along(-1, slice(None, None, -1))) if blocks.tap_row_length > 1 else weights
             ),
             is_single=is_single,
-            transform_cycles=transforms,
-            window_cycles=channels * blocks.tap_row_count * row,
         )
         ints = ROW_LISTS * blocks.rows + _SETS * (blocks.words + 1)
-        load = Workload(groups * blocks.count * filters, 2 * transforms, SPARE + 2 * channels * blocks.pitch, ints)
+        load = Workload(
+            groups * blocks.count * filters,
+            2 * job.layer.careful_transform_cycles,
+            SPARE + 2 * channels * blocks.pitch,
+            ints,
+        )
         steps.launch(_settle, job, load)

@@ -3,12 +3,14 @@
 import itertools
 import math
 from collections.abc import Hashable
+from functools import partial
+from typing import cast
 
 import numpy as np
 
-from nbconv.core.program import ConvWeights, Epilogue
+from nbconv.core.program import ConvWeights, Epilogue, Program
 from nbconv.core.shapes import ConvGeometry
-from nbconv.core.views import View
+from nbconv.core.views import View, any_complex
 from nbconv.cpu.conv.fft import careful, marks, sizes
 from nbconv.cpu.conv.fft.blocks import (
     SPARE,
@@ -21,6 +23,7 @@ from nbconv.cpu.conv.fft.blocks import (
     mark_without_gaps,
     widest_ratio,
 )
+from nbconv.cpu.conv.fft.forecast import careful_cycles
 from nbconv.cpu.conv.fft.layers import Layer, Part, layer_for
 from nbconv.cpu.conv.fft.spectra import LEAST, TOTAL, spectra_of
 from nbconv.cpu.conv.fft.storing import ALL_ALIKE, AS_THEY_ARE, ROUNDED, ROW_LISTS, store_marked
@@ -37,7 +40,7 @@ _MOST_KEPT_BYTES = 512 << 20  # of a prepared layer's spectra
 
 class Job(Record):
     layer: Layer
-    flags: Place  # a word for each group, block and filter, which is set if that is left undone
+    flags: Place  # for each group, block and filter: 0 if that is done, and else the cycles that it may take
     raises_alarm: bool
 
 
@@ -93,12 +96,36 @@ def _forward(job: Job, thread: Thread, task: int) -> None:
                 # A result is kept only if it could be divided by, as in `conv(x * mask) / conv(mask)`.
                 _mark_above(layer, sums, 1, error * (1e3 if is_single else 1e8), marked, thread)
                 is_done = marks.covers(marked, wanted, words)
-        words_at(address_in(thread, job.flags))[task * layer.filters + f] = not is_done
+        if is_done:
+            left = 0
+        elif are_spectra or not job.raises_alarm:
+            left = layer.careful_transform_cycles
+        else:
+            left = careful_cycles(layer, values, top, spectrum + blocks.size, wanted, marked)
+        words_at(address_in(thread, job.flags))[task * layer.filters + f] = left
         if is_done:
             channel = layer.first_filter + group * layer.group_filters + f
             store_marked(blocks, layer.out, number, channel, sums, treatment, wanted, thread)
         elif job.raises_alarm:
             raise_alarm(thread)
+
+
+def _directly(part: Part, steps: Steps) -> None:
+    """All of the part, over whatever has been stored."""
+    geometry, (groups, filters), x, out, epilogue = (
+        part.geometry,
+        part.weights.shape[:2],
+        part.x,
+        part.out,
+        part.epilogue,
+    )
+    if (groups, filters) != (geometry.groups, geometry.filters):
+        first = part.first_group * geometry.filters + part.first_filter
+        made = slice(first, first + groups * filters)
+        x, out = x[:, part.first_group * geometry.channels :][:, : groups * geometry.channels], out[:, made]
+        epilogue = epilogue.viewed(lambda view: view[:, made])._replace(bias=epilogue.bias and epilogue.bias[made])
+    geometry = geometry._replace(groups=groups, filters=filters)
+    cast(Program, steps).conv(geometry, x, ConvWeights(part.weights), out, epilogue, "direct")
 
 
 def _add_part(steps: Steps, part: Part, key: Hashable | None) -> None:
@@ -115,15 +142,24 @@ def _add_part(steps: Steps, part: Part, key: Hashable | None) -> None:
         _forward, job, Workload(groups * blocks.count, cycles, reals, ROW_LISTS * blocks.rows + 2 * (blocks.words + 1))
     )
 
+    views = [part.x, part.weights, part.out, part.epilogue.residual, part.epilogue.bias, spectra, flags]
+
+    def is_too_slow(cycles_left: np.ndarray) -> bool:
+        if cycles_left.sum() <= part.direct_cycles * groups * filters:
+            return False
+        cycles_left[...] = 0
+        return True
+
     def finish(later: Steps) -> None:
+        if part.direct_cycles < math.inf:
+            later.in_python(is_too_slow, flags)
+            later.on_alarm(partial(_directly, part), views)
         careful.add_steps(later, part, spectra, flags)
 
     if steps.is_native:
         finish(steps)
     else:  # So even data neither compiles the careful steps, nor takes their memory.
-        steps.on_alarm(
-            finish, [part.x, part.weights, part.out, part.epilogue.residual, part.epilogue.bias, spectra, flags]
-        )
+        steps.on_alarm(finish, views)
 
 
 def forward(
@@ -133,26 +169,26 @@ def forward(
     w: ConvWeights,
     out: View,
     epilogue: Epilogue,
+    direct_cycles: float = math.inf,
     skips_zeros: bool = False,
 ) -> None:
-    """With no addend. If it `skips_zeros`, a weight of zero is no part of a window. An integer `out` is SciPy's."""
+    """With no addend. If the data would take more than `direct_cycles` for each group, direct convolution takes over.
+
+    If it `skips_zeros`, a weight of zero is no part of a window. An integer `out` gets SciPy's truncated sums.
+    """
     shape, groups, filters = sizes.block_shape(geometry, steps.real), geometry.groups, geometry.filters
     blocks = blocks_for(geometry, shape)
     held = sizes.filters_held(geometry, blocks.size, steps.real)
+    together, dilations = max(held // filters, 1), tuple(axis.dilation for axis in geometry.axes)
     is_kept = w.key and groups * filters * geometry.channels * blocks.size * steps.real.itemsize <= _MOST_KEPT_BYTES
-    together = max(held // filters, 1)
+    is_overwritten = epilogue.residual is not None and epilogue.residual.slot == out.slot
+    if steps.is_native or skips_zeros or is_overwritten or (any_complex(x, out) and held < groups * filters):
+        direct_cycles = math.inf
     steps.note(f"cpu: blocks of {'x'.join(map(str, shape))}")
     for group, first in itertools.product(range(0, groups, together), range(0, filters, held)):
         weights = w.weights[group : group + together, first : first + held]
-        part = Part(geometry, shape, blocks, x, weights, out, epilogue, group, first, skips_zeros)
-        key = (
-            w.key,
-            "fft",
-            shape,
-            tuple(axis.dilation for axis in geometry.axes),
-            weights.shape,
-            weights.strides,
-            group,
-            first,
+        part = Part(
+            geometry, shape, blocks, x, weights, out, epilogue, group, first, skips_zeros, direct_cycles / filters
         )
+        key = w.key, "fft", shape, dilations, weights.shape, weights.strides, group, first
         _add_part(steps, part, key if is_kept else None)

@@ -31,6 +31,7 @@ from nbconv.cpu.conv.split import Round, rounds
 from nbconv.cpu.jit.compiler import Thread, Worker, kernel
 from nbconv.cpu.jit.records import Ints, Place, Reals, Record, pointer_to
 from nbconv.cpu.reductions import reduce
+from nbconv.cpu.runtime.driver import raise_alarm
 from nbconv.cpu.runtime.steps import Steps
 from nbconv.cpu.runtime.tasks import Workload
 from nbconv.cpu.staging.convert import IN
@@ -54,6 +55,7 @@ class Job(Record):
     partitions: int
     round: Round
     few_outputs: int  # So many are summed directly in the time of a transform.
+    most_levels: int  # for a block in the mean, before the alarm is raised; or 0 for any number
 
 
 @kernel
@@ -83,11 +85,12 @@ def _add_window(blocks: Blocks, window: Reals, factor: float, is_unsigned: bool,
 
 
 @kernel
-def _add_block(job: Job, number: int, channel: int, own_filter: int, address: int, thread: Thread) -> None:
+def _add_block(job: Job, number: int, channel: int, own_filter: int, address: int, thread: Thread) -> int:
+    """Returns how many levels it took."""
     blocks, transform, found, words = job.blocks, job.transform, thread.reals, job.blocks.words
     values, gradients = found + SPARE, found + (SPARE + blocks.pitch)
     pending = thread.ints + 2 * blocks.rows
-    level, ceiling = pending + (words + 1), math.nan
+    level, ceiling, levels = pending + (words + 1), math.nan, 0
     mark_outputs(blocks, number, pending, thread)
     while marks.count_of(pending, words):
         gather(blocks, job.x, number, channel, values, thread)
@@ -106,6 +109,7 @@ def _add_block(job: Job, number: int, channel: int, own_filter: int, address: in
         is_unsigned, largest = min(lowest, found[0]) >= 0, float(found[2])
         if top * largest == 0 and min(top, largest) == 0:
             continue
+        levels += 1
         is_safe = is_in_range(top, largest, found) and is_in_range(top, largest * blocks.size, found)
         if is_safe and marks.count_of(level, words) > job.few_outputs:
             for start in range(0, transform.half, transform.leaf):
@@ -117,6 +121,7 @@ def _add_block(job: Job, number: int, channel: int, own_filter: int, address: in
         while position < blocks.size:
             _add_window(blocks, values + position, float(gradients[position]), False, address)
             position = marks.next_with(level, True, position + 1, blocks.size)
+    return levels
 
 
 @Worker
@@ -127,11 +132,19 @@ def _weight_gradient(job: Job, thread: Thread, task: int) -> None:
     for i in range(taps if job.round.start == 0 else 0):
         pointer_to(np.float64, address)[i] = 0.0
     first, stop = job.blocks.count * partition // job.partitions, job.blocks.count * (partition + 1) // job.partitions
-    for number in range(first + job.round.start, min(first + job.round.stop, stop)):
-        _add_block(job, number, channel, own_filter, address, thread)
+    first, stop = first + job.round.start, min(first + job.round.stop, stop)
+    levels = 0
+    for number in range(first, stop):
+        levels += _add_block(job, number, channel, own_filter, address, thread)
+        if 0 < job.most_levels * (number - first + 2) < levels:
+            raise_alarm(thread)
+            return
 
 
-def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View) -> None:
+def weight_gradient(
+    steps: Steps, geometry: ConvGeometry, x: View, dy: View, out: View, direct_cycles: float = math.inf
+) -> None:
+    """It raises the alarm, and gives up, if the data would take more than `direct_cycles` for each group."""
     each_pair = sizes.one_by_one(geometry)
     shape, pairs = sizes.block_shape(each_pair, steps.real), each_pair.groups
     blocks = blocks_for(geometry, shape)
@@ -140,6 +153,7 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
     cycles = 3 * float(sizes.transform_cycles(blocks.size, steps.real))
     ints = 2 * blocks.rows + 2 * (blocks.words + 1)
     whole = Workload(partitions * pairs, cycles * blocks.count / partitions, SPARE + 2 * blocks.pitch, ints)
+    one_level = cycles * blocks.count * geometry.channels * geometry.filters
     for numbers, share in rounds(whole, blocks.count, partitions):
         job = Job(
             blocks=blocks,
@@ -152,6 +166,7 @@ def weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View, out
             partials=place(partials),
             partitions=partitions,
             round=numbers,
+            most_levels=math.ceil(direct_cycles / one_level) if direct_cycles < math.inf else 0,
             few_outputs=int(cycles / (geometry.taps / 2 + 4 * blocks.tap_row_count)),
         )
         steps.launch(_weight_gradient, job, share)
