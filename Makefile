@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: wheel demo test test-host test-cuda test-versions test-floors test-newest lint gpu-targets gpu-check bench bench-save bench-compare
+.PHONY: wheel demo docs test test-host test-cuda test-versions test-floors test-newest lint gpu-targets gpu-check bench bench-save bench-compare
 .PRECIOUS: .venv-%/installed
 
 demo: .venv-demo/installed
@@ -49,6 +49,11 @@ test-newest: .venv-versions/installed
 	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) .venv-newest
 	$(UV) pip install --quiet --python .venv-newest --editable ".[test-interop]"
 	$(call PYTEST,,newest) -m "not cuda and not slow" $(INTEROP_TESTS)
+
+# The reference imports every module, and so needs the tests' libraries.
+docs: .venv-test/installed
+	rm -rf docs/generated
+	.venv-test/bin/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check .

@@ -78,4 +78,6 @@ def _chart(outcomes):
 def publish(outcomes, budgets, method):
     page = DOCS / "performance.md"
     page.write_text(page.read_text().split(MARKER)[0] + MARKER + "\n".join(_tables(outcomes, budgets, method)) + "\n")
-    (DOCS / "speed.svg").write_text("\n".join(_chart([each for each in outcomes if each.group.against_others])) + "\n")
+    (DOCS / "pictures" / "speed.svg").write_text(
+        "\n".join(_chart([each for each in outcomes if each.group.against_others])) + "\n"
+    )

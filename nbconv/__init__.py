@@ -8,7 +8,7 @@ from nbconv import ndimage as ndimage
 from nbconv.api import *  # noqa: F403
 from nbconv.api import __all__ as __all__
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if _typing.TYPE_CHECKING:
     from nbconv import onnx as onnx

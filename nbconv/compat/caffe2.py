@@ -83,7 +83,44 @@ def conv(
     pad: int | None = None,
     dilation: int | None = None,
 ) -> Array:
-    """`pads` lists all beginnings, then all ends. `legacy_pad` is 0 (explicit), 1 (VALID) or 2 (SAME)."""
+    """Caffe2's `Conv`.
+
+    Parameters
+    ----------
+    X : array
+        The data, in the given `order`.
+    filter : array
+        The weights: `(M, C / group, *kernel)`, or `(M, *kernel, C / group)` in order "NHWC".
+    bias : array, optional
+        One value for each of the `M` filters.
+    kernels, strides, dilations : sequence of int, optional
+        One for each spatial axis. The kernel's size may be left out, since `filter` has it.
+    pads : sequence of int, optional
+        The padding at the beginning of each axis, and then that at the end of each.
+    group : int, optional
+        The channels are divided into so many groups, which do not mix.
+    order : {"NCHW", "NHWC"}, optional
+        Whether the channels come first or last, for any number of spatial axes.
+    legacy_pad : {0, 1, 2}, optional
+        Explicit padding, VALID or SAME. The last two take no pads, and SAME takes no dilation.
+    kernel, stride, pad, dilation : int, optional
+        One value for all axes, in the place of the list.
+
+    Returns
+    -------
+    array
+        What Caffe2 gives.
+
+    See Also
+    --------
+    conv_backward, nbconv.conv
+
+    Examples
+    --------
+    >>> from nbconv.compat import caffe2
+    >>> caffe2.conv(np.ones((1, 2, 6, 7)), np.ones((3, 2, 3, 3)), pads=[1, 0, 1, 2], stride=2).shape
+    (1, 3, 3, 4)
+    """
     options, cuts = _translate(
         shape_of(X),
         shape_of(filter),
@@ -117,7 +154,32 @@ def conv_backward(
     dilation: int | None = None,
     wrt: str | Iterable[str] = ("x", "w", "bias"),
 ) -> nbconv.ConvGrads:
-    """The gradients of `conv`, as `ConvGrads(x, w, bias)`."""
+    """Caffe2's `ConvGradient`.
+
+    Parameters
+    ----------
+    dY : array
+        The gradient of the result of `conv`.
+    X, filter, bias, kernels, strides, pads, dilations, group, order, legacy_pad, kernel, stride, pad, dilation
+        As in `conv`.
+    wrt : str or sequence of str, optional
+        The names of the gradients to compute. The others are None.
+
+    Returns
+    -------
+    nbconv.ConvGrads
+        The gradients of `X`, `filter` and `bias`, as the fields `x`, `w` and `bias`.
+
+    See Also
+    --------
+    conv, nbconv.conv_backward
+
+    Examples
+    --------
+    >>> from nbconv.compat import caffe2
+    >>> caffe2.conv_backward(np.ones((1, 1, 2)), np.ones((1, 1, 3)), np.ones((1, 1, 2))).x
+    array([[[1., 2., 1.]]])
+    """
     options, cuts = _translate(
         shape_of(X),
         shape_of(filter),

@@ -21,12 +21,66 @@ __all__ = [
 
 
 def get_conv_outsize(size: int, k: int, s: int, p: int, cover_all: bool = False, d: int = 1) -> int:
-    """The number of windows. `cover_all` adds one if elements would otherwise be left out."""
+    """Chainer's count of the windows along an axis.
+
+    Parameters
+    ----------
+    size : int
+        The length of an axis.
+    k, s, p : int
+        The window's length, the stride, and the padding at each end.
+    cover_all : bool, optional
+        Whether one more window is added if elements would otherwise be left out.
+    d : int, optional
+        The dilation.
+
+    Returns
+    -------
+    int
+        The number of windows.
+
+    See Also
+    --------
+    get_deconv_outsize, nbconv.conv_shape
+
+    Examples
+    --------
+    >>> from nbconv.compat import chainer
+    >>> chainer.get_conv_outsize(7, 2, 2, 0), chainer.get_conv_outsize(7, 2, 2, 0, cover_all=True)
+    (3, 4)
+    """
     return (size + 2 * p - (d * (k - 1) + 1) + (s - 1 if cover_all else 0)) // s + 1
 
 
 def get_deconv_outsize(size: int, k: int, s: int, p: int, cover_all: bool = False, d: int = 1) -> int:
-    """The least length that `get_conv_outsize` maps to `size`."""
+    """Chainer's length of an axis after unpooling or a transposed convolution.
+
+    Parameters
+    ----------
+    size : int
+        The length of an axis.
+    k, s, p : int
+        The window's length, the stride, and the padding at each end.
+    cover_all : bool, optional
+        Whether one more window is added if elements would otherwise be left out.
+    d : int, optional
+        The dilation.
+
+    Returns
+    -------
+    int
+        The least length that `get_conv_outsize` maps to `size`.
+
+    See Also
+    --------
+    get_conv_outsize, nbconv.conv_transpose_shape
+
+    Examples
+    --------
+    >>> from nbconv.compat import chainer
+    >>> chainer.get_deconv_outsize(4, 2, 2, 0)
+    8
+    """
     return s * (size - 1) + d * (k - 1) + 1 - 2 * p - (s - 1 if cover_all else 0)
 
 
@@ -59,7 +113,39 @@ def unpooling_nd(
     outsize: PerAxis | None = None,
     cover_all: bool = True,
 ) -> Array:
-    """Add each element to every position of its window. By default, unpooling by 2 gives `2L - 1`."""
+    """Chainer's unpooling, which adds each element to every position of its window.
+
+    Parameters
+    ----------
+    x : array
+        The data, `(N, C, *spatial)`.
+    ksize : int or sequence of int
+        The window's length: one for all spatial axes, or one for each.
+    stride : int or sequence of int, optional
+        The step from one window to the next; by default, `ksize`.
+    pad : int or sequence of int, optional
+        The padding at each end.
+    outsize : int or sequence of int, optional
+        The result's spatial size. It must pool back to that of `x`.
+    cover_all : bool, optional
+        Whether the pooling that is undone had a last window that hung over the end. It is on by default, so unpooling a
+        length `L` by 2 gives `2 * L - 1`.
+
+    Returns
+    -------
+    array
+        What Chainer gives, as an array and not a `Variable`.
+
+    See Also
+    --------
+    unpooling_nd_backward, nbconv.unpool
+
+    Examples
+    --------
+    >>> from nbconv.compat import chainer
+    >>> chainer.unpooling_nd(np.array([[[1.0, 2.0]]]), 2)
+    array([[[1., 1., 2.]]])
+    """
     return nbconv.unpool(x, **_unpooling(x, ksize, stride, pad, outsize, cover_all))
 
 
@@ -72,7 +158,32 @@ def unpooling_nd_backward(
     outsize: PerAxis | None = None,
     cover_all: bool = True,
 ) -> Array:
-    """The gradient of `unpooling_nd`. `x` may be a shape tuple."""
+    """The gradient of `unpooling_nd`.
+
+    Parameters
+    ----------
+    dy : array
+        The gradient of the forward call's result.
+    x : array or tuple of int
+        The forward call's data, or only its shape.
+    ksize, stride, pad, outsize, cover_all
+        As in `unpooling_nd`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`.
+
+    See Also
+    --------
+    unpooling_nd
+
+    Examples
+    --------
+    >>> from nbconv.compat import chainer
+    >>> chainer.unpooling_nd_backward(np.ones((1, 1, 3)), (1, 1, 2), 2)
+    array([[[2., 1.]]])
+    """
     return nbconv.unpool_backward(dy, x, **_unpooling(x, ksize, stride, pad, outsize, cover_all))
 
 
@@ -84,7 +195,28 @@ def unpooling_1d(
     outsize: PerAxis | None = None,
     cover_all: bool = True,
 ) -> Array:
-    """`unpooling_nd` on exactly one spatial axis."""
+    """Chainer's unpooling, on exactly one spatial axis.
+
+    Parameters
+    ----------
+    x, ksize, stride, pad, outsize, cover_all
+        As in `unpooling_nd`.
+
+    Returns
+    -------
+    array
+        What `unpooling_nd` gives.
+
+    See Also
+    --------
+    unpooling_nd
+
+    Examples
+    --------
+    >>> from nbconv.compat import chainer
+    >>> chainer.unpooling_1d(np.ones((1, 1, 4)), 2).shape
+    (1, 1, 7)
+    """
     return nbconv.unpool(x, layout="NCW", **_unpooling(x, ksize, stride, pad, outsize, cover_all))
 
 
@@ -96,7 +228,28 @@ def unpooling_2d(
     outsize: PerAxis | None = None,
     cover_all: bool = True,
 ) -> Array:
-    """`unpooling_nd` on exactly two spatial axes."""
+    """Chainer's unpooling, on exactly two spatial axes.
+
+    Parameters
+    ----------
+    x, ksize, stride, pad, outsize, cover_all
+        As in `unpooling_nd`.
+
+    Returns
+    -------
+    array
+        What `unpooling_nd` gives.
+
+    See Also
+    --------
+    unpooling_nd
+
+    Examples
+    --------
+    >>> from nbconv.compat import chainer
+    >>> chainer.unpooling_2d(np.ones((1, 1, 4, 5)), 2).shape
+    (1, 1, 7, 9)
+    """
     return nbconv.unpool(x, layout="NCHW", **_unpooling(x, ksize, stride, pad, outsize, cover_all))
 
 
@@ -108,7 +261,28 @@ def unpooling_3d(
     outsize: PerAxis | None = None,
     cover_all: bool = True,
 ) -> Array:
-    """`unpooling_nd` on exactly three spatial axes."""
+    """Chainer's unpooling, on exactly three spatial axes.
+
+    Parameters
+    ----------
+    x, ksize, stride, pad, outsize, cover_all
+        As in `unpooling_nd`.
+
+    Returns
+    -------
+    array
+        What `unpooling_nd` gives.
+
+    See Also
+    --------
+    unpooling_nd
+
+    Examples
+    --------
+    >>> from nbconv.compat import chainer
+    >>> chainer.unpooling_3d(np.ones((1, 1, 4, 5, 6)), 2).shape
+    (1, 1, 7, 9, 11)
+    """
     return nbconv.unpool(x, layout="NCDHW", **_unpooling(x, ksize, stride, pad, outsize, cover_all))
 
 
@@ -125,7 +299,36 @@ def _averaging(x: Array, ksize: Any, stride: Any, pad: Any, pad_value: Any) -> t
 def average_pooling_nd(
     x: Array, ksize: PerAxis, stride: PerAxis | None = None, pad: PerAxis = 0, pad_value: int | None = 0
 ) -> Array:
-    """The mean of each window. With `pad_value=None`, padding is not counted in the divisor."""
+    """Chainer's mean of each window.
+
+    Parameters
+    ----------
+    x : array
+        The data, `(N, C, *spatial)`.
+    ksize : int or sequence of int
+        The window's length: one for all spatial axes, or one for each.
+    stride : int or sequence of int, optional
+        The step from one window to the next; by default, `ksize`.
+    pad : int or sequence of int, optional
+        The padding at each end.
+    pad_value : {0, None}, optional
+        With None, the padding does not count among the elements that are averaged.
+
+    Returns
+    -------
+    array
+        What Chainer gives, as an array and not a `Variable`.
+
+    See Also
+    --------
+    average_pooling_nd_backward, nbconv.avg_pool
+
+    Examples
+    --------
+    >>> from nbconv.compat import chainer
+    >>> chainer.average_pooling_nd(np.array([[[2.0, 4.0]]]), 2, pad=1)
+    array([[[1., 2.]]])
+    """
     window, padding = _averaging(x, ksize, stride, pad, pad_value)
     if padding:  # The columns of a kernel of 1 are the padded array.
         x = nbconv.im2col(x, 1, padding=padding)
@@ -135,7 +338,32 @@ def average_pooling_nd(
 def average_pooling_nd_backward(
     dy: Array, x: Array, ksize: PerAxis, stride: PerAxis | None = None, pad: PerAxis = 0, pad_value: int | None = 0
 ) -> Array:
-    """The gradient of `average_pooling_nd`. `x` may be a shape tuple."""
+    """The gradient of `average_pooling_nd`.
+
+    Parameters
+    ----------
+    dy : array
+        The gradient of the forward call's result.
+    x : array or tuple of int
+        The forward call's data, or only its shape.
+    ksize, stride, pad, pad_value
+        As in `average_pooling_nd`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`.
+
+    See Also
+    --------
+    average_pooling_nd
+
+    Examples
+    --------
+    >>> from nbconv.compat import chainer
+    >>> chainer.average_pooling_nd_backward(np.ones((1, 1, 1)), (1, 1, 2), 2)
+    array([[[0.5, 0.5]]])
+    """
     window, padding = _averaging(x, ksize, stride, pad, pad_value)
     if not padding:
         return nbconv.avg_pool_backward(dy, x, count_include_pad=pad_value is not None, **window)

@@ -101,7 +101,48 @@ def deconvolution(
     no_bias: bool = True,
     layout: str | None = None,
 ) -> Array:
-    """If any entry of `target_shape` is not zero, it decides `pad` and `adj`."""
+    """MXNet's `Deconvolution`, which is a transposed convolution.
+
+    Parameters
+    ----------
+    data : array
+        The data, by default `(N, C, *spatial)`.
+    weight : array
+        The weights, `(C, num_filter / num_group, *kernel)`.
+    bias : array, optional
+        One value for each filter. It needs `no_bias=False`.
+    kernel : sequence of int
+        The kernel's length along each spatial axis.
+    num_filter : int
+        The number of channels in the result.
+    stride, dilate, pad : sequence of int, optional
+        The stride, the dilation, and how much to cut from both ends of each axis.
+    adj : sequence of int, optional
+        How much to add to the end of each axis. It is below `stride`.
+    target_shape : sequence of int, optional
+        The result's spatial size. If any entry is not zero, it decides `pad` and `adj`.
+    num_group : int, optional
+        The channels are divided into so many groups, which do not mix.
+    no_bias : bool, optional
+        Whether there is no bias, as by default.
+    layout : str, optional
+        A name such as "NCHW" or "NHWC".
+
+    Returns
+    -------
+    array
+        What MXNet gives.
+
+    See Also
+    --------
+    deconvolution_backward, deconvolution_shape, nbconv.conv_transpose
+
+    Examples
+    --------
+    >>> from nbconv.compat import mxnet
+    >>> mxnet.deconvolution(np.array([[[1.0, 2.0]]]), np.ones((1, 1, 2)), kernel=(2,), num_filter=1, stride=(2,))
+    array([[[1., 1., 2., 2.]]])
+    """
     layer = _layer(
         shape_of(data), kernel, num_filter, stride, dilate, pad, adj, target_shape, num_group, no_bias, layout
     )
@@ -126,7 +167,33 @@ def deconvolution_backward(
     layout: str | None = None,
     wrt: str | Iterable[str] = ("x", "w", "bias"),
 ) -> nbconv.ConvGrads:
-    """The gradients of `deconvolution`, as `ConvGrads(x, w, bias)`."""
+    """The gradients of `deconvolution`.
+
+    Parameters
+    ----------
+    dy : array
+        The gradient of the forward call's result.
+    data, weight, bias, kernel, num_filter, stride, dilate, pad, adj, target_shape, num_group, no_bias, layout
+        As in `deconvolution`.
+    wrt : str or sequence of str, optional
+        The names of the gradients to compute. The others are None.
+
+    Returns
+    -------
+    nbconv.ConvGrads
+        The gradients of `data`, `weight` and `bias`, as the fields `x`, `w` and `bias`.
+
+    See Also
+    --------
+    deconvolution
+
+    Examples
+    --------
+    >>> from nbconv.compat import mxnet
+    >>> dy, data, weight = np.ones((1, 1, 3)), np.ones((1, 1, 2)), np.ones((1, 1, 2))
+    >>> mxnet.deconvolution_backward(dy, data, weight, kernel=(2,), num_filter=1).w
+    array([[[2., 2.]]])
+    """
     layer = _layer(
         shape_of(data), kernel, num_filter, stride, dilate, pad, adj, target_shape, num_group, no_bias, layout
     )
@@ -147,7 +214,30 @@ def deconvolution_shape(
     no_bias: bool = True,
     layout: str | None = None,
 ) -> tuple[Shape, Shape | None, Shape]:
-    """The shapes of the weight, the bias (None with `no_bias`) and the output. An unknown size is -1."""
+    """The shapes that MXNet infers for a `Deconvolution`.
+
+    Parameters
+    ----------
+    data_shape : sequence of int
+        The shape of the data. -1 stands for a length that is not known.
+    kernel, num_filter, stride, dilate, pad, adj, target_shape, num_group, no_bias, layout
+        As in `deconvolution`.
+
+    Returns
+    -------
+    weight, bias, output : tuple of int
+        The three shapes. That of the bias is None under `no_bias`.
+
+    See Also
+    --------
+    deconvolution, nbconv.conv_transpose_shape
+
+    Examples
+    --------
+    >>> from nbconv.compat import mxnet
+    >>> mxnet.deconvolution_shape((-1, 8, 5, 5), kernel=(4, 4), stride=(2, 2), pad=(1, 1), num_filter=3)
+    ((8, 3, 4, 4), None, (-1, 3, 10, 10))
+    """
     return _layer(data_shape, kernel, num_filter, stride, dilate, pad, adj, target_shape, num_group, no_bias, layout)[
         :3
     ]

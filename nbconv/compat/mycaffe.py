@@ -20,7 +20,23 @@ _BLOB_ORDER = ("hh", "hl", "ll", "lh")
 
 
 class OctaveDiffs(NamedTuple):
-    """A gradient for each bottom and for each blob; None for a list left out of `wrt`."""
+    """The gradients of MyCaffe's octave convolution layer.
+
+    Attributes
+    ----------
+    bottom_diffs, blob_diffs : list of arrays, or None
+        One for each bottom, and one for each blob. A list that was left out of `wrt` is None.
+
+    See Also
+    --------
+    convolution_octave_backward
+
+    Examples
+    --------
+    >>> from nbconv.compat import mycaffe
+    >>> mycaffe.OctaveDiffs._fields
+    ('bottom_diffs', 'blob_diffs')
+    """
 
     bottom_diffs: list[Array] | None
     blob_diffs: list[Array] | None
@@ -58,7 +74,38 @@ def convolution_octave_shapes(
     alpha_in: float = 0.5,
     alpha_out: float = 0.5,
 ) -> list[Shape]:
-    """The shapes of the layer's blobs: h2h, h2l, l2l, l2h, each a weight and then its bias."""
+    """The shapes of the blobs of MyCaffe's octave convolution layer.
+
+    Parameters
+    ----------
+    bottom_shapes : list of shapes
+        That of the high band and, if there is one, that of the low band.
+    num_output : int
+        The channels of both tops together.
+    kernel_size : int or sequence of int
+        The kernel's length: one for all spatial axes, or one for each.
+    group : int, optional
+        The number of groups, which MyCaffe shares out among the paths by `alpha_in`.
+    bias_term : bool, optional
+        Whether each weight is followed by a bias.
+    alpha_in, alpha_out : float, optional
+        The low band's share of the bottoms' channels, and of the tops'.
+
+    Returns
+    -------
+    list of tuple
+        In the order h2h, h2l, l2l, l2h, each a weight and then its bias. Absent paths leave no gap.
+
+    See Also
+    --------
+    convolution_octave
+
+    Examples
+    --------
+    >>> from nbconv.compat import mycaffe
+    >>> mycaffe.convolution_octave_shapes([(2, 4, 8, 6)], num_output=8, kernel_size=3)
+    [(4, 4, 3, 3), (4,), (4, 4, 3, 3), (4,)]
+    """
     high_shape, _ = _bands("bottom_shapes", bottom_shapes)
     channels, group = _channels(bottom_shapes), integer("group", group, 1)
     kernel = per_axis("kernel_size", kernel_size, len(high_shape) - 2)
@@ -120,7 +167,37 @@ def convolution_octave(
     bias_term: bool = True,
     alpha_out: float = 0.5,
 ) -> list[Array]:
-    """The layer's tops: the high band and, if there is one, the low band."""
+    """The forward pass of MyCaffe's octave convolution layer.
+
+    Parameters
+    ----------
+    bottom : list of arrays
+        The high band and, if there is one, the low band.
+    blobs : list of arrays
+        The weights and biases, as `convolution_octave_shapes` lists them. A weight's shape gives its groups.
+    stride, pad, dilation : int or sequence of int, optional
+        The layer's settings of those names.
+    bias_term : bool, optional
+        Whether each weight is followed by a bias.
+    alpha_out : float, optional
+        The low band's share of the tops' channels. It must agree with the blobs.
+
+    Returns
+    -------
+    list of arrays
+        The tops: the high band and, if there is one, the low band.
+
+    See Also
+    --------
+    convolution_octave_backward, convolution_octave_shapes, nbconv.octave_conv
+
+    Examples
+    --------
+    >>> from nbconv.compat import mycaffe
+    >>> bottom, blobs = [np.ones((1, 1, 4, 4))], [np.ones((1, 1, 3, 3))] * 2
+    >>> [top.shape for top in mycaffe.convolution_octave(bottom, blobs, pad=1, bias_term=False)]
+    [(1, 1, 4, 4), (1, 1, 2, 2)]
+    """
     bands = _bands("bottom", bottom)
     _, weights, options = _layer(bottom, blobs, bias_term, alpha_out)
     tops = nbconv.octave_conv(*bands, weights, stride=stride, padding=pad, dilation=dilation, **options)
@@ -139,7 +216,37 @@ def convolution_octave_backward(
     alpha_out: float = 0.5,
     wrt: str | Iterable[str] = ("bottom_diffs", "blob_diffs"),
 ) -> OctaveDiffs:
-    """The true gradients. MyCaffe's own backward pass overwrites one branch of each bottom's with the other."""
+    """The true gradients of `convolution_octave`.
+
+    MyCaffe's own backward pass overwrites one branch of each bottom's gradient with the other. This one adds the two.
+
+    Parameters
+    ----------
+    top_diffs : list of arrays
+        The gradient of each top.
+    bottom, blobs, stride, pad, dilation, bias_term, alpha_out
+        As in `convolution_octave`.
+    wrt : str or sequence of str, optional
+        The names of the gradients to compute. The others are None.
+
+    Returns
+    -------
+    OctaveDiffs
+        The gradients of the bottoms, and of the blobs.
+
+    See Also
+    --------
+    convolution_octave, OctaveDiffs
+
+    Examples
+    --------
+    >>> from nbconv.compat import mycaffe
+    >>> bottom, blobs = [np.ones((1, 1, 4, 4))], [np.ones((1, 1, 3, 3))] * 2
+    >>> top_diffs = [np.ones((1, 1, 4, 4)), np.ones((1, 1, 2, 2))]
+    >>> diffs = mycaffe.convolution_octave_backward(top_diffs, bottom, blobs, pad=1, bias_term=False)
+    >>> [diff.shape for diff in diffs.blob_diffs]
+    [(1, 1, 3, 3), (1, 1, 3, 3)]
+    """
     wanted, bands = wanted_gradients(wrt, OctaveDiffs._fields), _bands("bottom", bottom)
     paths, weights, options = _layer(bottom, blobs, bias_term, alpha_out)
     ours = ["x_h", "x_l"] * ("bottom_diffs" in wanted) + ["weights"] * ("blob_diffs" in wanted)
@@ -171,7 +278,38 @@ def interp(
     pad_beg: int = 0,
     pad_end: int = 0,
 ) -> Array:
-    """Crop `(N, C, H, W)` by `pad_beg` and `pad_end`, which are at most 0, then resize with aligned corners."""
+    """MyCaffe's `Interp` layer: crop, and then resize linearly with aligned corners.
+
+    Give exactly one of `zoom_factor`, `shrink_factor`, and `height` with `width`.
+
+    Parameters
+    ----------
+    x : array
+        The data, `(N, C, H, W)`.
+    zoom_factor : int, optional
+        Turns a cropped length `E` into `E * zoom_factor`.
+    shrink_factor : int, optional
+        Turns it into `(E - 1) // shrink_factor + 1`.
+    height, width : int, optional
+        The result's size.
+    pad_beg, pad_end : int, optional
+        Zero, or less: how much to crop from the beginning and the end of both axes.
+
+    Returns
+    -------
+    array
+        What MyCaffe gives.
+
+    See Also
+    --------
+    nbconv.interpolate
+
+    Examples
+    --------
+    >>> from nbconv.compat import mycaffe
+    >>> mycaffe.interp(np.array([[[[0.0, 3.0]]]]), height=1, width=4)
+    array([[[[0., 1., 2., 3.]]]])
+    """
     x = sliceable("x", x)
     layout_named("NCHW").rank_of("x", x.shape)
     start, end = (-integer(name, pad, -max(x.shape), 0) for name, pad in (("pad_beg", pad_beg), ("pad_end", pad_end)))

@@ -13,12 +13,30 @@ _NO_OPERATORS = ("conv_operator", "conv_shape", "conv_transpose_shape", "explain
 
 
 def explain(operator: Callable[..., Any], /, *args: Any, **options: Any) -> str:
-    """Plan `operator(*args, **options)`, run nothing, and describe the steps.
+    """Plan a call, run nothing, and describe its steps.
 
-    `operator` is one of nbconv's operators or their gradients, a filter of `nbconv.ndimage`, a prepared layer, a fused
-    function or an ONNX model. There is a line for each step, with its back end, tasks and scratch; and for each
-    convolution, the algorithm that was chosen and the estimates of those that lost. The text is for people, and its
-    wording may change.
+    Parameters
+    ----------
+    operator : callable
+        One of nbconv's operators or their gradients, a filter, a prepared layer, a fused function or an ONNX model.
+    *args, **options
+        Its arguments. In the place of a Dask array, pass one of its chunks.
+
+    Returns
+    -------
+    str
+        A line for each step, with its back end, its number of tasks and its scratch memory. For a convolution it names
+        the algorithm, and the estimates of those that lost. The text is for people, and its wording may change.
+
+    See Also
+    --------
+    conv, fuse
+
+    Examples
+    --------
+    >>> x, w = np.ones((8, 64, 56, 56), np.float32), np.ones((64, 64, 3, 3))
+    >>> "by winograd" in nbconv.explain(nbconv.conv, x, w, padding=1)
+    True
     """
     function = operator if isfunction(operator) else type(operator).__call__
     is_layer = function is not operator and getattr(function, "__module__", "").startswith(_LAYER_MODULES)

@@ -178,10 +178,6 @@ class Fused:
         traced, inputs = self._traced(args, kwargs)
         return Plan(traced.compiled.graph, dict(zip(argument_names(len(inputs)), inputs, strict=True)), self._kept)
 
-    def trace(self, /, *args: Any) -> None:
-        """Trace it for arrays of these shapes and types now, and run nothing."""
-        self._traced(args, {})
-
     def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Traced, Sequence[Array]]:
         inputs: Sequence[Array] = args
         if not kwargs and all(type(each) is np.ndarray for each in args):
@@ -221,6 +217,11 @@ class _Method:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
+
+
+def trace(fused: Fused, *arrays: Array) -> None:
+    """For arrays of these shapes and types. Nothing is run."""
+    fused._traced(arrays, {})
 
 
 def fuse(function: Callable[..., Any]) -> Fused:

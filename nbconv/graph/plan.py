@@ -103,6 +103,10 @@ class Plan:
             If an array has another type, shape or strides, or a result is read-only or overlaps another array. Nothing
             has then been written.
 
+        See Also
+        --------
+        nbconv.fuse
+
         Examples
         --------
         >>> import numpy as np, nbconv

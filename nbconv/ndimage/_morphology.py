@@ -4,7 +4,8 @@ from typing import Any
 
 from nbconv.core.program import Array
 from nbconv.dispatch.options import PerAxis
-from nbconv.ndimage._shaped import documented, warn_if_both
+from nbconv.ndimage._descriptions import documented
+from nbconv.ndimage._footprints import warn_if_both
 from nbconv.ops.filters.arguments import Axes, Modes
 from nbconv.ops.filters.operator import filtered
 from nbconv.ops.filters.selection import box_morphology, morphology

@@ -4,11 +4,13 @@ from typing import Any
 
 from nbconv.core.program import Array
 from nbconv.dispatch.options import PerAxis
+from nbconv.ndimage._descriptions import documented
 from nbconv.ops.filters import kinds
 from nbconv.ops.filters.arguments import Axes
 from nbconv.ops.filters.operator import filtered
 
 
+@documented
 def correlate(
     input: Array,
     weights: Array,
@@ -20,25 +22,42 @@ def correlate(
     axes: Axes = None,
     nan_policy: str = "propagate",
 ) -> Array:
-    """Correlate an image or volume with `weights`, as `scipy.ndimage.correlate` does.
+    """The weighted sum of each window.
 
-    Args:
-        weights: Has one axis for each filtered axis, in ascending order. Zeros are skipped, so they pass on no NaN.
-            Complex weights are conjugated.
-        output: An array to write, which may be `input` itself; or the result's dtype, by default that of `input`.
-            An integer result is summed in float64 and truncated.
-        mode: What lies beyond the edges: "reflect", "constant", "nearest", "mirror" or "wrap";
-            or "grid-mirror", "grid-constant" or "grid-wrap".
-        cval: The value beyond the edges in mode "constant".
-        origin: Shifts the window towards the start; one integer, or one for each filtered axis.
-        axes: The axes to filter; by default, all. A DataArray's may be named.
-        nan_policy: "omit" leaves out NaN and masked values, and gives their weight to the others.
+    The arguments are those of `scipy.ndimage.correlate`. Complex weights are conjugated. An integer result is
+    truncated, and wraps round, as in SciPy. Large kernels go through an FFT.
+
+    Parameters
+    ----------
+    {input}
+    weights : array
+        It has one axis for each filtered axis, in ascending order. A weight of zero passes on no NaN.
+    {output}
+    {mode}
+    {cval}
+    {origin}
+    {axes}
+    {nan_policy}
+
+    Returns
+    -------
+    {result}
+
+    See Also
+    --------
+    convolve, correlate1d, nbconv.conv
+
+    Examples
+    --------
+    >>> nbconv.ndimage.correlate(np.array([0.0, 0.0, 1.0, 0.0, 0.0]), [1, 2, 3])
+    array([0., 3., 2., 1., 0.])
     """
     return filtered(
         input, output, nan_policy, axes, {"weights": weights}, kinds.correlation, (mode, cval, origin, False)
     )
 
 
+@documented
 def convolve(
     input: Array,
     weights: Array,
@@ -50,15 +69,42 @@ def convolve(
     axes: Axes = None,
     nan_policy: str = "propagate",
 ) -> Array:
-    """Convolve an image or volume with `weights`, as `scipy.ndimage.convolve` does.
+    """The weighted sum of each window, with the weights mirrored.
 
-    The arguments are those of `correlate`. The window is mirrored, `origin` with it, and nothing is conjugated.
+    The arguments are those of `scipy.ndimage.convolve`. `origin` is mirrored too, and nothing is conjugated. An integer
+    result is truncated, and wraps round, as in SciPy. Large kernels go through an FFT.
+
+    Parameters
+    ----------
+    {input}
+    weights : array
+        It has one axis for each filtered axis, in ascending order. A weight of zero passes on no NaN.
+    {output}
+    {mode}
+    {cval}
+    {origin}
+    {axes}
+    {nan_policy}
+
+    Returns
+    -------
+    {result}
+
+    See Also
+    --------
+    correlate, convolve1d, nbconv.conv
+
+    Examples
+    --------
+    >>> nbconv.ndimage.convolve(np.array([0.0, 0.0, 1.0, 0.0, 0.0]), [1, 2, 3])
+    array([0., 1., 2., 3., 0.])
     """
     return filtered(
         input, output, nan_policy, axes, {"weights": weights}, kinds.correlation, (mode, cval, origin, True)
     )
 
 
+@documented
 def correlate1d(
     input: Array,
     weights: Array,
@@ -70,12 +116,42 @@ def correlate1d(
     *,
     nan_policy: str = "propagate",
 ) -> Array:
-    """`correlate` along one axis, as in `scipy.ndimage.correlate1d`. Here real weights of zero do pass on a NaN."""
+    """The weighted sum of each window along one axis.
+
+    The arguments are those of `scipy.ndimage.correlate1d`. An integer result is truncated, and wraps round, as in
+    SciPy.
+
+    Parameters
+    ----------
+    {input}
+    weights : array
+        It has one axis. Here a real weight of zero does pass on a NaN.
+    {axis}
+    {output}
+    {mode}
+    {cval}
+    {origin}
+    {nan_policy}
+
+    Returns
+    -------
+    {result}
+
+    See Also
+    --------
+    convolve1d, correlate
+
+    Examples
+    --------
+    >>> nbconv.ndimage.correlate1d(np.array([[1, 4, 9, 16]]), [-1, 1])
+    array([[0, 3, 5, 7]])
+    """
     return filtered(
         input, output, nan_policy, axis, {"weights": weights}, kinds.line_correlation, (mode, cval, origin, False)
     )
 
 
+@documented
 def convolve1d(
     input: Array,
     weights: Array,
@@ -87,7 +163,35 @@ def convolve1d(
     *,
     nan_policy: str = "propagate",
 ) -> Array:
-    """`convolve` along one axis, as in `scipy.ndimage.convolve1d`. Here real weights of zero do pass on a NaN."""
+    """The weighted sum of each window along one axis, with the weights mirrored.
+
+    The arguments are those of `scipy.ndimage.convolve1d`. An integer result is truncated, and wraps round, as in SciPy.
+
+    Parameters
+    ----------
+    {input}
+    weights : array
+        It has one axis. Here a real weight of zero does pass on a NaN.
+    {axis}
+    {output}
+    {mode}
+    {cval}
+    {origin}
+    {nan_policy}
+
+    Returns
+    -------
+    {result}
+
+    See Also
+    --------
+    correlate1d, convolve
+
+    Examples
+    --------
+    >>> nbconv.ndimage.convolve1d(np.array([0.0, 0.0, 1.0, 0.0, 0.0]), [1, 2, 3])
+    array([0., 1., 2., 3., 0.])
+    """
     return filtered(
         input, output, nan_policy, axis, {"weights": weights}, kinds.line_correlation, (mode, cval, origin, True)
     )

@@ -28,6 +28,10 @@ class EachBand(torch.nn.Module):
         The module for the low band. By default `high` serves both, which suits an activation. A normalisation
         needs one module for each band.
 
+    See Also
+    --------
+    OctaveConv
+
     Examples
     --------
     >>> import torch

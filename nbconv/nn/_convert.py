@@ -11,10 +11,31 @@ Model = TypeVar("Model", bound=torch.nn.Module)
 
 
 def convert(model: Model) -> Model:
-    """Make a model's convolution, pooling and `Upsample` modules run on nbconv, in place. Returns the model.
+    """Make a model's convolution, pooling and `Upsample` modules run on nbconv, in place.
 
     Parameters, `state_dict`, hooks, `isinstance`, copying and pickling are as before. A call that nbconv would not
     speed up, and any on a GPU, still runs on PyTorch. So do your own subclasses of those modules.
+
+    Parameters
+    ----------
+    model : torch.nn.Module
+        The model, or a single module.
+
+    Returns
+    -------
+    torch.nn.Module
+        The same model.
+
+    See Also
+    --------
+    OctaveConv, nbconv.onnx.load
+
+    Examples
+    --------
+    >>> import torch, nbconv.nn
+    >>> layer = nbconv.nn.convert(torch.nn.Conv2d(32, 64, 3))
+    >>> layer(torch.ones(1, 32, 66, 66)).shape
+    torch.Size([1, 64, 64, 64])
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")

@@ -51,6 +51,10 @@ class OctaveConv(torch.nn.Module):
         `groups=in_channels` makes a depthwise layer: it filters each channel alone, and has no path between the
         bands.
 
+    See Also
+    --------
+    EachBand, nbconv.octave_conv
+
     Examples
     --------
     >>> import torch

@@ -8,7 +8,7 @@ import onnx
 
 from nbconv.core.program import Array
 from nbconv.dispatch import arrays
-from nbconv.graph.fused import Fused
+from nbconv.graph.fused import Fused, trace
 from nbconv.onnx._files import read
 from nbconv.onnx._network import Input, Network
 
@@ -92,6 +92,10 @@ class Model:
             If an input's shape does not suit the file or one of its nodes, or a node reaches across the chunks of a
             Dask array.
 
+        See Also
+        --------
+        nbconv.onnx.load
+
         Examples
         --------
         >>> import numpy as np, onnx, nbconv
@@ -118,7 +122,7 @@ class Model:
             not each.is_setting and each.shape is not None and all(isinstance(size, int) for size in each.shape)
             for each in inputs
         ):
-            self._fused.trace(*(np.broadcast_to(each.dtype.type(0), each.shape) for each in inputs))
+            trace(self._fused, *(np.broadcast_to(each.dtype.type(0), each.shape) for each in inputs))
 
 
 def load(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:

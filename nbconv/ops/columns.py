@@ -13,6 +13,7 @@ from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import Planner, call
 from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import Layout, Padding, PerAxis, integer, layout_named, per_axis, sizes_argument
+from nbconv.ops.descriptions import documented
 from nbconv.ops.separable import matching_parts, spatial_lengths
 from nbconv.ops.windows import Window
 
@@ -133,6 +134,7 @@ def _backward(planner: Planner, name: str, dy: Array, **options: Any) -> Array:
     return call(planner, {name: arrays.array_or_stand_in(name, options.pop(name), dy), "dy": dy}, options)[0]
 
 
+@documented
 def im2col(
     x: Array,
     kernel_size: PerAxis,
@@ -147,12 +149,42 @@ def im2col(
 ) -> Array:
     """Copy each window into a column, so that a convolution becomes a matrix product.
 
-    Columns are `(N, C * K, *sizes)`, ordered `(C, *kernel)`. Channels last, they are
-    `(N, *sizes, K * C)`, ordered `(groups, *kernel, C / groups)`. A bare image gives `(K, *sizes)`.
+    Along each spatial axis, a length `L` gives `(L + before + after - dilation * (k - 1) - 1) // stride + 1` for a
+    kernel of length `k`.
+
+    Parameters
+    ----------
+    {x}
+    {kernel_size}
+    {stride}
+    {padding}
+    {dilation}
+    {groups}
+    {padding_mode}
+    {layout}
+    {out}
+
+    Returns
+    -------
+    array
+        With `K` elements in a window, it is `(N, C * K, *sizes)`, and a column is ordered as `(C, *kernel)`. With
+        channels last it is `(N, *sizes, K * C)`, ordered as `(groups, *kernel, C / groups)`. A bare array gives `(K,
+        *sizes)`.
+
+    See Also
+    --------
+    col2im, im2col_backward, gemm
+
+    Examples
+    --------
+    >>> nbconv.im2col([1.0, 2.0, 3.0, 4.0], 2, layout="spatial")
+    array([[1., 2., 3.],
+           [2., 3., 4.]])
     """
     return run(_IM2COL, x, kernel_size, stride, padding, dilation, groups, padding_mode, layout, out)
 
 
+@documented
 def im2col_backward(
     dy: Array,
     x: Array,
@@ -165,10 +197,33 @@ def im2col_backward(
     padding_mode: str | Sequence[str] = "zeros",
     layout: str = "channels_first",
 ) -> Array:
-    """The gradient of `im2col`. `x` may be a shape tuple."""
+    """The gradient of `im2col`, given the gradient of its result.
+
+    Parameters
+    ----------
+    {dy}
+    {x_or_shape}
+    kernel_size, stride, padding, dilation, groups, padding_mode, layout
+        As in `im2col`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`, which has its shape.
+
+    See Also
+    --------
+    im2col, col2im
+
+    Examples
+    --------
+    >>> nbconv.im2col_backward(np.ones((2, 3)), (4,), 2, layout="spatial")
+    array([1., 2., 2., 1.])
+    """
     return run(_IM2COL_BACKWARD, dy, x, kernel_size, stride, padding, dilation, groups, padding_mode, layout)
 
 
+@documented
 def col2im(
     cols: Array,
     output_size: PerAxis,
@@ -182,10 +237,42 @@ def col2im(
     layout: str = "channels_first",
     out: Array | None = None,
 ) -> Array:
-    """Add columns back into an image of the spatial size `output_size`: the transpose of `im2col`."""
+    """Add columns back into an image.
+
+    This is the transpose of `im2col`, so elements that lie in several windows are summed.
+
+    Parameters
+    ----------
+    cols : array
+        Columns, laid out as `im2col` makes them with the same options.
+    {output_size}
+    {kernel_size}
+    {stride}
+    {padding}
+    {dilation}
+    {groups}
+    {padding_mode}
+    {layout}
+    {out}
+
+    Returns
+    -------
+    array
+        `(N, C, *output_size)`, in the precision of `cols`.
+
+    See Also
+    --------
+    im2col, col2im_backward
+
+    Examples
+    --------
+    >>> nbconv.col2im([[1.0, 2.0, 3.0], [2.0, 3.0, 4.0]], 4, 2, layout="spatial")
+    array([1., 4., 6., 4.])
+    """
     return run(_COL2IM, cols, output_size, kernel_size, stride, padding, dilation, groups, padding_mode, layout, out)
 
 
+@documented
 def col2im_backward(
     dy: Array,
     cols: Array,
@@ -199,7 +286,31 @@ def col2im_backward(
     padding_mode: str | Sequence[str] = "zeros",
     layout: str = "channels_first",
 ) -> Array:
-    """The gradient of `col2im`. `cols` may be a shape tuple."""
+    """The gradient of `col2im`, given the gradient of its result.
+
+    Parameters
+    ----------
+    {dy}
+    cols : array or tuple of int
+        The forward call's columns, or only their shape.
+    output_size, kernel_size, stride, padding, dilation, groups, padding_mode, layout
+        As in `col2im`.
+
+    Returns
+    -------
+    array
+        The gradient of `cols`, which has its shape.
+
+    See Also
+    --------
+    col2im, im2col
+
+    Examples
+    --------
+    >>> nbconv.col2im_backward([1.0, 2.0, 3.0, 4.0], (2, 3), 4, 2, layout="spatial")
+    array([[1., 2., 3.],
+           [2., 3., 4.]])
+    """
     return run(
         _COL2IM_BACKWARD, dy, cols, output_size, kernel_size, stride, padding, dilation, groups, padding_mode, layout
     )

@@ -14,10 +14,28 @@ from nbconv.dispatch.calls import call
 from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import flag, is_finite, wanted_gradients
 from nbconv.ops import complex_products
+from nbconv.ops.descriptions import documented
 
 
 class GemmGrads(NamedTuple):
-    """The gradient of each argument; None for an absent `c`, or for one left out of `wrt`."""
+    """The gradients of a matrix product.
+
+    A field is None if its argument was absent, or was left out of `wrt`.
+
+    Attributes
+    ----------
+    a, b, c : array or None
+        Each has the shape of the argument of that name.
+
+    See Also
+    --------
+    gemm_backward
+
+    Examples
+    --------
+    >>> nbconv.gemm_backward([[1.0]], [[2.0]], [[3.0]], wrt="b")
+    GemmGrads(a=None, b=array([[2.]]), c=None)
+    """
 
     a: Array | None
     b: Array | None
@@ -169,14 +187,43 @@ def gemm(
     trans_b: bool = False,
     out: Array | None = None,
 ) -> Array:
-    """`alpha * op(a) @ op(b) + beta * c`, where `op` transposes the last two axes if asked.
+    """Multiply matrices: `alpha * a @ b + beta * c`.
 
-    Leading axes broadcast and types promote as in NumPy. `beta` defaults to 1 if `c` is given, and
-    `c` is not read if `beta` is 0. `out` may be `c` itself.
+    Leading axes broadcast, and types are promoted, as in NumPy. Products of integers are exact.
+
+    Parameters
+    ----------
+    a, b : array
+        Matrices or stacks of them, `(..., m, k)` and `(..., k, n)`.
+    c : array, optional
+        What to add. It broadcasts to the result.
+    alpha : number, optional
+        The factor of the product.
+    beta : number, optional
+        The factor of `c`; by default 1. If it is 0, `c` is not read.
+    trans_a, trans_b : bool, optional
+        Whether to swap the last two axes of that operand first.
+    out : array, optional
+        Where to write the result. It may be `c` itself.
+
+    Returns
+    -------
+    array
+        `(..., m, n)`.
+
+    See Also
+    --------
+    gemm_backward, im2col
+
+    Examples
+    --------
+    >>> nbconv.gemm([[1.0, 2.0]], [[3.0], [4.0]], [[100.0]], alpha=2)
+    array([[122.]])
     """
     return run(_GEMM, a, b, c, alpha, beta, trans_a, trans_b, out)
 
 
+@documented
 def gemm_backward(
     dy: Array,
     a: Array,
@@ -189,7 +236,33 @@ def gemm_backward(
     trans_b: bool = False,
     wrt: str | Iterable[str] = ("a", "b", "c"),
 ) -> GemmGrads:
-    """The gradients of `gemm`, summed over broadcast axes. An argument whose values are not needed may be a shape."""
+    """The gradients of `gemm`, given the gradient of its result.
+
+    Each is summed over the axes along which its argument was broadcast.
+
+    Parameters
+    ----------
+    {dy}
+    a, b, c : array or tuple of int
+        The forward call's operands. If no wanted gradient needs the values of one, its shape will do.
+    alpha, beta, trans_a, trans_b
+        As in `gemm`.
+    {wrt}
+
+    Returns
+    -------
+    GemmGrads
+        The gradients of `a`, `b` and `c`.
+
+    See Also
+    --------
+    gemm, GemmGrads
+
+    Examples
+    --------
+    >>> nbconv.gemm_backward([[1.0]], [[1.0, 2.0]], [[3.0], [4.0]]).a
+    array([[3., 4.]])
+    """
     result: GemmGrads = run(_GEMM_BACKWARD, dy, a, b, c, alpha, beta, trans_a, trans_b, wrt)
     return result
 

@@ -28,6 +28,7 @@ from nbconv.dispatch.options import (
 )
 from nbconv.ops import rounding, separable
 from nbconv.ops.borders import Border, Bordered, Map
+from nbconv.ops.descriptions import documented
 from nbconv.ops.omit.lines import Line
 from nbconv.ops.omit.planner import resampling_omission
 
@@ -123,6 +124,7 @@ def _lines(lengths: Shape, **options: Any) -> Sequence[Line]:
     return list(map(Line.of, resizing(lengths, **options)))
 
 
+@documented
 def interpolate(
     x: Array,
     size: PerAxis | None = None,
@@ -138,13 +140,49 @@ def interpolate(
     axes: Axes = None,
     nan_policy: str = "propagate",
 ) -> Array:
-    """Resize to `size`, or to `floor(L * scale_factor)`. Coordinates come from the two sizes alone.
+    """Resize an array along its spatial axes.
 
-    `mode` is "nearest", "nearest-exact", "linear", "cubic" or "conservative", which weighs each input by its overlap
-    with the output. The nearest modes keep the type of `x`. An integer `dtype` rounds and saturates the result.
-    `align_corners` maps the first and last elements onto each other. `antialias` widens the filter when shrinking.
-    Along an axis whose `padding_mode` is "circular", the filter wraps around.
-    `axes` and `nan_policy` are as for `conv`.
+    Where an output lies among the inputs follows from the two lengths alone. Output `o` of `n` lies at `(o + 0.5) * L /
+    n - 0.5`.
+
+    Parameters
+    ----------
+    {x}
+    size : int or sequence of int, optional
+        The result's length: one for all spatial axes, or one for each.
+    scale_factor : float or sequence of float, optional
+        In the place of `size`, asks for a length of `floor(L * scale_factor)`.
+    mode : {"linear", "cubic", "nearest", "nearest-exact", "conservative"}, optional
+        "nearest" copies element `floor(o * L / n)`, and "nearest-exact" the one under the output's centre.
+        "conservative" weighs each input by its overlap with the output, and so keeps the mean. "bilinear", "trilinear"
+        and "bicubic" also work.
+    align_corners : bool, optional
+        Whether the first and last outputs lie on the first and last inputs. It is for the linear and cubic modes.
+    antialias : bool, optional
+        Whether to widen the linear or cubic filter when shrinking. It cannot be combined with `align_corners`.
+    padding_mode : {None, "circular"} or sequence of those, optional
+        Along a "circular" axis the filter wraps round, as longitude does. By default the edge is repeated.
+    {dtype}
+    {layout}
+    {out}
+    {axes}
+    {nan_policy}
+
+    Returns
+    -------
+    array
+        Unless `dtype` says otherwise, the nearest modes keep the type of `x`, and the others give floats.
+
+    See Also
+    --------
+    interpolate_backward, adaptive_avg_pool, unpool
+
+    Examples
+    --------
+    >>> nbconv.interpolate([0.0, 4.0], scale_factor=2, layout="spatial")
+    array([0., 1., 3., 4.])
+    >>> nbconv.interpolate(np.ones((480, 640, 3), np.uint8), (120, 160), axes=(0, 1), dtype=np.uint8).shape
+    (120, 160, 3)
     """
     return run(
         _INTERPOLATE,
@@ -163,6 +201,7 @@ def interpolate(
     )
 
 
+@documented
 def interpolate_backward(
     dy: Array,
     x: Array,
@@ -177,7 +216,29 @@ def interpolate_backward(
     layout: str = DEFAULT_LAYOUT,
     axes: Axes = None,
 ) -> Array:
-    """The gradient of `interpolate`. `x` may be a shape tuple."""
+    """The gradient of `interpolate`, given the gradient of its result.
+
+    Parameters
+    ----------
+    {dy}
+    {x_or_shape}
+    size, scale_factor, mode, align_corners, antialias, padding_mode, dtype, layout, axes
+        As in `interpolate`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`, which has its shape.
+
+    See Also
+    --------
+    interpolate
+
+    Examples
+    --------
+    >>> nbconv.interpolate_backward([1.0, 0.0, 0.0, 4.0], (2,), 4, layout="spatial")
+    array([1., 4.])
+    """
     return run(
         _INTERPOLATE_BACKWARD,
         dy,

@@ -56,11 +56,36 @@ def conv_operator(
     layout: str = "channels_first",
     algorithm: str = "auto",
 ) -> Any:
-    """`conv(x, w, **options)` as a `scipy.sparse.linalg.LinearOperator` on arrays flattened in C order.
+    """A convolution as a matrix, for SciPy's iterative solvers.
 
-    It has the floating type of `w`, which is copied now and packed once. `rmatvec` is the exact adjoint, in every
-    padding mode. The attributes `input_shape` and `output_shape` undo the flattening.
-    With CuPy weights it is CuPy's `LinearOperator`, and multiplies CuPy arrays.
+    It multiplies arrays that have been flattened in C order. Its `rmatvec` is the exact adjoint, in every padding mode.
+    The weights are copied now and prepared once, and the operator can be pickled.
+
+    Parameters
+    ----------
+    x_shape : sequence of int
+        The shape of the arrays that it multiplies, before they are flattened.
+    w : array
+        The weights, as `conv` takes them. The operator has their floating type.
+    stride, padding, dilation, groups, padding_mode, layout, algorithm
+        As in `conv`.
+
+    Returns
+    -------
+    scipy.sparse.linalg.LinearOperator
+        Its attributes `input_shape` and `output_shape` undo the flattening. With CuPy weights it is CuPy's
+        `LinearOperator`, and multiplies CuPy arrays.
+
+    See Also
+    --------
+    conv, Conv
+
+    Examples
+    --------
+    >>> from scipy.sparse.linalg import lsqr
+    >>> blur = nbconv.conv_operator((3,), [1.0, 2.0, 1.0], padding="same", layout="spatial")
+    >>> lsqr(blur, blur @ np.array([1.0, 5.0, 2.0]))[0].round(3)
+    array([1., 5., 2.])
     """
     on_gpu = is_cupy_array(w)
     # Late, so that `import nbconv` does not wait for SciPy.

@@ -8,6 +8,7 @@ from nbconv.dispatch import arrays
 from nbconv.dispatch.calls import call
 from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import Layout, integer, layout_named, real_number
+from nbconv.ops.descriptions import documented
 from nbconv.ops.separable import spatial_lengths
 
 
@@ -42,6 +43,7 @@ def _backward(dy: Array, x: Array, **options: Any) -> Array:
     return call(_plan_backward, {"x": x, "dy": dy}, options)[0]
 
 
+@documented
 def lrn(
     x: Array,
     size: int,
@@ -52,10 +54,39 @@ def lrn(
     layout: str = "channels_first",
     out: Array | None = None,
 ) -> Array:
-    """`x * (k + alpha / size * sum(x ** 2)) ** -beta`, over channels `c - size // 2` to `c + (size - 1) // 2`."""
+    """Local response normalisation: divide each element by the size of its neighbours along the channels.
+
+    The result is `x * (k + alpha / size * sum(x ** 2)) ** -beta`. For channel `c`, the sum runs over those of the
+    channels `c - size // 2` to `c + (size - 1) // 2` that exist.
+
+    Parameters
+    ----------
+    {x}
+    size : int
+        The number of channels in a sum.
+    alpha, beta, k : float, optional
+        The formula's constants. A `beta` of 0.75 or 0.5 is the fastest.
+    {layout}
+    {out}
+
+    Returns
+    -------
+    array
+        Of the shape of `x`, and in its precision.
+
+    See Also
+    --------
+    lrn_backward
+
+    Examples
+    --------
+    >>> nbconv.lrn([[[3.0], [4.0]]], 3, alpha=3, beta=0.5, k=0).ravel()
+    array([0.6, 0.8])
+    """
     return run(_LRN, x, size, alpha, beta, k, layout, out)
 
 
+@documented
 def lrn_backward(
     dy: Array,
     x: Array,
@@ -66,7 +97,28 @@ def lrn_backward(
     k: float = 1.0,
     layout: str = "channels_first",
 ) -> Array:
-    """The gradient of `lrn`."""
+    """The gradient of `lrn`, given the gradient of its result.
+
+    Parameters
+    ----------
+    {dy}
+    x, size, alpha, beta, k, layout
+        As in `lrn`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`, which has its shape.
+
+    See Also
+    --------
+    lrn
+
+    Examples
+    --------
+    >>> nbconv.lrn_backward([[[1.0], [0.0]]], [[[3.0], [4.0]]], 3, alpha=3, beta=0.5, k=0).ravel()
+    array([ 0.128, -0.096])
+    """
     return run(_LRN_BACKWARD, dy, x, size, alpha, beta, k, layout)
 
 

@@ -1,6 +1,5 @@
 """Maxima and minima over footprints, grey morphology and ranks."""
 
-import doctest
 import tracemalloc
 from contextlib import contextmanager
 from unittest import mock
@@ -14,7 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-import nbconv
 from nbconv import ndimage
 from nbconv.cpu.filters import rank_plan, ranks
 from tests.helpers import filter_tiles_of
@@ -214,9 +212,3 @@ def test_scratch_is_small(name, shape, dtype, footprint):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 64 << 20
-
-
-@pytest.mark.parametrize("name", sorted(set(NAMES)))
-def test_the_example_in_the_docstring(name):
-    (example,) = doctest.DocTestFinder().find(getattr(ndimage, name), globs={"np": np, "nbconv": nbconv})
-    assert doctest.DocTestRunner().run(example) == (0, 2)

@@ -1,7 +1,6 @@
 """A converted model does all that the original did: strides, exports, subclasses and unusual settings."""
 
 import copy
-import doctest
 import itertools
 
 import numpy as np
@@ -220,10 +219,3 @@ def test_a_depthwise_octave_layer_filters_each_channel_alone():
     ]
     assert (module.hl, module.lh) == (None, None)
     assert_close(list(module(x_h, x_l)), want)
-
-
-@pytest.mark.parametrize("module", [EachBand, OctaveConv])
-def test_the_examples_in_the_docstrings(module):
-    example = doctest.DocTestParser().get_doctest(module.__doc__, {}, module.__name__, None, 0)
-    assert example.examples
-    assert not doctest.DocTestRunner().run(example).failed

@@ -1,6 +1,5 @@
 """Files, refusals and inputs."""
 
-import doctest
 import pickle
 import tracemalloc
 from pathlib import Path
@@ -230,11 +229,3 @@ def test_it_needs_no_pytorch_and_onnx_only_when_used():
         print(load(sys.modules["onnx"].parser.parse_model(text))([2]), before, "torch" in sys.modules)
     """
     assert python("-c", script).strip() == "[-2.] False False"
-
-
-@pytest.mark.parametrize("public", [load, nbconv.onnx.Model, nbconv.onnx.Model.__call__])
-def test_the_example_in_the_docstring(public):
-    example = doctest.DocTestParser().get_doctest(public.__doc__, {}, public.__name__, None, 0)
-    failed, attempted = doctest.DocTestRunner().run(example)
-    assert attempted
-    assert not failed

@@ -165,10 +165,34 @@ def _layers(file: IO[bytes]) -> list[dict[str, Any]]:
 
 
 def load(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """The layers of a checkpoint that is plain, gzipped or zipped, and at most 2 GiB once inflated.
+    """Read the layers of a cuda-convnet checkpoint, and run nothing from the file.
 
-    Raises `ValueError` for a file that is damaged, is no checkpoint, or names any class but NumPy's
-    arrays of numbers, plain containers and cuda-convnet's options.
+    Parameters
+    ----------
+    path : str or path
+        A checkpoint that is plain, gzipped or zipped. It may take at most 2 GiB once it is inflated.
+
+    Returns
+    -------
+    list of dict
+        The settings and weights of each layer.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged or is no checkpoint. Also if it names any class but NumPy's arrays of numbers, plain
+        containers and cuda-convnet's options.
+
+    See Also
+    --------
+    translate
+
+    Examples
+    --------
+    >>> from nbconv.compat import cuda_convnet
+    >>> layers = cuda_convnet.load("tests/recordings/cifar_checkpoint.gz")
+    >>> layers[-2]["name"], layers[-2]["type"]
+    ('probs', 'softmax')
     """
     with open(path, "rb") as file:
         try:

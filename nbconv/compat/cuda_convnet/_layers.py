@@ -143,9 +143,27 @@ BUILT_IN = frozenset(TRANSLATORS.values())
 
 
 def register_translator(type: str, function: Translator) -> None:
-    """Add or replace a type of layer.
+    """Add a type of layer for `translate`, or replace one.
 
-    `function(layer, input_shape)` returns `(callable, output_shape)`. Shapes leave out the batch axis.
+    Parameters
+    ----------
+    type : str
+        The layers' type in the checkpoint.
+    function : callable
+        It is called as `function(layer, input_shape)`, and returns a pair: a function of one batch, and the shape of
+        that function's result. Both shapes leave out the batch axis.
+
+    See Also
+    --------
+    translate
+
+    Examples
+    --------
+    >>> from nbconv.compat import cuda_convnet
+    >>> cuda_convnet.register_translator("negate", lambda layer, shape: (np.negative, shape))
+    >>> layers = [{"name": "data", "type": "data"}, {"name": "minus", "type": "negate", "inputs": [0]}]
+    >>> cuda_convnet.translate(layers, (1, 1, 2))(np.ones((1, 1, 1, 2)))
+    array([[[[-1., -1.]]]])
     """
     if not isinstance(type, str) or not callable(function):
         raise TypeError(f"register_translator takes a type's name and a function, got {type!r} and {function!r}")

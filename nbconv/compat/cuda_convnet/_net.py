@@ -37,7 +37,20 @@ def _results(nodes: dict[str, _Node], x: Array, wanted: Sequence[str]) -> dict[s
 
 
 class Net:
-    """Made by `translate`. `net(x)` runs it on `(N, H, W, C)` and returns the last layer's result."""
+    """A cuda-convnet network, which `translate` makes.
+
+    See Also
+    --------
+    translate
+
+    Examples
+    --------
+    >>> from nbconv.compat import cuda_convnet
+    >>> layers = [{"name": "data", "type": "data"}, {"name": "probs", "type": "softmax", "inputs": [0]}]
+    >>> net = cuda_convnet.translate(layers, (1, 1, 2))
+    >>> net(np.zeros((5, 1, 1, 2))).shape
+    (5, 2)
+    """
 
     def __init__(self, nodes: dict[str, _Node], input_shape: Shape) -> None:
         self._nodes, self._input_shape = nodes, input_shape
@@ -47,11 +60,60 @@ class Net:
         )
 
     def __call__(self, x: Array) -> Array:
+        """Run the network.
+
+        Parameters
+        ----------
+        x : array
+            A batch of pictures, `(N, H, W, C)`.
+
+        Returns
+        -------
+        array
+            The last layer's result.
+
+        See Also
+        --------
+        features
+
+        Examples
+        --------
+        >>> from nbconv.compat import cuda_convnet
+        >>> layers = [{"name": "data", "type": "data"}, {"name": "probs", "type": "softmax", "inputs": [0]}]
+        >>> net = cuda_convnet.translate(layers, (1, 1, 2))
+        >>> net(np.log([[[[1.0, 3.0]]]]))
+        array([[0.25, 0.75]])
+        """
         last = next(reversed(self._nodes))
         return self.features(x, [last])[last]
 
     def features(self, x: Array, names: str | Iterable[str]) -> dict[str, Array]:
-        """The results of the named layers: `(N, H, W, C)`, or `(N, n)` from the first `fc` on."""
+        """Run the network, and return the results of some of its layers.
+
+        Parameters
+        ----------
+        x : array
+            A batch of pictures, `(N, H, W, C)`.
+        names : str or sequence of str
+            The names of those layers.
+
+        Returns
+        -------
+        dict
+            A result for each name: `(N, H, W, C)`, or `(N, n)` from the first `fc` layer on.
+
+        See Also
+        --------
+        nbconv.compat.cuda_convnet.translate
+
+        Examples
+        --------
+        >>> from nbconv.compat import cuda_convnet
+        >>> layers = [{"name": "data", "type": "data"}, {"name": "probs", "type": "softmax", "inputs": [0]}]
+        >>> net = cuda_convnet.translate(layers, (1, 1, 2))
+        >>> net.features(np.zeros((1, 1, 1, 2)), "probs")
+        {'probs': array([[0.5, 0.5]])}
+        """
         wanted = [choice("each name", name, self._nodes) for name in ([names] if isinstance(names, str) else names)]
         array, on_gpu = intake_anywhere("x", x), is_on_gpu(x)
         if array.shape[1:] != self._input_shape:
@@ -76,7 +138,32 @@ def _naming(number: int, layer: Layer) -> Iterator[None]:
 
 
 def translate(layers: Sequence[Layer], input_shape: Sequence[int] | None = None) -> Net:
-    """Make a net of the layers that `load` returns, for inputs `(H, W, C)`: by default, of the trained size."""
+    """Make a network of the layers that `load` returns, as DeCAF did.
+
+    Parameters
+    ----------
+    layers : list of dict
+        The layers. Data and cost layers are skipped.
+    input_shape : tuple of int, optional
+        The shape `(H, W, C)` of one picture; by default, that on which the network was trained.
+
+    Returns
+    -------
+    Net
+        The network.
+
+    See Also
+    --------
+    load, Net, register_translator
+
+    Examples
+    --------
+    >>> from nbconv.compat import cuda_convnet
+    >>> layers = [{"name": "data", "type": "data"}, {"name": "probs", "type": "softmax", "inputs": [0]}]
+    >>> net = cuda_convnet.translate(layers, (1, 1, 2))
+    >>> net(np.zeros((1, 1, 1, 2), np.float32))
+    array([[0.5, 0.5]], dtype=float32)
+    """
     if not isinstance(layers, list | tuple) or not all(isinstance(layer, dict) for layer in layers):
         raise TypeError("layers must be a list of dicts, as load returns")
     shape = None if input_shape is None else known_shape("input_shape", input_shape)

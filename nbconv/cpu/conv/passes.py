@@ -118,9 +118,11 @@ def conv_weight_gradient(steps: Steps, geometry: ConvGeometry, x: View, dy: View
     steps.note(str(choice))
     if choice.algorithm.family == "fft":
         fft_gradient.weight_gradient(steps, geometry, x, dy, out, choice.direct_cycles)
-    else:
-        choice.algorithm.weight_gradient(steps, geometry, x, dy, out)
-    if choice.algorithm.family != "direct" and not steps.is_native:
+        if choice.direct_cycles < math.inf:
+            steps.on_alarm(lambda again: conv_weight_gradient(again, geometry, x, dy, out, "direct"), [x, dy, out])
+        return
+    choice.algorithm.weight_gradient(steps, geometry, x, dy, out)
+    if choice.algorithm.family != "direct":
         steps.on_alarm(lambda again: PANELS.weight_gradient(again, geometry, x, dy, out), [x, dy, out])
 
 

@@ -12,13 +12,32 @@ from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import DEFAULT_LAYOUT, Axes, Padding, PerAxis, wanted_gradients
 from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
 from nbconv.ops.conv.omitting import omission_for
+from nbconv.ops.descriptions import documented
 from nbconv.ops.omit.tiles import Omission
 from nbconv.ops.prepared import ActivationOption, PreparedLayer, fused, run_layer, snapshot
 from nbconv.ops.windows import CONV_OPTIONS, ConvSpec
 
 
 class ConvGrads(NamedTuple):
-    """The gradient of each argument; None for an absent bias, or for one left out of `wrt`."""
+    """The gradients of a convolution.
+
+    A field is None if its argument was absent, or was left out of `wrt`.
+
+    Attributes
+    ----------
+    x, w, bias : array or None
+        Each has the shape of the argument of that name.
+
+    See Also
+    --------
+    conv_backward, conv_transpose_backward
+
+    Examples
+    --------
+    >>> dx, dw, dbias = nbconv.conv_backward(np.ones(2), np.ones(3), np.ones(2), layout="spatial", wrt="w")
+    >>> dx, dw
+    (None, array([2., 2.]))
+    """
 
     x: Array | None
     w: Array | None
@@ -85,6 +104,7 @@ def _omission(x: View, w: View | None, bias: View | None, least_weight: float, *
     return omission_for(x, *checked_conv(w, bias, options), least_weight)
 
 
+@documented
 def conv(
     x: Array,
     w: Array,
@@ -101,31 +121,50 @@ def conv(
     axes: Axes = None,
     nan_policy: str = "propagate",
 ) -> Array:
-    """Cross-correlate `x`, `(N, C, *spatial)`, with `w`, `(M, C / groups, *kernel)`, over 1 to 5 axes.
+    """Slide filters over an array, and sum the products in each window.
 
-    Args:
-        bias: One value for each of the `M` output channels.
-        stride, dilation: One integer, or one for each spatial axis.
-        padding: An integer; one entry for each axis, an integer or `(before, after)`; or "valid", "same" or "full".
-        groups: The number of independent groups that the channels are divided into.
-        padding_mode: "zeros", "reflect", "symmetric", "replicate" or "circular"; one, or one for each axis.
-        layout: "channels_first"; "channels_last", which moves axis 1 of `x`, `w` and the result to the end;
-            or "spatial", for a bare image and kernel.
-        algorithm: "auto", "direct", "im2col", "winograd" or "fft".
-        out: Where to write the result.
-        axes: The spatial axes, in order, by number or by xarray's names. Every other is then a batch axis, and the
-            kernel is bare, as in `layout="spatial"`.
-        nan_policy: "omit" leaves out NaN, masked values and the fill values of a DataArray. A window with none left
-            gives NaN. It has no gradient.
+    As in neural networks, this is cross-correlation: the kernel is not flipped. Along each spatial axis, a length `L`
+    gives `(L + before + after - dilation * (k - 1) - 1) // stride + 1` for a kernel of length `k`.
 
-    Returns:
-        `(N, M, *sizes)`, in the precision of `x`.
+    Parameters
+    ----------
+    {x}
+    {w}
+    {bias}
+    {stride}
+    {padding}
+    {dilation}
+    {groups}
+    {padding_mode}
+    {layout}
+    {algorithm}
+    {out}
+    {axes}
+    {nan_policy}
+
+    Returns
+    -------
+    array
+        `(N, M, *sizes)`, in the precision of `x`. Integers give floats.
+
+    See Also
+    --------
+    Conv, conv_backward, conv_shape, conv_transpose, nbconv.ndimage.convolve
+
+    Examples
+    --------
+    >>> nbconv.conv(np.array([1.0, 4.0, 9.0, 16.0]), np.array([-1.0, 1.0]), layout="spatial")
+    array([3., 5., 7.])
+    >>> x, w = np.ones((2, 3, 8, 10), np.float32), np.ones((16, 3, 3, 3))
+    >>> nbconv.conv(x, w, stride=2, padding="same").shape
+    (2, 16, 4, 5)
     """
     return run(
         _CONV, x, w, bias, stride, padding, dilation, groups, padding_mode, layout, algorithm, out, axes, nan_policy
     )
 
 
+@documented
 def conv_backward(
     dy: Array,
     x: Array,
@@ -142,9 +181,33 @@ def conv_backward(
     wrt: str | Iterable[str] = ("x", "w", "bias"),
     axes: Axes = None,
 ) -> ConvGrads:
-    """The gradients of `conv`, given the gradient `dy` of its result and the same arguments.
+    """The gradients of `conv`, given the gradient of its result.
 
-    `wrt` names the gradients to compute. If "w" is not among them, `x` may be a shape tuple.
+    Parameters
+    ----------
+    {dy}
+    x : array or tuple of int
+        The forward call's data. If the gradient of `w` is not wanted, its shape will do.
+    w, bias, stride, padding, dilation, groups, padding_mode, layout, algorithm
+        As in `conv`.
+    {wrt}
+    axes
+        As in `conv`.
+
+    Returns
+    -------
+    ConvGrads
+        The gradients of `x`, `w` and `bias`, each with its argument's shape.
+
+    See Also
+    --------
+    conv, ConvGrads
+
+    Examples
+    --------
+    >>> x, w = np.array([1.0, 2.0, 3.0]), np.array([10.0, 1.0])
+    >>> nbconv.conv_backward(np.ones(2), x, w, layout="spatial")
+    ConvGrads(x=array([10., 11.,  1.]), w=array([3., 5.]), bias=None)
     """
     result: ConvGrads = run(
         _CONV_BACKWARD, dy, x, w, bias, stride, padding, dilation, groups, padding_mode, layout, algorithm, wrt, axes
@@ -152,6 +215,7 @@ def conv_backward(
     return result
 
 
+@documented
 def conv_shape(
     x_shape: Sequence[int | None],
     w_shape: Sequence[int],
@@ -164,7 +228,30 @@ def conv_shape(
     layout: str = "channels_first",
     algorithm: str = "auto",
 ) -> tuple[int | None, ...]:
-    """The shape of `conv`'s result, or the error that it would raise. An unknown batch or size is None."""
+    """The shape of the result of `conv`, or the error that it would raise.
+
+    Parameters
+    ----------
+    {x_shape}
+    w_shape : sequence of int
+        The shape of the weights.
+    stride, padding, dilation, groups, padding_mode, layout, algorithm
+        As in `conv`.
+
+    Returns
+    -------
+    tuple
+        The shape, with None where it is not known.
+
+    See Also
+    --------
+    conv, conv_transpose_shape, pool_shape
+
+    Examples
+    --------
+    >>> nbconv.conv_shape((None, 3, 224, None), (64, 3, 7, 7), stride=2, padding=3)
+    (None, 64, 112, None)
+    """
     known = arrays.known_shape("w_shape", w_shape)
     spec = ConvSpec.parse("w", known, stride, padding, dilation, groups, padding_mode, layout, algorithm)
     shape = arrays.partial_shape("x_shape", x_shape)
@@ -176,12 +263,35 @@ def conv_shape(
     return spec.layout.shape_out((batch, spec.filters, *sizes))
 
 
+@documented
 class Conv(PreparedLayer):
-    """`conv` with fixed weights, which are copied now and packed once.
+    """A convolution with fixed weights, for running many times.
 
-    `layer(x, out=None, *, residual=None)` gives `activation(conv(x) + bias + residual)`, and `residual` may be `out`.
-    `activation` is None, "relu", "relu6", "silu", "leaky_relu" (slope 0.01) or `("leaky_relu", slope)`. A layer takes
-    inputs of any size, can be pickled, and can be shared between threads.
+    The weights are copied now, and are packed for the kernels on first use. The layer then takes inputs of any size. It
+    can be pickled, and threads may share it. It has no backward pass.
+
+    Parameters
+    ----------
+    {w}
+    {bias}
+    {activation}
+    {stride}
+    {padding}
+    {dilation}
+    {groups}
+    {padding_mode}
+    {layout}
+    {algorithm}
+
+    See Also
+    --------
+    conv, ConvTranspose, OctaveConv, fuse
+
+    Examples
+    --------
+    >>> rises = nbconv.Conv([-1.0, 1.0], activation="relu", layout="spatial")
+    >>> rises(np.array([1.0, 4.0, 2.0, 3.0]))
+    array([3., 0., 1.])
     """
 
     def __init__(
@@ -205,7 +315,33 @@ class Conv(PreparedLayer):
         checked_conv(w_view, bias_view, options)
         super().__init__(self._weights, activation, options)
 
+    @documented
     def __call__(self, x: Array, out: Array | None = None, *, residual: Array | None = None) -> Array:
+        """Compute `activation(conv(x) + bias + residual)`.
+
+        The bias, the residual and the activation are applied as the result is stored, and so cost little.
+
+        Parameters
+        ----------
+        {x}
+        {out}
+        {residual}
+
+        Returns
+        -------
+        array
+            The result, which is `out` if that was given.
+
+        See Also
+        --------
+        nbconv.conv
+
+        Examples
+        --------
+        >>> layer = nbconv.Conv([1.0, 1.0], layout="spatial")
+        >>> layer(np.array([1.0, 2.0, 3.0]), residual=np.array([10.0, 20.0]))
+        array([13., 25.])
+        """
         return run(_LAYER, self, x, out, residual)
 
 

@@ -13,6 +13,7 @@ from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import DEFAULT_LAYOUT, Axes, Padding, PerAxis, per_axis
 from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
 from nbconv.ops.conv.plain import ConvGrads, backward, forward
+from nbconv.ops.descriptions import documented
 from nbconv.ops.prepared import ActivationOption, PreparedLayer, fused, run_layer, snapshot
 from nbconv.ops.windows import CONV_OPTIONS, ConvSpec
 
@@ -102,6 +103,7 @@ def _plan_backward(
     return [dx, dw, bias_gradient(program, bias, dy) if bias and "bias" in wanted else None]
 
 
+@documented
 def conv_transpose(
     x: Array,
     w: Array,
@@ -119,11 +121,47 @@ def conv_transpose(
     out: Array | None = None,
     axes: Axes = None,
 ) -> Array:
-    """The transpose of `conv` with the same options. `w` is `(C, M / groups, *kernel)`.
+    """The transpose of `conv`: each element adds a scaled copy of the kernel to the result.
 
-    The size is `stride * (L - 1) + dilation * (k - 1) + 1 - before - after + output_padding`, or
-    `L * stride` with `padding="same"`. `output_size` asks for a spatial size, instead of `output_padding`.
-    `axes` is as for `conv`.
+    Along each spatial axis, a length `L` gives `stride * (L - 1) + dilation * (k - 1) + 1 - before - after +
+    output_padding`.
+
+    Parameters
+    ----------
+    {x}
+    w : array
+        The weights, `(C, M / groups, *kernel)` for `M` channels in the result.
+    {bias}
+    {stride}
+    padding : int, sequence or str, optional
+        That of the convolution which is being transposed. Here it is cut off the result. "same" gives a length of `L *
+        stride`.
+    {dilation}
+    {groups}
+    output_padding : int or sequence of int, optional
+        How much to add to the end of each axis. It is below `max(stride, dilation)`; with a `padding_mode` other than
+        "zeros", it is below `stride`.
+    output_size : int or sequence of int, optional
+        The result's spatial size, in the place of `output_padding`.
+    {padding_mode}
+    {layout}
+    {algorithm}
+    {out}
+    {axes}
+
+    Returns
+    -------
+    array
+        `(N, M, *sizes)`, in the precision of `x`.
+
+    See Also
+    --------
+    ConvTranspose, conv, conv_transpose_backward, conv_transpose_shape, unpool
+
+    Examples
+    --------
+    >>> nbconv.conv_transpose([1.0, 2.0], [1.0, 1.0, 1.0], stride=2, layout="spatial")
+    array([1., 1., 3., 2., 2.])
     """
     return run(
         _CONV_TRANSPOSE,
@@ -144,6 +182,7 @@ def conv_transpose(
     )
 
 
+@documented
 def conv_transpose_backward(
     dy: Array,
     x: Array,
@@ -162,7 +201,33 @@ def conv_transpose_backward(
     wrt: str | Iterable[str] = ("x", "w", "bias"),
     axes: Axes = None,
 ) -> ConvGrads:
-    """The gradients of `conv_transpose`. If "w" is not in `wrt`, `x` may be a shape tuple."""
+    """The gradients of `conv_transpose`, given the gradient of its result.
+
+    Parameters
+    ----------
+    {dy}
+    x : array or tuple of int
+        The forward call's data. If the gradient of `w` is not wanted, its shape will do.
+    w, bias, stride, padding, dilation, groups, output_padding, output_size, padding_mode, layout, algorithm
+        As in `conv_transpose`.
+    {wrt}
+    axes
+        As in `conv_transpose`.
+
+    Returns
+    -------
+    ConvGrads
+        The gradients of `x`, `w` and `bias`, each with its argument's shape.
+
+    See Also
+    --------
+    conv_transpose, ConvGrads
+
+    Examples
+    --------
+    >>> nbconv.conv_transpose_backward(np.ones(4), [1.0, 2.0], [3.0, 4.0], stride=2, layout="spatial")
+    ConvGrads(x=array([7., 7.]), w=array([3., 3.]), bias=None)
+    """
     result: ConvGrads = run(
         _CONV_TRANSPOSE_BACKWARD,
         dy,
@@ -184,6 +249,7 @@ def conv_transpose_backward(
     return result
 
 
+@documented
 def conv_transpose_shape(
     x_shape: Sequence[int | None],
     w_shape: Sequence[int],
@@ -198,7 +264,30 @@ def conv_transpose_shape(
     layout: str = "channels_first",
     algorithm: str = "auto",
 ) -> tuple[int | None, ...]:
-    """The shape of `conv_transpose`'s result, or the error that it would raise. An unknown batch or size is None."""
+    """The shape of the result of `conv_transpose`, or the error that it would raise.
+
+    Parameters
+    ----------
+    {x_shape}
+    w_shape : sequence of int
+        The shape of the weights.
+    stride, padding, dilation, groups, output_padding, output_size, padding_mode, layout, algorithm
+        As in `conv_transpose`.
+
+    Returns
+    -------
+    tuple
+        The shape, with None where it is not known.
+
+    See Also
+    --------
+    conv_transpose, conv_shape
+
+    Examples
+    --------
+    >>> nbconv.conv_transpose_shape((None, 64, 16, 20), (64, 32, 4, 4), stride=2, padding=1)
+    (None, 32, 32, 40)
+    """
     values = (output_padding, output_size, stride, padding, dilation, groups, padding_mode, layout, algorithm)
     options = dict(zip(TRANSPOSE_OPTIONS, values, strict=True))
     spec, shape = _Spec(arrays.known_shape("w_shape", w_shape), **options), arrays.partial_shape("x_shape", x_shape)
@@ -209,8 +298,44 @@ def conv_transpose_shape(
     return spec.layout.shape_out((batch, spec.filters, *sizes))
 
 
+@documented
 class ConvTranspose(PreparedLayer):
-    """`conv_transpose` with fixed weights, prepared as `Conv` prepares them. It is called as a `Conv` is."""
+    """A transposed convolution with fixed weights, for running many times.
+
+    The weights are copied now, and are packed for the kernels on first use. The layer then takes inputs of any size. It
+    can be pickled, and threads may share it. It has no backward pass.
+
+    Parameters
+    ----------
+    w : array
+        The weights, `(C, M / groups, *kernel)` for `M` channels in the result.
+    {bias}
+    {activation}
+    {stride}
+    padding : int, sequence or str, optional
+        That of the convolution which is being transposed. Here it is cut off the result. "same" gives a length of `L *
+        stride`.
+    {dilation}
+    {groups}
+    output_padding : int or sequence of int, optional
+        How much to add to the end of each axis. It is below `max(stride, dilation)`; with a `padding_mode` other than
+        "zeros", it is below `stride`.
+    output_size : int or sequence of int, optional
+        The result's spatial size, in the place of `output_padding`.
+    {padding_mode}
+    {layout}
+    {algorithm}
+
+    See Also
+    --------
+    conv_transpose, Conv
+
+    Examples
+    --------
+    >>> double = nbconv.ConvTranspose([1.0, 1.0], stride=2, layout="spatial")
+    >>> double(np.array([1.0, 2.0]))
+    array([1., 1., 2., 2.])
+    """
 
     def __init__(
         self,
@@ -235,7 +360,31 @@ class ConvTranspose(PreparedLayer):
         checked_transpose(w_view, bias_view, options)
         super().__init__(self._weights, activation, options)
 
+    @documented
     def __call__(self, x: Array, out: Array | None = None, *, residual: Array | None = None) -> Array:
+        """Compute `activation(conv_transpose(x) + bias + residual)`.
+
+        Parameters
+        ----------
+        {x}
+        {out}
+        {residual}
+
+        Returns
+        -------
+        array
+            The result, which is `out` if that was given.
+
+        See Also
+        --------
+        nbconv.conv_transpose
+
+        Examples
+        --------
+        >>> layer = nbconv.ConvTranspose([1.0, -1.0], stride=2, activation="relu", layout="spatial")
+        >>> layer(np.array([1.0, 2.0]))
+        array([1., 0., 2., 0.])
+        """
         return run(_LAYER, self, x, out, residual)
 
 

@@ -15,6 +15,7 @@ from nbconv.dispatch.calls import Options, call, views_of
 from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import Padding, PerAxis
 from nbconv.ops.conv.convolver import Convolver, bias_gradient, checked_bias
+from nbconv.ops.descriptions import documented
 from nbconv.ops.elementwise import copied
 from nbconv.ops.octave import slabs
 from nbconv.ops.octave.passes import Bands, OctavePass
@@ -25,7 +26,28 @@ OCTAVE_OPTIONS = ("stride", "padding", "dilation", "groups", "padding_mode", "up
 
 
 class OctaveWeights(NamedTuple):
-    """The kernels of an octave layer's four paths (`hl` leads from high to low), and its two biases."""
+    """The kernels of an octave layer's four paths, and its two biases.
+
+    A path whose kernel is None is absent. A first layer has no `lh` or `ll`, a last layer no `hl` or `ll`, and a
+    depthwise layer no `hl` or `lh`.
+
+    Attributes
+    ----------
+    hh, hl, lh, ll : array or None
+        Weights as `conv` takes them. The first letter is the band that is read, so `hl` leads from high to low.
+    bias_h, bias_l : array or None
+        One value for each channel of that band of the result.
+
+    See Also
+    --------
+    octave_conv, OctaveConv
+
+    Examples
+    --------
+    >>> weights = nbconv.OctaveWeights(hh=np.ones((4, 3, 3, 3)), hl=np.ones((12, 3, 3, 3)))
+    >>> [band.shape for band in nbconv.octave_conv(np.ones((1, 3, 8, 8)), None, weights)]
+    [(1, 4, 8, 8), (1, 12, 4, 4)]
+    """
 
     hh: Array | None
     hl: Array | None = None
@@ -35,6 +57,7 @@ class OctaveWeights(NamedTuple):
     bias_l: Array | None = None
 
     @classmethod
+    @documented
     def split(
         cls,
         w: Array,
@@ -44,10 +67,34 @@ class OctaveWeights(NamedTuple):
         alpha_out: float = 0.5,
         layout: str = "channels_first",
     ) -> "OctaveWeights":
-        """Copy one ungrouped kernel into four. The low band gets the last `int(alpha * channels)` channels.
+        """Cut the weights of an ordinary layer into those of an octave layer.
 
-        The result is a starting point, and must be trained again. It does not compute what `w` did, because the low
-        band is filtered at half the resolution.
+        The result is only a starting point, and must be trained again. It does not compute what `w` did, because the
+        low band is filtered at half the resolution.
+
+        Parameters
+        ----------
+        w : array
+            The weights of a layer with one group.
+        {bias}
+        alpha_in, alpha_out : float, optional
+            The low band gets the last `int(alpha * channels)` channels of the input and of the result. `alpha_in` is
+            below 1. Use 0 for a side that has no low band.
+        {layout}
+
+        Returns
+        -------
+        OctaveWeights
+            Copies of the parts.
+
+        See Also
+        --------
+        nbconv.octave_conv
+
+        Examples
+        --------
+        >>> nbconv.OctaveWeights.split(np.ones((16, 8, 3, 3)), alpha_out=0.25).hl.shape
+        (4, 4, 3, 3)
         """
         order, w = options.layout_named(layout), arrays.sliceable("w", w)
         order.rank_of("w", w.shape)
@@ -73,7 +120,27 @@ class OctaveWeights(NamedTuple):
 
 
 class OctaveGrads(NamedTuple):
-    """The gradient of each argument; None for what is absent, or left out of `wrt`."""
+    """The gradients of an octave layer.
+
+    A field is None if its argument was absent, or was left out of `wrt`.
+
+    Attributes
+    ----------
+    x_h, x_l : array or None
+        Those of the two bands.
+    weights : OctaveWeights or None
+        Those of the kernels and biases.
+
+    See Also
+    --------
+    octave_conv_backward
+
+    Examples
+    --------
+    >>> x, weights = np.ones((1, 1, 4)), nbconv.OctaveWeights(hh=np.ones((1, 1, 1)))
+    >>> nbconv.octave_conv_backward((x, None), x, None, weights).weights.hh
+    array([[[4.]]])
+    """
 
     x_h: Array | None
     x_l: Array | None
@@ -245,6 +312,7 @@ def _backward(dy: Any, x_h: Array, x_l: Array | None, weights: OctaveWeights, wr
     return OctaveGrads(dx_h, dx_l, OctaveWeights(*dws) if "weights" in wanted else None)
 
 
+@documented
 def octave_conv(
     x_h: Array,
     x_l: Array | None,
@@ -259,19 +327,51 @@ def octave_conv(
     layout: str = "channels_first",
     algorithm: str = "auto",
 ) -> tuple[Array, Array]:
-    """Convolve a high band `x_h` and a low band `x_l` of half its size, rounded up. Returns `(y_h, y_l)`.
+    """Convolve channels that are kept in two bands: some at full resolution, and the others at half.
 
-    With `P` the average of pairs along each axis, and `U` upsampling::
+    Four convolutions, the *paths*, lead from each band to each. With `P` the average of pairs along each axis, and `U`
+    upsampling::
 
         stride 1    y_h = hh(x_h) + U(lh(x_l)) + bias_h     y_l = hl(P(x_h)) + ll(x_l) + bias_l
         stride 2    y_h = hh(P(x_h)) + lh(x_l) + bias_h     y_l = hl(P(P(x_h))) + ll(P(x_l)) + bias_l
 
-    A path whose weight is None is absent. `x_l` is None in a first layer, and `y_l` in a last one.
+    Parameters
+    ----------
+    x_h : array
+        The high band, `(N, C, *spatial)`.
+    x_l : array or None
+        The low band, whose spatial lengths are half of those, rounded up. It is None in a first layer.
+    weights : OctaveWeights
+        The kernels of the paths, and the biases.
+    stride : int, optional
+        1, or 2 to halve both bands.
+    {padding}
+    {dilation}
+    groups : int or sequence of four int, optional
+        The number of groups in all paths, or in each of `hh, hl, lh, ll`.
+    {padding_mode}
+    upsample : {"nearest", "linear"}, optional
+        How the low band is brought up to the high one: by repeating each element, or linearly with aligned corners.
+    {layout}
+    {algorithm}
 
-    Args:
-        groups: One integer, or four in the order `hh, hl, lh, ll`.
-        upsample: "nearest", or "linear" with aligned corners.
-        padding, dilation, padding_mode, layout, algorithm: As for `conv`, applied to each path.
+    Returns
+    -------
+    y_h : array
+        The high band of the result.
+    y_l : array or None
+        Its low band. It is None in a last layer, which has no path to it.
+
+    See Also
+    --------
+    OctaveConv, OctaveWeights, octave_conv_backward, nbconv.nn.OctaveConv
+
+    Examples
+    --------
+    >>> first = nbconv.OctaveWeights.split(np.ones((16, 3, 3, 3)), alpha_in=0)
+    >>> high, low = nbconv.octave_conv(np.ones((2, 3, 21, 32)), None, first)
+    >>> high.shape, low.shape
+    ((2, 8, 21, 32), (2, 8, 11, 16))
     """
     result: tuple[Array, Array] = run(
         _OCTAVE_CONV, x_h, x_l, weights, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm
@@ -279,6 +379,7 @@ def octave_conv(
     return result
 
 
+@documented
 def octave_conv_backward(
     dy: Sequence[Array | None],
     x_h: Array,
@@ -295,9 +396,34 @@ def octave_conv_backward(
     algorithm: str = "auto",
     wrt: str | Iterable[str] = ("x_h", "x_l", "weights"),
 ) -> OctaveGrads:
-    """The gradients of `octave_conv`, given `dy = (dy_h, dy_l)` and the same arguments.
+    """The gradients of `octave_conv`, given the gradients of its two results.
 
-    `wrt` names the gradients to compute. If "weights" is not among them, `x_h` and `x_l` may be shape tuples.
+    Parameters
+    ----------
+    dy : pair of arrays
+        The gradients of `y_h` and `y_l`. The second is None in a last layer.
+    x_h, x_l : array, tuple of int or None
+        The forward call's bands. If the gradient of `weights` is not wanted, their shapes will do.
+    weights, stride, padding, dilation, groups, padding_mode, upsample, layout, algorithm
+        As in `octave_conv`.
+    {wrt}
+
+    Returns
+    -------
+    OctaveGrads
+        The gradients of `x_h`, `x_l` and `weights`.
+
+    See Also
+    --------
+    octave_conv, OctaveGrads
+
+    Examples
+    --------
+    >>> first = nbconv.OctaveWeights.split(np.ones((16, 3, 3, 3)), alpha_in=0)
+    >>> x = np.ones((2, 3, 8, 8))
+    >>> gradients = nbconv.octave_conv_backward(nbconv.octave_conv(x, None, first), x, None, first)
+    >>> gradients.x_h.shape, gradients.weights.hl.shape
+    ((2, 3, 8, 8), (8, 3, 3, 3))
     """
     result: OctaveGrads = run(
         _OCTAVE_CONV_BACKWARD,
@@ -318,12 +444,39 @@ def octave_conv_backward(
     return result
 
 
+@documented
 class OctaveConv(PreparedLayer):
-    """`octave_conv` with fixed weights, which are copied now and packed once.
+    """An octave convolution with fixed weights, for running many times.
 
-    Call it as `layer(x_h, x_l, *, residual=None, out=None)`. The last two are pairs, in which either band may be None.
-    They and `activation` act on each band as they do in a `Conv`. A layer takes inputs of any size, can be pickled, and
-    can be shared between threads.
+    The weights are copied now, and are packed for the kernels on first use. The layer then takes inputs of any size. It
+    can be pickled, and threads may share it. It has no backward pass.
+
+    Parameters
+    ----------
+    weights : OctaveWeights
+        The kernels of the paths, and the biases.
+    {activation}
+    stride : int, optional
+        1, or 2 to halve both bands.
+    {padding}
+    {dilation}
+    groups : int or sequence of four int, optional
+        The number of groups in all paths, or in each of `hh, hl, lh, ll`.
+    {padding_mode}
+    upsample : {"nearest", "linear"}, optional
+        How the low band is brought up to the high one: by repeating each element, or linearly with aligned corners.
+    {layout}
+    {algorithm}
+
+    See Also
+    --------
+    octave_conv, Conv
+
+    Examples
+    --------
+    >>> layer = nbconv.OctaveConv(nbconv.OctaveWeights.split(np.ones((8, 4, 3, 3))), activation="relu")
+    >>> [band.shape for band in layer(np.ones((1, 2, 10, 12)), np.ones((1, 2, 5, 6)))]
+    [(1, 4, 10, 12), (1, 4, 5, 6)]
     """
 
     def __init__(
@@ -355,6 +508,32 @@ class OctaveConv(PreparedLayer):
         residual: Sequence[Array | None] | None = None,
         out: Sequence[Array | None] | None = None,
     ) -> tuple[Array, Array]:
+        """Compute both bands, add any residuals, and apply the activation.
+
+        Parameters
+        ----------
+        x_h : array
+            The high band, `(N, C, *spatial)`.
+        x_l : array or None
+            The low band, whose spatial lengths are half of those, rounded up. It is None in a first layer.
+        residual, out : pair of arrays, optional
+            As in a call of `Conv`, for the high band and the low one. Either may be None.
+
+        Returns
+        -------
+        y_h, y_l : array
+            The two bands. `y_l` is None in a last layer.
+
+        See Also
+        --------
+        nbconv.octave_conv
+
+        Examples
+        --------
+        >>> layer = nbconv.OctaveConv(nbconv.OctaveWeights(hh=np.full((1, 1, 1), 2.0)))
+        >>> layer(np.ones((1, 1, 3)), residual=(np.ones((1, 1, 3)), None))
+        (array([[[3., 3., 3.]]]), None)
+        """
         result: tuple[Array, Array] = run(_LAYER, self, x_h, x_l, residual, out)
         return result
 

@@ -23,6 +23,7 @@ from nbconv.dispatch.options import (
 )
 from nbconv.ops import separable
 from nbconv.ops.borders import Border, Bordered, Map
+from nbconv.ops.descriptions import documented
 from nbconv.ops.omit.lines import Line, sliding_lines
 from nbconv.ops.omit.planner import resampling_omission
 from nbconv.ops.windows import Window
@@ -139,6 +140,7 @@ def unpooling(lengths: Shape, kernel_size: Any, stride: Any, padding: Any, outpu
     return [tables.window_sums(axis).transposed for axis in axes]
 
 
+@documented
 def pool_shape(
     x_shape: Sequence[int | None],
     kernel_size: PerAxis,
@@ -152,7 +154,28 @@ def pool_shape(
     divisor: float | None = None,
     layout: str = "channels_first",
 ) -> tuple[int | None, ...]:
-    """The shape of `max_pool`'s or `avg_pool`'s result, or the error that it would raise. An unknown size is None."""
+    """The shape of the result of `avg_pool` or `max_pool`, or the error that it would raise.
+
+    Parameters
+    ----------
+    {x_shape}
+    kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, padding_mode, divisor, layout
+        As in `avg_pool`.
+
+    Returns
+    -------
+    tuple
+        The shape, with None where it is not known.
+
+    See Also
+    --------
+    avg_pool, max_pool, conv_shape
+
+    Examples
+    --------
+    >>> nbconv.pool_shape((None, 64, 112, 111), 3, stride=2, padding=1)
+    (None, 64, 56, 56)
+    """
     order, shape = layout_named(layout), arrays.partial_shape("x_shape", x_shape)
     lengths = separable.spatial_lengths("x", shape, order)
     window = pool_window(len(lengths), kernel_size, stride, padding, dilation, padding_mode)
@@ -166,6 +189,7 @@ def pool_shape(
     return order.shape_out((*order.shape_in(shape)[:2], *sizes))
 
 
+@documented
 def avg_pool(
     x: Array,
     kernel_size: PerAxis,
@@ -183,12 +207,43 @@ def avg_pool(
     axes: Axes = None,
     nan_policy: str = "propagate",
 ) -> Array:
-    """The mean of each window. `stride` defaults to the kernel.
+    """The mean of each window.
 
-    `count_include_pad` counts zero padding in the divisor; the copies of another `padding_mode` always count.
-    `ceil_mode` adds a last window that hangs over the end, if it starts inside the input; the overhang is never
-    counted. A `divisor` takes the place of every count. An integer `dtype` rounds and saturates the result.
-    `axes` and `nan_policy` are as for `conv`.
+    Along each spatial axis, a length `L` gives `(L + before + after - dilation * (k - 1) - 1) // stride + 1` for a
+    kernel of length `k`. The part of a window that `ceil_mode` lets hang over the end is never counted.
+
+    Parameters
+    ----------
+    {x}
+    {kernel_size}
+    {pool_stride}
+    {padding}
+    {dilation}
+    {ceil_mode}
+    count_include_pad : bool, optional
+        Whether zero padding counts among the elements that are averaged. Padding of any other mode always counts.
+    {padding_mode}
+    divisor : float, optional
+        What to divide each sum by, in the place of its count. With 1, this is sum pooling.
+    {dtype}
+    {layout}
+    {out}
+    {axes}
+    {nan_policy}
+
+    Returns
+    -------
+    array
+        The means. Unless `dtype` says otherwise, they are floats in the precision of `x`.
+
+    See Also
+    --------
+    adaptive_avg_pool, avg_pool_backward, max_pool, pool_shape, unpool
+
+    Examples
+    --------
+    >>> nbconv.avg_pool([1.0, 3.0, 5.0, 9.0], 2, layout="spatial")
+    array([2., 7.])
     """
     return run(
         _AVG_POOL,
@@ -209,6 +264,7 @@ def avg_pool(
     )
 
 
+@documented
 def avg_pool_backward(
     dy: Array,
     x: Array,
@@ -225,7 +281,29 @@ def avg_pool_backward(
     layout: str = DEFAULT_LAYOUT,
     axes: Axes = None,
 ) -> Array:
-    """The gradient of `avg_pool`. `x` may be a shape tuple."""
+    """The gradient of `avg_pool`, given the gradient of its result.
+
+    Parameters
+    ----------
+    {dy}
+    {x_or_shape}
+    kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, padding_mode, divisor, dtype, layout, axes
+        As in `avg_pool`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`, which has its shape.
+
+    See Also
+    --------
+    avg_pool
+
+    Examples
+    --------
+    >>> nbconv.avg_pool_backward([2.0, 6.0], (4,), 2, layout="spatial")
+    array([1., 1., 3., 3.])
+    """
     return run(
         _AVG_POOL_BACKWARD,
         dy,
@@ -244,6 +322,7 @@ def avg_pool_backward(
     )
 
 
+@documented
 def adaptive_avg_pool(
     x: Array,
     output_size: PerAxis,
@@ -254,13 +333,39 @@ def adaptive_avg_pool(
     axes: Axes = None,
     nan_policy: str = "propagate",
 ) -> Array:
-    """Means of windows that share out the input evenly. `output_size=1` is global pooling.
+    """The means of windows that share out each axis evenly.
 
-    `axes` and `nan_policy` are as for `conv`.
+    Output `o` of `n` pools the elements from `floor(o * L / n)` up to, but not including, `ceil((o + 1) * L / n)`. An
+    `output_size` of 1 is global pooling.
+
+    Parameters
+    ----------
+    {x}
+    {output_size}
+    {dtype}
+    {layout}
+    {out}
+    {axes}
+    {nan_policy}
+
+    Returns
+    -------
+    array
+        The means. Unless `dtype` says otherwise, they are floats in the precision of `x`.
+
+    See Also
+    --------
+    adaptive_avg_pool_backward, adaptive_max_pool, avg_pool, interpolate
+
+    Examples
+    --------
+    >>> nbconv.adaptive_avg_pool([1.0, 2.0, 3.0, 4.0, 8.0], 2, layout="spatial")
+    array([2., 5.])
     """
     return run(_ADAPTIVE_AVG_POOL, x, output_size, dtype, layout, out, axes, nan_policy)
 
 
+@documented
 def adaptive_avg_pool_backward(
     dy: Array,
     x: Array,
@@ -270,10 +375,33 @@ def adaptive_avg_pool_backward(
     layout: str = DEFAULT_LAYOUT,
     axes: Axes = None,
 ) -> Array:
-    """The gradient of `adaptive_avg_pool`. `x` may be a shape tuple."""
+    """The gradient of `adaptive_avg_pool`, given the gradient of its result.
+
+    Parameters
+    ----------
+    {dy}
+    {x_or_shape}
+    output_size, dtype, layout, axes
+        As in `adaptive_avg_pool`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`, which has its shape.
+
+    See Also
+    --------
+    adaptive_avg_pool
+
+    Examples
+    --------
+    >>> nbconv.adaptive_avg_pool_backward([8.0], (4,), 1, layout="spatial")
+    array([2., 2., 2., 2.])
+    """
     return run(_ADAPTIVE_AVG_POOL_BACKWARD, dy, x, output_size, dtype, layout, axes)
 
 
+@documented
 def unpool(
     x: Array,
     kernel_size: PerAxis,
@@ -285,14 +413,42 @@ def unpool(
     out: Array | None = None,
     axes: Axes = None,
 ) -> Array:
-    """Add each element to every position of its window: the transpose of sum pooling.
+    """Add each element to every position of its window.
 
-    The size is `stride * (L - 1) + k - before - after`; `output_size` may differ from it by less than a stride.
-    `axes` is as for `conv`.
+    This is the transpose of sum pooling. Along each spatial axis, a length `L` gives `stride * (L - 1) + k - before -
+    after`.
+
+    Parameters
+    ----------
+    {x}
+    {kernel_size}
+    {pool_stride}
+    padding : int, sequence or str, optional
+        That of the pooling which is being transposed. Here it is cut off the result.
+    output_size : int or sequence of int, optional
+        The result's spatial size. It may differ from the usual one by less than a stride, at the end.
+    {layout}
+    {out}
+    {axes}
+
+    Returns
+    -------
+    array
+        Floats, in the precision of `x`.
+
+    See Also
+    --------
+    unpool_backward, max_unpool, interpolate, conv_transpose
+
+    Examples
+    --------
+    >>> nbconv.unpool([1.0, 2.0], 2, layout="spatial")
+    array([1., 1., 2., 2.])
     """
     return run(_UNPOOL, x, kernel_size, stride, padding, output_size, layout, out, axes)
 
 
+@documented
 def unpool_backward(
     dy: Array,
     x: Array,
@@ -304,7 +460,29 @@ def unpool_backward(
     layout: str = DEFAULT_LAYOUT,
     axes: Axes = None,
 ) -> Array:
-    """The gradient of `unpool`. `x` may be a shape tuple."""
+    """The gradient of `unpool`, given the gradient of its result.
+
+    Parameters
+    ----------
+    {dy}
+    {x_or_shape}
+    kernel_size, stride, padding, output_size, layout, axes
+        As in `unpool`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`, which has its shape.
+
+    See Also
+    --------
+    unpool
+
+    Examples
+    --------
+    >>> nbconv.unpool_backward([1.0, 2.0, 3.0, 4.0], (2,), 2, layout="spatial")
+    array([3., 7.])
+    """
     return run(_UNPOOL_BACKWARD, dy, x, kernel_size, stride, padding, output_size, layout, axes)
 
 

@@ -16,6 +16,7 @@ from nbconv.dispatch.calls import call
 from nbconv.dispatch.operators import define, run
 from nbconv.dispatch.options import DEFAULT_LAYOUT, Axes, Layout, Padding, PerAxis, flag, layout_named, sizes_argument
 from nbconv.ops import borders, tiles
+from nbconv.ops.descriptions import documented
 from nbconv.ops.omit.planner import maximum_omission
 from nbconv.ops.pooling.average import adaptive_lines, adaptive_windows, pool_lines, pool_windows
 from nbconv.ops.separable import Build, fitted, matching_parts, spatial_lengths
@@ -129,6 +130,7 @@ def _unpool_backward(dy: Array, x: Array, indices: Array, **options: Any) -> Arr
     return call(_plan_unpool_backward, operands, options)[0]
 
 
+@documented
 def max_pool(
     x: Array,
     kernel_size: PerAxis,
@@ -144,12 +146,42 @@ def max_pool(
     axes: Axes = None,
     nan_policy: str = "propagate",
 ) -> Array:
-    """The largest element of each window, in the type of `x`. `stride` defaults to the kernel.
+    """The largest element of each window.
 
-    With `return_indices`, returns `(y, indices)`: int64 positions, flat within one channel. The
-    first maximum wins a tie, and the first NaN is the maximum. Zero padding is never chosen; the index
-    of a copy that another `padding_mode` made is that of its original.
-    `axes` and `nan_policy` are as for `conv`.
+    Along each spatial axis, a length `L` gives `(L + before + after - dilation * (k - 1) - 1) // stride + 1` for a
+    kernel of length `k`. Zero padding is never chosen. Padding of another mode may be, and then has the index of the
+    element that it copies.
+
+    Parameters
+    ----------
+    {x}
+    {kernel_size}
+    {pool_stride}
+    {padding}
+    {dilation}
+    {ceil_mode}
+    {padding_mode}
+    {return_indices}
+    {layout}
+    {out}
+    {axes}
+    {nan_policy}
+
+    Returns
+    -------
+    y : array
+        The maxima, in the type of `x`.
+    indices : array
+        Only with `return_indices`. They are int64, and count through the elements of one channel in C order.
+
+    See Also
+    --------
+    adaptive_max_pool, avg_pool, max_pool_backward, max_unpool, nbconv.ndimage.maximum_filter
+
+    Examples
+    --------
+    >>> nbconv.max_pool([3, 7, 7, 1, 5], 2, ceil_mode=True, return_indices=True, layout="spatial")
+    (array([7, 7, 5]), array([1, 2, 4]))
     """
     return run(
         _MAX_POOL,
@@ -168,6 +200,7 @@ def max_pool(
     )
 
 
+@documented
 def max_pool_backward(
     dy: Array,
     x: Array,
@@ -182,7 +215,35 @@ def max_pool_backward(
     indices: Array | None = None,
     axes: Axes = None,
 ) -> Array:
-    """The gradient of `max_pool`. Its `indices` spare the search, and then `x` may be a shape tuple."""
+    """The gradient of `max_pool`, given the gradient of its result.
+
+    Each window's gradient goes to its first maximum alone.
+
+    Parameters
+    ----------
+    {dy}
+    x : array or tuple of int
+        The forward call's data. With `indices`, its shape will do.
+    kernel_size, stride, padding, dilation, ceil_mode, padding_mode, layout
+        As in `max_pool`.
+    {indices}
+    axes
+        As in `max_pool`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`, which has its shape.
+
+    See Also
+    --------
+    max_pool
+
+    Examples
+    --------
+    >>> nbconv.max_pool_backward([10.0, 20.0], [3.0, 7.0, 5.0, 5.0], 2, layout="spatial")
+    array([ 0., 10., 20.,  0.])
+    """
     return run(
         _MAX_POOL_BACKWARD,
         dy,
@@ -199,6 +260,7 @@ def max_pool_backward(
     )
 
 
+@documented
 def adaptive_max_pool(
     x: Array,
     output_size: PerAxis,
@@ -209,14 +271,41 @@ def adaptive_max_pool(
     axes: Axes = None,
     nan_policy: str = "propagate",
 ) -> Array:
-    """Maxima of windows that share out the input evenly. `output_size=1` is global pooling.
+    """The maxima of windows that share out each axis evenly.
 
-    With `return_indices`, returns `(y, indices)`, as `max_pool` does.
-    `axes` and `nan_policy` are as for `conv`.
+    Output `o` of `n` pools the elements from `floor(o * L / n)` up to, but not including, `ceil((o + 1) * L / n)`. An
+    `output_size` of 1 is global pooling.
+
+    Parameters
+    ----------
+    {x}
+    {output_size}
+    {return_indices}
+    {layout}
+    {out}
+    {axes}
+    {nan_policy}
+
+    Returns
+    -------
+    y : array
+        The maxima, in the type of `x`.
+    indices : array
+        Only with `return_indices`. They are int64, and count through the elements of one channel in C order.
+
+    See Also
+    --------
+    adaptive_max_pool_backward, adaptive_avg_pool, max_pool
+
+    Examples
+    --------
+    >>> nbconv.adaptive_max_pool([1, 5, 3, 4, 2], 2, layout="spatial")
+    array([5, 4])
     """
     return run(_ADAPTIVE_MAX_POOL, x, output_size, return_indices, layout, out, axes, nan_policy)
 
 
+@documented
 def adaptive_max_pool_backward(
     dy: Array,
     x: Array,
@@ -226,21 +315,101 @@ def adaptive_max_pool_backward(
     indices: Array | None = None,
     axes: Axes = None,
 ) -> Array:
-    """The gradient of `adaptive_max_pool`. Its `indices` spare the search, and then `x` may be a shape tuple."""
+    """The gradient of `adaptive_max_pool`, given the gradient of its result.
+
+    Parameters
+    ----------
+    {dy}
+    x : array or tuple of int
+        The forward call's data. With `indices`, its shape will do.
+    output_size, layout
+        As in `adaptive_max_pool`.
+    {indices}
+    axes
+        As in `adaptive_max_pool`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`, which has its shape.
+
+    See Also
+    --------
+    adaptive_max_pool
+
+    Examples
+    --------
+    >>> nbconv.adaptive_max_pool_backward([10.0], [1.0, 5.0, 3.0], 1, layout="spatial")
+    array([ 0., 10.,  0.])
+    """
     return run(_ADAPTIVE_MAX_POOL_BACKWARD, dy, x, output_size, layout, indices, axes)
 
 
+@documented
 def max_unpool(
     x: Array, indices: Array, output_size: PerAxis, *, layout: str = "channels_first", out: Array | None = None
 ) -> Array:
-    """Put each element at its index, among zeros of size `output_size`. Of repeated indices the last wins."""
+    """Put each element at its index, among zeros.
+
+    If an index is repeated, the last element wins.
+
+    Parameters
+    ----------
+    {x}
+    indices : array
+        A position for each element of `x`, as `max_pool` returns them. One that is out of range is a `ValueError`.
+    {output_size}
+    {layout}
+    {out}
+
+    Returns
+    -------
+    array
+        Floats, in the precision of `x`.
+
+    See Also
+    --------
+    max_pool, max_unpool_backward, unpool
+
+    Examples
+    --------
+    >>> nbconv.max_unpool([7.0, 5.0], [1, 3], 4, layout="spatial")
+    array([0., 7., 0., 5.])
+    """
     return run(_MAX_UNPOOL, x, indices, output_size, layout, out)
 
 
+@documented
 def max_unpool_backward(
     dy: Array, x: Array, indices: Array, output_size: PerAxis, *, layout: str = "channels_first"
 ) -> Array:
-    """The gradient of `max_unpool`. `x` may be a shape tuple."""
+    """The gradient of `max_unpool`, given the gradient of its result.
+
+    If an index is repeated, only the last element gets a gradient.
+
+    Parameters
+    ----------
+    {dy}
+    {x_or_shape}
+    indices : array
+        A position for each element of `x`, as `max_pool` returns them. One that is out of range is a `ValueError`.
+    output_size, layout
+        As in `max_unpool`.
+
+    Returns
+    -------
+    array
+        The gradient of `x`, which has its shape.
+
+    See Also
+    --------
+    max_unpool
+
+    Examples
+    --------
+    >>> nbconv.max_unpool_backward([1.0, 2.0, 3.0, 4.0], (2,), [1, 3], 4, layout="spatial")
+    array([2., 4.])
+    """
     return run(_MAX_UNPOOL_BACKWARD, dy, x, indices, output_size, layout)
 
 

@@ -86,7 +86,7 @@ def _add_window(blocks: Blocks, window: Reals, factor: float, is_unsigned: bool,
 
 @kernel
 def _add_block(job: Job, number: int, channel: int, own_filter: int, address: int, thread: Thread) -> int:
-    """Returns how many levels it took."""
+    """Returns how many levels it took. Direct sums count as the levels that would take as long."""
     blocks, transform, found, words = job.blocks, job.transform, thread.reals, job.blocks.words
     values, gradients = found + SPARE, found + (SPARE + blocks.pitch)
     pending = thread.ints + 2 * blocks.rows
@@ -111,12 +111,17 @@ def _add_block(job: Job, number: int, channel: int, own_filter: int, address: in
             continue
         levels += 1
         is_safe = is_in_range(top, largest, found) and is_in_range(top, largest * blocks.size, found)
-        if is_safe and marks.count_of(level, words) > job.few_outputs:
+        count = marks.count_of(level, words)
+        if is_safe and count > job.few_outputs:
             for start in range(0, transform.half, transform.leaf):
                 descend(transform, gradients, start, 0)
             correlate(transform, values, 1, 0, False, gradients, values)
             _add_window(blocks, values, 1 / transform.half, is_unsigned, address)
             continue
+        levels += count // (job.few_outputs + 1)
+        if 0 < 2 * job.most_levels < levels:
+            raise_alarm(thread)
+            break
         position = marks.next_with(level, True, 0, blocks.size)
         while position < blocks.size:
             _add_window(blocks, values + position, float(gradients[position]), False, address)

@@ -15,7 +15,7 @@ from nbconv.cpu.tuning import CORES, COSTS, TUNING
 
 _LEAST_TAPS = 32
 _BLOCK_BYTES = 4 << 20  # of all a block's channels
-_MOST_GROWN_BYTES = 32 << 20  # A block that would be mostly halo may grow fourfold, up to this.
+_MOST_GROWN_BYTES = 16 << 20  # A block that would be mostly halo may grow fourfold, up to this.
 _SPECTRA_BYTES = 8 << 20  # of the filters that are held at once
 _MOST_SHAPES = 4096  # that are compared
 # Uneven data takes a transform in float64. Even then, FFT must not lose to what it was chosen over.
