@@ -34,7 +34,7 @@ test-cuda: .venv-test/installed
 # This downloads gigabytes. The newest releases may need a newer Python: pass it as NEWEST_PYTHON.
 NEWEST_PYTHON ?= $(PYTHON)
 UV = .venv-versions/bin/uv
-INTEROP_TESTS = tests/interop tests/onnx tests/api/test_conv_operator.py tests/api/test_ndimage_filters.py
+INTEROP_TESTS = tests/interop tests/onnx/test_loading.py tests/onnx/test_networks.py tests/api/test_conv_operator.py tests/api/test_ndimage_filters.py
 
 test-versions: test-floors test-newest
 

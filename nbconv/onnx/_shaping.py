@@ -59,6 +59,13 @@ def expand(x: Array, shape: Known) -> Array:
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, shape))
 
 
+@translates("Tile")
+def tile(x: Array, repeats: Known) -> Array:
+    pairs = list(zip(repeats, x.shape, strict=True))
+    spread = np.broadcast_to(np.expand_dims(x, tuple(range(0, 2 * x.ndim, 2))), list(itertools.chain(*pairs)))
+    return spread.reshape(list(map(math.prod, pairs)))
+
+
 @translates("Concat")
 def concatenate(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
