@@ -12,7 +12,7 @@ from nbconv.cpu import targets, tuning
 DOCS = Path(__file__).parent.parent / "docs"
 MARKER = "<!-- The rest of this page is written by `make bench ARGS=--publish`. -->\n"
 LIBRARIES = "numba", "numpy", "scipy", "torch", "onnxruntime", "openvino", "ncnn", "opencv-python-headless"
-LONGEST_TABLE = 18  # of a larger group, only the rows that a peer wins, or that miss its target, are listed
+LONGEST_TABLE = 40  # of a larger group, only the rows that a peer wins, or that miss its target, are listed
 
 
 def _processor():
@@ -30,7 +30,7 @@ def _tables(outcomes, budgets, method):
         targets = f"{group.mean_target:.3g}x, {group.worst_target:.3g}x"
         verdict = "met" if each.met else "**missed**"
         yield f"| {each.name} | {group.description} | {each.mean:.2f}x | {each.worst:.2f}x | {targets} | {verdict} |"
-    yield "\n| Budget | Measured | Limit | |\n|---|---|---|---|"
+    yield "\n### Budgets\n\n| Budget | Measured | Limit | |\n|---|---|---|---|"
     for name, measured, limit, unit in budgets:
         yield f"| {name} | {measured:.3g} {unit} | {limit} {unit} | {'met' if measured <= limit else '**missed**'} |"
     for each in outcomes:
