@@ -12,6 +12,7 @@ default_role = "py:obj"
 myst_heading_anchors = 3
 autodoc_typehints = "none"
 autosummary_ignore_module_all = False
+autosummary_filename_map = {"nbconv.Conv": "nbconv.Conv-class"}  # some file systems take Conv and conv for one name
 numpydoc_show_class_members = False
 
 
