@@ -20,7 +20,7 @@ from nbconv.graph.nodes import Call, Concatenate, Map, Node, Reshape, Slice, Tra
 from nbconv.ops.borders import Bordered, inner_of
 from nbconv.ops.filters.operator import describe
 from nbconv.ops.interpolate import resizing
-from nbconv.ops.pooling.average import adaptive_windows, pool_window
+from nbconv.ops.pooling.windows import adaptive_windows, pool_window
 from nbconv.ops.windows import Window
 
 _LONGEST_PERIOD = 32  # of resizing. A longer one would widen every halo, so the taps are tabled instead.

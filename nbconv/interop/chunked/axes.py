@@ -16,7 +16,7 @@ from nbconv.core.tables import Taps
 from nbconv.core.windows import Windows
 from nbconv.interop.chunked.gather import Run, Runs, edges_of
 from nbconv.ops.borders import Border
-from nbconv.ops.pooling.average import Pool
+from nbconv.ops.pooling.windows import Pool
 
 # A change of length that is within this share of a whole factor is put down to the borders.
 _NEARLY = Fraction(1, 8)

@@ -25,7 +25,7 @@ from nbconv.ops.octave.layer import (
     named_weights,
 )
 from nbconv.ops.octave.plan import BANDS, HIGH, INPUTS, LOW, OUTPUTS, Path, fit
-from nbconv.ops.pooling.average import Pool
+from nbconv.ops.pooling.windows import Pool
 from nbconv.ops.prepared import checked_activation
 
 

@@ -20,7 +20,7 @@ from nbconv.interop.chunked.operands import lazy, view
 from nbconv.ops import rounding
 from nbconv.ops.borders import Bordered, inner_of
 from nbconv.ops.interpolate import NEAREST_MODES, resizing
-from nbconv.ops.pooling.average import Pool, adaptive_windows, pools, unpooling
+from nbconv.ops.pooling.windows import Pool, adaptive_windows, pools, unpooling
 from nbconv.ops.separable import spatial_lengths
 
 _INDEX = np.dtype(np.int64)

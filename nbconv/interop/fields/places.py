@@ -12,7 +12,7 @@ import numpy as np
 from nbconv.core import tables
 from nbconv.core.shapes import Shape
 from nbconv.ops.interpolate import NEAREST_MODES
-from nbconv.ops.pooling.average import pool_window
+from nbconv.ops.pooling.windows import pool_window
 
 
 @dataclass

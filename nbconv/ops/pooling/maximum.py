@@ -18,7 +18,7 @@ from nbconv.dispatch.options import DEFAULT_LAYOUT, Axes, Layout, Padding, PerAx
 from nbconv.ops import borders, tiles
 from nbconv.ops.descriptions import documented
 from nbconv.ops.omit.planner import maximum_omission
-from nbconv.ops.pooling.average import adaptive_lines, adaptive_windows, pool_lines, pool_windows
+from nbconv.ops.pooling.windows import adaptive_lines, adaptive_windows, pool_lines, pool_windows
 from nbconv.ops.separable import Build, fitted, matching_parts, spatial_lengths
 
 _INDEX = np.dtype(np.int64)
